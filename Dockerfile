@@ -1,0 +1,19 @@
+FROM --platform=$BUILDPLATFORM golang:1.26-alpine AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG TARGETOS TARGETARCH
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
+    go build -trimpath -ldflags='-s -w' -o /out/pgcast ./cmd/pgcast
+
+FROM scratch
+# For TLS to Postgres, webhook endpoints and identity providers.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /out/pgcast /usr/local/bin/pgcast
+USER 65532:65532
+ENV PATH=/usr/local/bin PGCAST_ADDR=0.0.0.0:4000
+EXPOSE 4000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["pgcast", "health"]
+ENTRYPOINT ["pgcast"]
+CMD ["serve"]
