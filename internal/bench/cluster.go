@@ -1,0 +1,94 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/procfs"
+
+	"pgcast/internal/localpg"
+)
+
+const trialDatabase = "bench"
+
+// A cluster is the one Postgres that every run uses.
+type cluster struct {
+	server     *localpg.Server
+	admin      *pgx.Conn
+	version    string
+	postmaster int
+}
+
+func startCluster(ctx context.Context, binDir string) (*cluster, error) {
+	server, err := localpg.Start(ctx, localpg.Options{BinDir: binDir, Settings: map[string]string{
+		"fsync":              "on",
+		"synchronous_commit": "on",
+		"full_page_writes":   "on",
+		"max_connections":    "200",
+		"shared_buffers":     "512MB",
+		// Checkpoints happen between runs, when the database is dropped.
+		"max_wal_size":       "8GB",
+		"checkpoint_timeout": "1h",
+	}})
+	if err != nil {
+		return nil, fmt.Errorf("start Postgres: %w", err)
+	}
+	c := &cluster{server: server}
+	if err := c.inspect(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("inspect Postgres: %w", err), server.Stop())
+	}
+	return c, nil
+}
+
+func (c *cluster) inspect(ctx context.Context) (err error) {
+	if c.admin, err = pgx.Connect(ctx, c.server.URL("postgres")); err != nil {
+		return err
+	}
+	var fsync bool
+	if err := c.admin.QueryRow(ctx, "select current_setting('fsync')::boolean").Scan(&fsync); err != nil {
+		return err
+	}
+	if !fsync {
+		return errors.New("fsync is off")
+	}
+	c.version = c.admin.PgConn().ParameterStatus("server_version")
+	backend, err := processStat(int(c.admin.PgConn().PID()))
+	c.postmaster = backend.PPID
+	return err
+}
+
+// freshDatabase replaces the last run's database and returns its URL.
+func (c *cluster) freshDatabase(ctx context.Context) (string, error) {
+	for _, statement := range []string{
+		"drop database if exists " + trialDatabase + " with (force)",
+		"create database " + trialDatabase,
+	} {
+		if _, err := c.admin.Exec(ctx, statement); err != nil {
+			return "", fmt.Errorf("%s: %w", statement, err)
+		}
+	}
+	return c.server.URL(trialDatabase), nil
+}
+
+// cpuSeconds covers the postmaster and its children, living or gone.
+func (c *cluster) cpuSeconds() (float64, error) {
+	processes, err := procfs.AllProcs()
+	if err != nil {
+		return 0, err
+	}
+	const ticksPerSecond = 100
+	var seconds float64
+	for _, p := range processes {
+		// A process that cannot be read has just exited.
+		if stat, err := p.Stat(); err == nil && (stat.PID == c.postmaster || stat.PPID == c.postmaster) {
+			seconds += stat.CPUTime() + float64(stat.CUTime+stat.CSTime)/ticksPerSecond
+		}
+	}
+	return seconds, nil
+}
+
+func (c *cluster) stop() error {
+	return errors.Join(c.admin.Close(context.Background()), c.server.Stop())
+}

@@ -1,0 +1,135 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// readNap lets arrivals gather, so that a read takes many and wakes cost
+	// the server nothing.
+	readNap = 2 * time.Millisecond
+	// duplicateGrace is how long sockets are still read after the last delivery.
+	duplicateGrace = 50 * time.Millisecond
+)
+
+// A pace says how eagerly a fleet reads.
+type pace int
+
+const (
+	paceRelaxed pace = iota // naps between rounds, for throughput
+	pacePrompt              // reads at once
+	paceTimed               // reads at once and keeps every latency
+)
+
+// A fleet is the subscribers of a run. One goroutine reads them all, and
+// allocates nothing per message, so that the load costs as little as possible.
+type fleet struct {
+	ledger *ledger
+	reader *reader
+	fanOut int // sockets per topic
+	stop   func()
+
+	// Written by the reader after each round, which it then signals on progress.
+	joined      atomic.Int64
+	delivered   atomic.Int64
+	lastArrival atomic.Int64
+	progress    chan struct{}
+
+	startedAt, joinedAt time.Duration
+}
+
+// join connects members, which must be spread evenly over the ledger's topics,
+// and returns when the server has confirmed them all.
+func (t *trial) join(ctx context.Context, p protocol, l *ledger, members []member, pace pace) (*fleet, error) {
+	r, err := newReader(p, members, pace == paceTimed)
+	if err != nil {
+		return nil, err
+	}
+	f := &fleet{ledger: l, reader: r, fanOut: len(members) / len(l.topics), progress: make(chan struct{}, 1), startedAt: now()}
+	readCtx, cancel := context.WithCancel(ctx)
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		if err := f.read(readCtx, pace); err != nil {
+			t.fail(err)
+		}
+	})
+	f.stop = sync.OnceFunc(func() {
+		cancel()
+		reading.Wait()
+		r.close()
+	})
+	t.onEnd(f.stop)
+
+	if err := f.await(ctx, &f.joined, len(members)); err != nil {
+		return nil, fmt.Errorf("join: %w", err)
+	}
+	f.joinedAt = now()
+	return f, nil
+}
+
+func (f *fleet) read(ctx context.Context, pace pace) error {
+	r := f.reader
+	for ctx.Err() == nil {
+		joined, delivered := r.joined, r.delivered
+		drained, err := r.round()
+		if err != nil {
+			return err
+		}
+		if r.delivered > delivered {
+			f.lastArrival.Store(int64(now()))
+		} else if r.joined == joined {
+			continue
+		}
+		f.delivered.Store(int64(r.delivered))
+		f.joined.Store(int64(r.joined))
+		select {
+		case f.progress <- struct{}{}:
+		default:
+		}
+		if pace == paceRelaxed && drained && r.joined == len(r.members) {
+			time.Sleep(readNap)
+		}
+	}
+	return nil
+}
+
+// await returns once counter has reached goal. One caller may wait at a time.
+func (f *fleet) await(ctx context.Context, counter *atomic.Int64, goal int) error {
+	for counter.Load() < int64(goal) {
+		select {
+		case <-f.progress:
+		case <-time.After(patience):
+			return fmt.Errorf("%d of %d arrived, then nothing for %s", counter.Load(), goal, patience)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// awaitBacklog returns once at most backlog messages' worth of deliveries are outstanding.
+func (f *fleet) awaitBacklog(ctx context.Context, backlog int) error {
+	if err := f.await(ctx, &f.delivered, (f.ledger.sent()-backlog)*f.fanOut); err != nil {
+		return fmt.Errorf("messages lost: %w", err)
+	}
+	return nil
+}
+
+func (f *fleet) lastArrivedAt() time.Duration { return time.Duration(f.lastArrival.Load()) }
+
+// finish closes the sockets and fails unless each received exactly what was sent.
+func (f *fleet) finish(ctx context.Context) error {
+	err := errors.Join(f.awaitBacklog(ctx, 0), sleep(ctx, duplicateGrace))
+	f.stop()
+	for i, s := range f.reader.sockets {
+		if mismatch := f.ledger.check(f.reader.members[i].topic, s.received); mismatch != nil {
+			return errors.Join(err, mismatch)
+		}
+	}
+	return err
+}

@@ -1,0 +1,116 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"github.com/google/uuid"
+)
+
+const joinSockets, joinTopics = 10_000, 100
+
+var joinLoad = fmt.Sprintf("connect and join %d sockets on %d topics, %d at a time", joinSockets, joinTopics, joinsInFlight)
+
+func joins() scenario {
+	return againstCentrifugo(joinLoad, publicJoins("joins"),
+		row{"joins", "joins/s", atLeast(1.5)},
+		row{"memory", "KiB/socket", atMost(1.0 / 3)})
+}
+
+func privateJoins() scenario {
+	run := func(ctx context.Context, t *trial) (figures, error) {
+		l := newLedger(topicNames(joinTopics))
+		s, members, err := startWithMembership(ctx, t, l.members(joinSockets))
+		if err != nil {
+			return nil, err
+		}
+		return measureJoins(ctx, t, "private-joins", s, l, members, privateSend)
+	}
+	return scenario{
+		load:     joinLoad + ", a token each, under a membership policy",
+		subject:  contender{"pgcast", pgcastProgram, run},
+		baseline: contender{"public joins", pgcastProgram, publicJoins("private-joins")},
+		rows:     []row{{"private-joins", "joins/s", atLeast(0.6)}},
+	}
+}
+
+func publicJoins(rowName string) func(context.Context, *trial) (figures, error) {
+	return func(ctx context.Context, t *trial) (figures, error) {
+		s, err := t.serve(ctx, serverOptions{})
+		if err != nil {
+			return nil, err
+		}
+		l := newLedger(topicNames(joinTopics))
+		return measureJoins(ctx, t, rowName, s, l, l.members(joinSockets), s.sendSQL)
+	}
+}
+
+// measureJoins gives the join rate and the growth in resident memory per
+// socket. A message to every topic then shows that the joins were real.
+func measureJoins(ctx context.Context, t *trial, rowName string, p protocol, l *ledger, members []member, call func(topic, payload string) string) (figures, error) {
+	writers, err := t.writers(ctx, 1, call)
+	if err != nil {
+		return nil, err
+	}
+	before, err := t.residentBytes()
+	if err != nil {
+		return nil, err
+	}
+	var f *fleet
+	var after float64
+	err = t.measure(ctx, func() (err error) {
+		if f, err = t.join(ctx, p, l, members, pacePrompt); err == nil {
+			after, err = t.residentBytes()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := writers[0](ctx, l.next(len(l.topics))); err != nil {
+		return nil, err
+	}
+	sockets := float64(len(members))
+	return figures{
+		rowName:  sockets / (f.joinedAt - f.startedAt).Seconds(),
+		"memory": (after - before) / sockets / 1024,
+	}, f.finish(ctx)
+}
+
+const membershipSchema = `
+create table public.memberships (user_id uuid, topic text, primary key (user_id, topic));
+grant select on public.memberships to authenticated;
+create policy members_read on realtime.messages for select to authenticated using (
+	exists (
+		select from public.memberships m
+		where m.user_id = (select auth.uid()) and m.topic = (select realtime.topic())
+	)
+)`
+
+func privateSend(topic, payload string) string { return realtimeSend(topic, payload, true) }
+
+// startWithMembership starts pgcast and makes each member a signed-in user
+// whom a policy admits to their topic.
+func startWithMembership(ctx context.Context, t *trial, members []member) (*pgcastServer, []member, error) {
+	s, err := startPgcast(ctx, t)
+	if err != nil {
+		return nil, nil, err
+	}
+	users, topics := make([]string, len(members)), make([]string, len(members))
+	for i := range members {
+		users[i], topics[i] = uuid.NewString(), members[i].topic
+		claims := jwt.MapClaims{"role": "authenticated", "sub": users[i], "exp": time.Now().Add(time.Hour).Unix()}
+		if members[i].token, err = jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(s.jwtSecret)); err != nil {
+			return nil, nil, err
+		}
+	}
+	if err := t.exec(ctx, membershipSchema); err != nil {
+		return nil, nil, err
+	}
+	if err := t.exec(ctx, "insert into public.memberships select * from unnest($1::text[]::uuid[], $2::text[])", users, topics); err != nil {
+		return nil, nil, err
+	}
+	return s, members, t.exec(ctx, "analyze public.memberships")
+}
