@@ -97,7 +97,8 @@ func report(cfg Config, postgresVersion string, comparisons []comparison) string
 }
 
 func resultTable(comparisons []comparison) string {
-	table := tableHeader("Row", "Load", "pgcast", "Baseline", "Ratio", "Target", "Met")
+	var table strings.Builder
+	table.WriteString(tableHeader("Row", "Load", "pgcast", "Baseline", "Ratio", "Target", "Met"))
 	for _, c := range comparisons {
 		load := c.load
 		for _, r := range c.rows {
@@ -109,32 +110,33 @@ func resultTable(comparisons []comparison) string {
 					met = "yes"
 				}
 			}
-			table += tableLine(r.name, load, c.subject.cell(r), c.baseline.label+": "+c.baseline.cell(r), ratio, r.target.String(), met)
+			table.WriteString(tableLine(r.name, load, c.subject.cell(r), c.baseline.label+": "+c.baseline.cell(r), ratio, r.target.String(), met))
 			load = "the same run"
 		}
 	}
-	return table
+	return table.String()
 }
 
 // usageTable shows what the limit was. "Backlog full" is the share of the time
 // that senders waited for deliveries; near zero, writing was the limit.
 func usageTable(comparisons []comparison) string {
-	table := tableHeader("Row", "Side", "Wall", "Server CPU", "Postgres CPU", "Load CPU", "Backlog full")
+	var table strings.Builder
+	table.WriteString(tableHeader("Row", "Side", "Wall", "Server CPU", "Postgres CPU", "Load CPU", "Backlog full"))
 	for _, c := range comparisons {
 		for _, s := range []series{c.subject, c.baseline} {
 			if !s.measured() {
 				continue
 			}
 			seconds := func(pick func(outcome) float64) string { return fmt.Sprintf("%.2f s", s.median(pick)) }
-			table += tableLine(c.rows[0].name, s.label,
+			table.WriteString(tableLine(c.rows[0].name, s.label,
 				seconds(func(o outcome) float64 { return o.usage.wall }),
 				seconds(func(o outcome) float64 { return o.usage.server }),
 				seconds(func(o outcome) float64 { return o.usage.postgres }),
 				seconds(func(o outcome) float64 { return o.usage.load }),
-				fmt.Sprintf("%.0f%%", 100*s.median(func(o outcome) float64 { return o.backlogFull })))
+				fmt.Sprintf("%.0f%%", 100*s.median(func(o outcome) float64 { return o.backlogFull }))))
 		}
 	}
-	return table
+	return table.String()
 }
 
 func tableHeader(titles ...string) string {
