@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -46,6 +47,7 @@ type Authenticator struct {
 	config  Config
 	roles   []string
 	secrets [][]byte
+	sources []*source
 }
 
 // New validates config. It makes no network request.
@@ -61,16 +63,27 @@ func New(config Config, log *slog.Logger) (*Authenticator, error) {
 			a.secrets = append(a.secrets, []byte(secret))
 		}
 	}
+	var err error
+	if a.sources, err = newSources(a.config, log); err != nil {
+		return nil, err
+	}
 	return a, nil
 }
 
-// Run keeps outside keys fresh until ctx ends, and then returns nil.
+// Run keeps outside keys fresh until ctx ends, and then returns nil. Without
+// it they are loaded only when a token needs them, and a withdrawn key lingers.
 func (a *Authenticator) Run(ctx context.Context) error {
+	var group sync.WaitGroup
+	for _, s := range a.sources {
+		group.Go(func() { s.keys.keepFresh(ctx) })
+	}
 	<-ctx.Done()
+	group.Wait()
 	return nil
 }
 
-// Authenticate returns the identity behind credential, or an *Error.
+// Authenticate returns the identity behind credential, or an *Error. It blocks
+// only if no key at hand verifies a token, for at most demandTimeout per source.
 func (a *Authenticator) Authenticate(ctx context.Context, credential string) (*Identity, error) {
 	credential = bare(credential)
 	if identity := a.keyIdentity(credential); identity != nil {
@@ -114,8 +127,13 @@ func (a *Authenticator) keyIdentity(credential string) *Identity {
 	return nil
 }
 
-func (a *Authenticator) verify(_ context.Context, t *token) error {
-	if t.usesSecret() && slices.ContainsFunc(a.secrets, func(secret []byte) bool { return t.signedBy(secret) }) {
+// verify keeps secrets and public keys apart: the algorithm that a token names
+// chooses between them, so neither can be made to stand in for the other.
+func (a *Authenticator) verify(ctx context.Context, t *token) error {
+	if !t.usesSecret() {
+		return verifyOutside(ctx, a.sources, t)
+	}
+	if slices.ContainsFunc(a.secrets, func(secret []byte) bool { return t.signedBy(secret) }) {
 		return nil
 	}
 	return errSignature

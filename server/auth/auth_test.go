@@ -48,14 +48,14 @@ func accepted(t testing.TB, a *Authenticator, credential string) *Identity {
 	return identity
 }
 
-func refused(t testing.TB, a *Authenticator, credential, want string) *Error {
+func refused(t testing.TB, a *Authenticator, credential, want string) {
 	t.Helper()
 	identity, err := a.Authenticate(t.Context(), credential)
 	require.Nil(t, identity)
 	var refusal *Error
 	require.ErrorAs(t, err, &refusal)
 	require.ErrorContains(t, err, want)
-	return refusal
+	require.Equal(t, refusal.Code == "JwtKeysUnavailable", refusal.Temporary)
 }
 
 func TestKeys(t *testing.T) {
@@ -71,7 +71,7 @@ func TestKeys(t *testing.T) {
 func TestUnsetKeysAndSecretMatchNothing(t *testing.T) {
 	a := newAuthenticator(t, Config{PublishableKey: publishableKey, JWTSecret: "\n"})
 	for _, blank := range []string{"", " \n", "Bearer ", "Bearer"} {
-		require.Equal(t, "API key is missing", refused(t, a, blank, "").Text)
+		refused(t, a, blank, "MissingAPIKey: API key is missing")
 		require.False(t, a.IsKey(blank))
 	}
 	refused(t, a, signRaw(t, jwt.SigningMethodHS256, []byte("\n"), "", `{"sub":"a","exp":FUTURE}`), "JwtSignatureError")

@@ -3,6 +3,7 @@ package auth
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -64,12 +65,14 @@ func cleanList(items []string) []string {
 	return clean
 }
 
+func commaList(text string) []string { return cleanList(strings.Split(text, ",")) }
+
 func (c Config) validate() error {
 	if c.JWTSecret+c.PublishableKey+c.SecretKey+c.OIDCIssuer+c.JWKSURL+c.JWTPublicKeyFile == "" {
 		return errors.New("no client could connect: set at least one of PGCAST_JWT_SECRET, PGCAST_PUBLISHABLE_KEY, " +
 			"PGCAST_SECRET_KEY, PGCAST_OIDC_ISSUER, PGCAST_JWKS_URL and PGCAST_JWT_PUBLIC_KEY_FILE")
 	}
-	return errors.Join(c.validateSecrets(), c.validateRoles())
+	return errors.Join(c.validateSecrets(), c.validateSources(), c.validateRoles())
 }
 
 func (c Config) validateSecrets() error {
@@ -106,6 +109,31 @@ func validateJWTSecret(secret string) error {
 
 func tooShort(variable, secret string) error {
 	return fmt.Errorf("%s has %d bytes and needs %d or more: make one with `openssl rand -hex 32`", variable, len(secret), minSecretBytes)
+}
+
+func (c Config) validateSources() error {
+	hasOwnKeys := c.JWKSURL != "" || c.JWTPublicKeyFile != ""
+	switch {
+	case c.OIDCIssuer != "" && commaList(c.OIDCAudience) == nil:
+		return errors.New("PGCAST_OIDC_ISSUER needs PGCAST_OIDC_AUDIENCE, or tokens made for any other application would be accepted: " +
+			"set it to the aud claim of your tokens")
+	case c.OIDCAudience != "" && c.OIDCIssuer == "" && !hasOwnKeys:
+		return errors.New("PGCAST_OIDC_AUDIENCE has no effect alone: set PGCAST_OIDC_ISSUER too")
+	case c.JWKSIssuer+c.JWKSAudience != "" && !hasOwnKeys:
+		return errors.New("PGCAST_JWKS_ISSUER and PGCAST_JWKS_AUDIENCE have no effect alone: set PGCAST_JWKS_URL or PGCAST_JWT_PUBLIC_KEY_FILE too")
+	}
+	return errors.Join(validateURL("PGCAST_OIDC_ISSUER", c.OIDCIssuer), validateURL("PGCAST_JWKS_URL", c.JWKSURL))
+}
+
+// validateURL does not quote the value, which may carry a password or a key.
+func validateURL(variable, value string) error {
+	if value == "" {
+		return nil
+	}
+	if u, err := url.Parse(value); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
+		return fmt.Errorf("%s is not a URL: give all of it, starting with https://", variable)
+	}
+	return nil
 }
 
 func (c Config) validateRoles() error {

@@ -23,6 +23,7 @@ var (
 	errTooLarge   = &Error{Code: "MalformedJWT", Text: fmt.Sprintf("The token is larger than %d bytes", maxTokenBytes)}
 	errSignature  = &Error{Code: "JwtSignatureError", Text: "Failed to validate JWT signature"}
 	errIncomplete = invalid("Fields `role` and `exp` are required in JWT")
+	errNoKeys     = &Error{Code: "JwtKeysUnavailable", Text: "The key that signed the token could not be fetched from its issuer; try again", Temporary: true}
 )
 
 // Expired is the refusal for a token whose expiry, at, has passed.
@@ -30,7 +31,7 @@ func Expired(at, now time.Time) *Error {
 	return invalid("Token has expired %d seconds ago", max(0, now.Unix()-at.Unix()))
 }
 
-// invalid refuses a correctly signed token for what it says.
+// invalid refuses a token for what it says.
 func invalid(format string, args ...any) *Error {
 	return &Error{Code: "InvalidJWTToken", Text: fmt.Sprintf(format, args...)}
 }
