@@ -1,0 +1,105 @@
+-- Sending. These run with the caller's rights, so policies apply, and they have neither
+-- an exception block nor a SET clause: both would be paid for on every call.
+
+create or replace function realtime.max_payload_bytes() returns integer
+language sql immutable return 3000000;
+
+create or replace function realtime.max_name_bytes() returns integer
+language sql immutable return 1000;
+
+-- NULL if the message can be sent. Inlined into its callers.
+create or replace function realtime.send_problem(has_payload boolean, event text, topic text, private boolean) returns text
+language sql immutable
+return case
+  when has_payload and private is not null
+    and octet_length(topic) <= realtime.max_name_bytes() and octet_length(event) <= realtime.max_name_bytes() then null
+  when topic is null then 'topic is NULL'
+  when event is null then 'event is NULL'
+  when not has_payload then 'payload is NULL'
+  when private is null then 'private is NULL'
+  when octet_length(topic) > realtime.max_name_bytes() then 'topic is over ' || realtime.max_name_bytes()::text || ' bytes'
+  else 'event is over ' || realtime.max_name_bytes()::text || ' bytes'
+end;
+
+create or replace function realtime.warn_not_sent(problem text) returns void
+language plpgsql as $$
+begin
+  raise warning 'WarnSendingBroadcastMessage: %; nothing was sent', problem
+    using hint = case problem when 'topic is NULL'
+      then 'In a trigger, NEW is NULL on DELETE: build the topic from coalesce(NEW.id, OLD.id).'
+      else 'The rest of the transaction goes on.' end;
+end $$;
+
+-- Warns, and gives the payload that is sent in place of one that is too large.
+create or replace function realtime.payload_too_large(topic text) returns jsonb
+language plpgsql as $$
+begin
+  raise warning 'WarnSendingBroadcastMessage: the payload for topic "%" is over % bytes; subscribers get an error in its place',
+    topic, realtime.max_payload_bytes() using hint = 'Send a key, and let clients fetch the rest.';
+  return '{"error": "payload_too_large"}';
+end $$;
+
+-- The payload as it is stored: an object gets the message's id unless it has one.
+create or replace function realtime.stored_payload(payload jsonb, message_id uuid, topic text) returns jsonb
+language sql
+return case
+  -- Text is at most six times the size of jsonb, so small payloads need not be printed.
+  when (pg_column_size(payload) > realtime.max_payload_bytes() / 6 or pg_column_compression(payload) is not null)
+    and octet_length(payload::text) > realtime.max_payload_bytes() then realtime.payload_too_large(topic)
+  when jsonb_typeof(payload) = 'object' then jsonb_build_object('id', message_id) || payload
+  else payload
+end;
+
+create or replace function realtime.send(payload jsonb, event text, topic text, private boolean default true) returns void
+language plpgsql as $$
+declare
+  problem text := realtime.send_problem(payload is not null, event, topic, private);
+  message_id uuid := pg_catalog.gen_random_uuid();
+  announced boolean;
+begin
+  if problem is not null then
+    perform realtime.warn_not_sent(problem);
+    return;
+  end if;
+  payload := realtime.stored_payload(payload, message_id, topic);
+  topic := pg_catalog.set_config('realtime.topic', topic, true);
+  announced := realtime.announce(message_id);
+  insert into realtime.messages (id, topic, extension, event, payload, private, announced)
+  values (message_id, topic, 'broadcast', event, payload, private, announced);
+end $$;
+
+create or replace function realtime.send_binary(payload bytea, event text, topic text, private boolean default true) returns void
+language plpgsql as $$
+declare
+  problem text := realtime.send_problem(payload is not null, event, topic, private);
+  message_id uuid := pg_catalog.gen_random_uuid();
+begin
+  if problem is not null then
+    perform realtime.warn_not_sent(problem);
+  elsif pg_catalog.octet_length(payload) > realtime.max_payload_bytes() then
+    insert into realtime.messages (topic, extension, event, payload, private)
+    values (pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime.payload_too_large(topic), private);
+  else
+    insert into realtime.messages (id, topic, extension, event, binary_payload, private, announced)
+    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, payload, private,
+      realtime.announce(message_id));
+  end if;
+end $$;
+
+create or replace function realtime.broadcast_changes(
+  topic_name text, event_name text, operation text, table_name text, table_schema text,
+  new record, old record, level text default 'ROW') returns void
+language plpgsql as $$
+declare
+  ignored text;
+begin
+  if level = 'STATEMENT' then
+    raise exception 'Failed to process the row: broadcast_changes needs a FOR EACH ROW trigger';
+  elsif (operation in ('INSERT', 'UPDATE', 'DELETE')) is not true then
+    raise exception 'Failed to process the row: the operation is %, not INSERT, UPDATE or DELETE', operation;
+  end if;
+  -- An assignment, because PERFORM would start an executor.
+  ignored := realtime.send(
+    pg_catalog.jsonb_build_object('record', new, 'old_record', old, 'operation', operation, 'table', table_name, 'schema', table_schema),
+    event_name, topic_name);
+end $$;

@@ -1,0 +1,108 @@
+-- Who may use a private topic: what policies can ask, and the probe that tries them.
+
+create or replace function realtime.topic() returns text
+language sql stable return nullif(current_setting('realtime.topic', true), '');
+
+create or replace function realtime.claims() returns jsonb
+language sql stable return nullif(current_setting('request.jwt.claims', true), '')::jsonb;
+
+-- The token's subject, whichever claim the bridge is set to take it from.
+create or replace function realtime.subject() returns text
+language sql stable
+return coalesce(nullif(current_setting('request.jwt.claim.sub', true), ''), realtime.claims() ->> 'sub');
+
+-- Whether the present role is one that the bridge gives to clients. Any other login could set
+-- claims for itself.
+create or replace function realtime.is_client() returns boolean
+language sql stable return coalesce(pg_has_role(to_regrole('pgcast_bridge')::oid, current_user, 'member'), false);
+
+-- Whether the token's "pgcast" claim lists the topic under 'read' or 'write'.
+create or replace function realtime.claim_grants(action text, topic text) returns boolean
+language sql stable return realtime.is_client() and coalesce(realtime.claims() -> 'pgcast' -> action ? topic, false);
+
+-- Always false, so that the other policies decide. Where there is none for this role
+-- it says what to do, which Postgres's own error would not.
+create or replace function realtime.refuse_send(topic text) returns boolean
+language plpgsql as $$
+begin
+  if exists (
+    select from pg_catalog.pg_policy p, pg_catalog.unnest(p.polroles) role
+    where p.polrelid = 'realtime.messages'::regclass and p.polpermissive and p.polcmd in ('a', '*')
+      and p.polname <> '_pgcast_write' and (role = 0 or pg_catalog.pg_has_role(role, 'usage'))
+  ) then
+    return false;
+  end if;
+  raise exception 'no row-level security policy lets role % send to topic "%"', pg_catalog.quote_ident(current_user), topic
+    using errcode = 'insufficient_privilege', hint = case when current_user in ('anon', 'authenticated')
+      then 'Add an INSERT policy on realtime.messages, or make the trigger function SECURITY DEFINER. realtime.allow_send would open every topic to clients.'
+      else pg_catalog.format('As the owner of schema realtime, run: select realtime.allow_send(%L);', current_user) end;
+end $$;
+
+create or replace function realtime.allow_send(role text) returns void
+language plpgsql set search_path = '' set lock_timeout = '2s' as $$
+declare
+  -- As typed, or else as SQL would read it.
+  sender name := coalesce((select rolname from pg_roles where rolname = role), pg_get_userbyid(role::regrole));
+  policy name := 'allow_send ' || case when octet_length(sender) > 50 then md5(sender) else sender end;
+begin
+  if not exists (select from pg_policy where polrelid = 'realtime.messages'::regclass and polname = policy) then
+    execute format('create policy %I on realtime.messages for insert to %I with check (true)', policy, sender);
+  end if;
+end $$;
+
+-- Makes the bridges check again the joins of a subject to a private topic; NULL means all.
+-- Those joins get nothing that was sent later until they have passed.
+create or replace function realtime.revoke(topic text, subject text default null) returns void
+language sql security definer set search_path = ''
+begin atomic
+  insert into realtime.signals (kind, topic, payload)
+  select 'revoke', coalesce(topic, ''), jsonb_build_object('subject', subject)
+  where realtime.announce(null);
+end;
+
+-- The row that a read probe looks for. It takes no number from the sequence.
+create or replace function realtime.plant_probe(topic text, extension text, out planted_at timestamptz, out place tid)
+language plpgsql security definer set search_path = '' as $$
+begin
+  insert into realtime.messages (topic, extension, announced, seq) values (topic, extension, true, 0)
+  returning inserted_at, ctid into planted_at, place;
+end $$;
+
+-- Tries a read or a write as a client and undoes it. Gives 'allowed', 'denied', or an
+-- error's SQLSTATE and text. Not SECURITY DEFINER, which forbids a change of role, and with
+-- the caller's search_path, which users' policy helpers may rely on.
+create or replace function realtime.probe(
+  as_role text, claims text, subject text, headers text, on_topic text, on_extension text, write boolean) returns text
+language plpgsql as $$
+declare
+  planted record;
+  allowed boolean := true;
+  ignored text;
+begin
+  -- To Postgres both of these mean the bridge's own role.
+  if as_role is null or as_role = 'none' then
+    return 'denied';
+  end if;
+  if not write then
+    planted := realtime.plant_probe(on_topic, on_extension);
+  end if;
+  ignored := pg_catalog.concat(
+    pg_catalog.set_config('request.jwt.claims', claims, true),
+    pg_catalog.set_config('request.jwt.claim.sub', subject, true),
+    pg_catalog.set_config('request.jwt.claim.role', as_role, true),
+    pg_catalog.set_config('request.headers', headers, true),
+    pg_catalog.set_config('realtime.topic', on_topic, true),
+    pg_catalog.set_config('role', as_role, true));
+  if write then
+    insert into realtime.messages (topic, extension, announced) values (on_topic, on_extension, true);
+  else
+    allowed := exists (select from realtime.messages where inserted_at = planted.planted_at and ctid = planted.place);
+  end if;
+  raise sqlstate 'PC000';
+exception
+  when sqlstate 'PC000' then
+    return case when allowed then 'allowed' else 'denied' end;
+  when query_canceled or assert_failure or others then
+    return case when write and sqlstate = '42501' and sqlerrm like '%row-level security%' then 'denied'
+      else sqlstate || ' ' || sqlerrm end;
+end $$;

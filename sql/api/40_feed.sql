@@ -1,0 +1,162 @@
+-- What the bridge reads. bridge/cursor explains marks and pages.
+--
+-- These are definer functions so that no user's policy can hide a row from the bridge.
+-- Their planner settings keep a plan that was cached on empty partitions right on full ones.
+
+create or replace view realtime.positions with (security_invoker) as
+  select seq, xid, inserted_at from realtime.messages
+  union all
+  select seq, xid, inserted_at from realtime.signals;
+
+-- Small values travel with their row. Others are fetched only if somebody wants them.
+create or replace function realtime.is_small(value anyelement) returns boolean
+language sql stable as $$
+  select pg_catalog.pg_column_size(value) <= 2048 and pg_catalog.pg_column_compression(value) is null
+$$;
+
+-- The filter stands outside the UNION ALL: a branch with a WHERE of its own is planned as a
+-- subquery. kind is NULL for a message.
+create or replace view realtime.feed with (security_invoker) as
+  select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, expires_at,
+    case when realtime.is_small(payload) then payload end as payload,
+    case when realtime.is_small(binary_payload) then binary_payload end as binary_payload,
+    extension
+  from (
+    select seq, xid, inserted_at, null::text as kind, topic, private, event, id, sender, origin, expires_at,
+      payload, binary_payload, extension
+    from realtime.messages
+    union all
+    select seq, xid, inserted_at, kind, topic, true, kind, null, null, null, null, payload, null, null
+    from realtime.signals
+  ) entries
+  where event is not null and private is not null and (payload is not null or binary_payload is not null);
+
+-- The parts of a mark. The floor is worked out only when the server is not the one that the
+-- caller knows, as after a failover or a restore.
+create or replace function realtime.take_mark(known_server text,
+  out snapshot text, out assigned integer, out seq bigint, out inserted_at timestamptz, out removals bigint,
+  out server text, out floor bigint)
+language plpgsql stable security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
+as $$
+declare
+  seen pg_snapshot := pg_current_snapshot();
+begin
+  if pg_is_in_recovery() then
+    raise exception 'the database is a standby, and pgcast needs the primary' using errcode = 'read_only_sql_transaction';
+  end if;
+  snapshot := seen;
+  assigned := age(pg_snapshot_xmax(seen)::xid);
+  select case when newest.seq > e.seq then newest.seq else e.seq end,
+         case when newest.seq > e.seq then newest.inserted_at else e.inserted_at end, e.removals
+  into seq, inserted_at, removals
+  from realtime.expired e
+  left join (select p.seq, p.inserted_at from realtime.positions p order by p.seq desc limit 1) newest on true
+  where e.only_row;
+
+  server := concat(date_part('epoch', pg_postmaster_start_time()), ' ', 'realtime.messages'::regclass::oid);
+  if server is distinct from known_server then
+    -- A visible row of a transaction that has not ended was restored from another cluster.
+    select coalesce(max(restored.seq), 0) into floor
+    from (select x::text::bigint, x::text::bigint from pg_snapshot_xip(seen) x
+          union all select pg_snapshot_xmax(seen)::text::bigint, 9223372036854775807) unended(first, last),
+      lateral (select p.seq from realtime.positions p where p.xid between first and last order by p.xid offset 0) restored;
+  end if;
+end $$;
+
+-- Whether everything after a cursor can still be read: its row is there, or was the last to
+-- expire, and no row that it has not seen is gone. An expired xid from the future belongs to
+-- a cluster that the data was restored from.
+create or replace function realtime.cursor_holds(at_seq bigint, at_time timestamptz, floor bigint,
+  known_removals bigint, oldest_late_xid bigint) returns boolean
+language plpgsql stable security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set max_parallel_workers_per_gather = 0
+as $$
+declare
+  gone realtime.expired;
+begin
+  select * into gone from realtime.expired where only_row;
+  if at_seq < gone.seq or (gone.removals <> known_removals and gone.seq > floor and gone.xid >= oldest_late_xid
+                           and gone.xid < pg_snapshot_xmax(pg_current_snapshot())::text::bigint) then
+    return false;
+  elsif at_seq = gone.seq then
+    return at_time = gone.inserted_at;
+  end if;
+  return exists (select from realtime.positions where seq = at_seq and inserted_at = at_time);
+end $$;
+
+-- One page of the rows between a cursor and a mark: late rows by (xid, seq), then fresh rows
+-- by seq. With a topic, only that topic's messages.
+create or replace function realtime.read_page(
+  after_seq bigint, late_first bigint[], late_end bigint[], late_after bigint[],
+  to_seq bigint, to_floor bigint, to_running int8multirange,
+  only_topic text, only_private boolean, max_rows integer) returns setof realtime.feed
+language plpgsql stable security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
+as $$
+declare
+  late_rows integer := 0;
+begin
+  if cardinality(late_first) > 0 then
+    return query
+      select f.* from unnest(late_first, late_end, late_after) with ordinality ended(first_xid, end_xid, seen_seq, place),
+        lateral (
+          select * from realtime.feed
+          where xid >= first_xid and xid < end_xid and seq > seen_seq and seq <= after_seq
+            and (seq <= to_floor or not xid <@ to_running)
+            and (only_topic is null or (topic = only_topic and private = only_private and kind is null))
+          order by xid, seq limit max_rows) f
+      order by ended.place, f.xid, f.seq limit max_rows;
+    get diagnostics late_rows = row_count;
+  end if;
+
+  if to_seq <= after_seq or late_rows = max_rows then
+    return;
+  elsif only_topic is null then
+    return query
+      select * from realtime.feed
+      where seq > after_seq and seq <= to_seq and (seq <= to_floor or not xid <@ to_running)
+      order by seq limit max_rows - late_rows;
+  else
+    -- A range on the topic, because with equality the planner may walk the seq index instead.
+    return query
+      select * from realtime.feed
+      where topic collate "C" between only_topic and only_topic and private = only_private and kind is null
+        and seq > after_seq and seq <= to_seq and (seq <= to_floor or not xid <@ to_running)
+      order by topic collate "C", seq limit max_rows - late_rows;
+  end if;
+end $$;
+
+-- The payload of a feed row that came without it, or neither if it is too large or gone.
+create or replace function realtime.read_payload(at_seq bigint, at_time timestamptz, out json_text text, out bytes bytea, out found_row boolean)
+language plpgsql stable security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set enable_seqscan = off set jit = off
+as $$
+declare
+  body jsonb;
+begin
+  select payload, binary_payload into body, bytes from realtime.messages where seq = at_seq and inserted_at = at_time;
+  if not found then
+    select payload into body from realtime.signals where seq = at_seq and inserted_at = at_time;
+  end if;
+  found_row := found;
+  json_text := body;
+  -- The margin is for the id that send adds.
+  if coalesce(octet_length(json_text), octet_length(bytes)) > realtime.max_payload_bytes() + 100 then
+    json_text := null;
+    bytes := null;
+  end if;
+exception when program_limit_exceeded then
+  null; -- It cannot even be printed, and must not stop the reader.
+end $$;
+
+create or replace function realtime.bridge_start(out cursor_key bytea, out next_seq bigint, out newest_seq bigint)
+language sql security definer set search_path = ''
+begin atomic
+  select cursor_key, (select last_value + is_called::integer from realtime.message_seq),
+    (select coalesce(max(seq), 0) from realtime.positions)
+  from realtime.settings;
+end;

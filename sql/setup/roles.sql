@@ -1,0 +1,32 @@
+-- Makes the roles that are absent. What the installer may not do is left to an administrator.
+do $$
+declare
+  owner name := (select pg_get_userbyid(nspowner) from pg_namespace where nspname = 'realtime');
+  step text;
+  left_over text[];
+begin
+  for step in
+    with clients(name) as (values ('anon'), ('authenticated'), ('service_role')),
+    -- The bridge becomes a client role only to try its policies; NOINHERIT keeps it from their rights.
+    memberships(role, member) as (
+      select name, 'pgcast_bridge' from clients union all select 'pgcast_bridge', owner)
+    select format('create role %I nologin noinherit;', name)
+    from (select name from clients union all select 'pgcast_bridge') roles where to_regrole(name) is null
+    union all
+    select format('grant %I to %I;', role, member) from memberships
+    where pg_has_role(to_regrole(quote_ident(member)), to_regrole(role),
+      case when current_setting('server_version_num')::int < 160000 then 'member' else 'set' end) is not true
+  loop
+    begin
+      execute step;
+    exception
+      when duplicate_object or unique_violation then null; -- An install in another database got there first.
+      when insufficient_privilege or undefined_object then left_over := left_over || step;
+    end;
+  end loop;
+
+  if left_over is not null then
+    raise warning 'sending and public topics work, but private topics need roles that % may not set up', quote_ident(current_user)
+      using hint = E'Have an administrator run the following, then install again:\n' || array_to_string(left_over, E'\n');
+  end if;
+end $$;

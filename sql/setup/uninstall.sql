@@ -1,0 +1,36 @@
+-- Removes pgcast and every stored message. The roles and the auth schema stay, since others may use them.
+do $pgcast$
+declare
+  ours oid := to_regnamespace('realtime');
+  users text;
+begin
+  if ours is null then
+    return;
+  end if;
+  if to_regclass('realtime.pgcast_migrations') is null then
+    raise exception 'schema "realtime" is not pgcast''s; nothing was changed';
+  end if;
+
+  select string_agg(distinct name, E'\n') into users from (
+    -- Postgres tracks no dependencies for a function whose body is a string.
+    select 'function ' || p.oid::regprocedure::text
+    from pg_proc p
+    where p.pronamespace <> ours and exists (
+      select from regexp_matches(p.prosrc, '\mrealtime"?\s*\.\s*"?(\w+)', 'gi') mention
+      where lower(mention[1]) in (select proname from pg_proc where pronamespace = ours
+                                  union all select relname from pg_class where relnamespace = ours))
+    union all
+    select pg_describe_object(d.classid, d.objid, 0)
+    from pg_depend d
+    where d.deptype = 'n' and d.refclassid in ('pg_class'::regclass, 'pg_proc'::regclass)
+      and (pg_identify_object(d.refclassid, d.refobjid, 0)).schema = 'realtime'
+      and (pg_identify_object_as_address(d.classid, d.objid, 0)).object_names[1] <> 'realtime'
+      and d.classid <> 'pg_trigger'::regclass
+  ) found(name);
+  if users is not null then
+    raise exception E'these still use the realtime schema; nothing was changed:\n%', users
+      using errcode = 'dependent_objects_still_exist', hint = 'Drop or rewrite them, then uninstall again.';
+  end if;
+
+  drop schema realtime cascade;
+end $pgcast$;
