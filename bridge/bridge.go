@@ -1,0 +1,137 @@
+// Package bridge carries messages from the database to subscribers. It knows no wire protocol.
+//
+// The table is the truth and NOTIFY only a doorbell: the listener wakes the
+// reader, the reader follows a cursor through the feed, and the hub hands each
+// row to its topic's subscriptions. A subscription that falls behind reads the
+// table for itself until it has caught up.
+package bridge
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+
+	"pgcast/bridge/cursor"
+)
+
+// Config says how to reach the database.
+type Config struct {
+	DatabaseURL        string `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The primary database, directly or through a pooler."`
+	ListenURL          string `name:"listen-url" placeholder:"URL" help:"A direct connection for LISTEN, if the database URL leads to a pooler. Without one the bridge polls."`
+	ProbeConnections   int32  `default:"8" help:"Connections that check policies, at most."`
+	HistoryConnections int32  `default:"4" help:"Connections that read the past for replay, resume and clients that fell behind, at most."`
+}
+
+// Bridge is one node's connection to the database.
+type Bridge struct {
+	// Cursors encodes the cursors that clients hold.
+	Cursors *cursor.Codec
+
+	log      *slog.Logger
+	pools    []*pgxpool.Pool
+	chores   *pgxpool.Pool
+	hub      hub
+	reader   *reader
+	listener *listener
+	history  *Feed
+	prober   *prober
+	store    *store
+	catchUps sync.WaitGroup
+}
+
+// Open connects and checks the installation. The caller must Close the bridge.
+func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error) {
+	if config.ProbeConnections < 1 || config.HistoryConnections < 1 {
+		return nil, fmt.Errorf("PGCAST_PROBE_CONNECTIONS and PGCAST_HISTORY_CONNECTIONS must be at least 1, not %d and %d",
+			config.ProbeConnections, config.HistoryConnections)
+	}
+	database, err := ParseURL("DATABASE_URL", config.DatabaseURL)
+	if err != nil {
+		return nil, err
+	}
+	database.ConnConfig.OnNotice = func(_ *pgconn.PgConn, n *pgconn.Notice) {
+		if n.SeverityUnlocalized == "WARNING" && n.Code == operatorWarning {
+			log.Warn(n.Message, "hint", n.Hint)
+		}
+	}
+	listen := database
+	if config.ListenURL != "" {
+		if listen, err = ParseURL("PGCAST_LISTEN_URL", config.ListenURL); err != nil {
+			return nil, err
+		}
+	}
+
+	b := &Bridge{log: log, hub: hub{rooms: map[Topic]*room{}}}
+	// A pool for each kind of work, so that none can starve another.
+	for _, size := range []int32{1, config.HistoryConnections, config.ProbeConnections, 3} {
+		pool, err := NewPool(database, size)
+		if err != nil {
+			b.Close()
+			return nil, err
+		}
+		b.pools = append(b.pools, pool)
+	}
+	reads, history, probes, chores := b.pools[0], b.pools[1], b.pools[2], b.pools[3]
+	key, err := checkInstallation(ctx, reads)
+	if err != nil {
+		b.Close()
+		return nil, err
+	}
+
+	pace := &pacer{pool: reads, log: log, bell: make(chan struct{}, 1)}
+	b.Cursors, b.chores, b.history = cursor.NewCodec(key), chores, NewFeed(history)
+	b.reader = &reader{feed: NewFeed(reads), hub: &b.hub, pacer: pace, log: log, started: make(chan struct{})}
+	b.reader.resetPools = b.resetPools
+	b.listener = &listener{config: listen.ConnConfig, direct: config.ListenURL != "", pool: chores, pacer: pace, log: log}
+	b.prober = &prober{pool: probes, queue: make(chan *probeRequest, maxQueuedProbes)}
+	b.store = &store{pool: chores, pacer: pace, queue: make(chan storeRequest, maxQueuedStores)}
+	return b, nil
+}
+
+// operatorWarning is the SQLSTATE of the SQL package's warnings that belong in the log.
+// Others may come from users' policies, and hold anything.
+const operatorWarning = "01PC0"
+
+// Run works until ctx ends, reconnecting whenever it has to.
+func (b *Bridge) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.reader.run(ctx) })
+	group.Go(func() error { return b.listener.run(ctx) })
+	group.Go(func() error { return b.prober.run(ctx) })
+	group.Go(func() error { return b.store.run(ctx) })
+	group.Go(func() error { return runUpkeep(ctx, b.chores, b.log) })
+	return group.Wait()
+}
+
+// Close releases the connections, once Run has returned and every subscription is closed.
+func (b *Bridge) Close() {
+	b.catchUps.Wait()
+	for _, pool := range b.pools {
+		pool.Close()
+	}
+}
+
+func (b *Bridge) resetPools() {
+	for _, pool := range b.pools {
+		pool.Reset()
+	}
+}
+
+// Health returns why the database cannot be read just now, or nil.
+func (b *Bridge) Health() error { return b.reader.health() }
+
+// Ready is like Health, but first waits for the reader to have started.
+func (b *Bridge) Ready(ctx context.Context) error {
+	if err := b.reader.awaitFirstMark(ctx); err != nil {
+		return err
+	}
+	return b.Health()
+}
+
+// Publish delivers a message that is not stored.
+func (b *Bridge) Publish(m *Message) { b.hub.publish(m) }

@@ -1,0 +1,136 @@
+package cursor
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"hash"
+	"math"
+	"strings"
+	"sync"
+)
+
+const (
+	formatVersion = 1
+	signatureSize = 8
+	// MaxText leaves room for more open transactions than a server allows.
+	MaxText = 32 << 10
+)
+
+var (
+	// ErrMalformed means that the text is no cursor at all.
+	ErrMalformed = errors.New("not a cursor")
+	// ErrForeign means that this installation did not issue the cursor.
+	ErrForeign = errors.New("the cursor is from another installation, or was altered")
+)
+
+// Codec turns cursors into the text that clients hold, and back. The text is
+// signed, because a made-up cursor could send the database through every row.
+type Codec struct{ signers sync.Pool }
+
+// NewCodec returns a codec that signs with key.
+func NewCodec(key []byte) *Codec {
+	return &Codec{signers: sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}}
+}
+
+func (c *Codec) signature(data []byte) []byte {
+	signer, _ := c.signers.Get().(hash.Hash)
+	defer c.signers.Put(signer)
+	signer.Reset()
+	signer.Write(data)
+	return signer.Sum(nil)[:signatureSize]
+}
+
+// Encode returns the cursor as URL-safe text.
+func (c *Codec) Encode(at Cursor) string {
+	data := appendNumbers(make([]byte, 0, 64), formatVersion, at.Seq, at.Time)
+	data = appendHorizon(data, at.Horizon)
+	if at.late != nil {
+		data = appendNumbers(appendHorizon(data, at.late.towards), at.late.xid, at.late.seq)
+	}
+	return base64.RawURLEncoding.EncodeToString(append(data, c.signature(data)...))
+}
+
+func appendNumbers(data []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		data = binary.AppendVarint(data, n)
+	}
+	return data
+}
+
+func appendHorizon(data []byte, h Horizon) []byte {
+	data = appendNumbers(data, h.Floor, h.Removals, int64(len(h.Running)))
+	var previous int64
+	for _, r := range h.Running {
+		data = appendNumbers(data, r.First-previous, r.End-r.First)
+		previous = r.End
+	}
+	return data
+}
+
+// Decode reads what Encode wrote.
+func (c *Codec) Decode(text string) (Cursor, error) {
+	if len(text) > MaxText {
+		return Cursor{}, ErrMalformed
+	}
+	signed, err := base64.RawURLEncoding.DecodeString(strings.TrimSpace(text))
+	if err != nil || len(signed) <= signatureSize {
+		return Cursor{}, ErrMalformed
+	}
+	data, signature := signed[:len(signed)-signatureSize], signed[len(signed)-signatureSize:]
+	at, ok := parse(data)
+	switch {
+	case !ok:
+		return Cursor{}, ErrMalformed
+	case !hmac.Equal(signature, c.signature(data)):
+		return Cursor{}, ErrForeign
+	default:
+		return at, nil
+	}
+}
+
+func parse(data []byte) (Cursor, bool) {
+	p := parser{rest: data}
+	version := p.number()
+	at := At(Mark{Seq: p.number(), Time: p.signed(), Horizon: p.horizon()})
+	if len(p.rest) > 0 {
+		at.late = &latePosition{towards: p.horizon(), xid: p.number(), seq: p.number()}
+	}
+	return at, version == formatVersion && !p.failed && len(p.rest) == 0
+}
+
+type parser struct {
+	rest   []byte
+	failed bool
+}
+
+func (p *parser) signed() int64 {
+	n, size := binary.Varint(p.rest)
+	if size <= 0 {
+		p.failed = true
+		return 0
+	}
+	p.rest = p.rest[size:]
+	return n
+}
+
+// number accepts only what leaves room for sums.
+func (p *parser) number() int64 {
+	n := p.signed()
+	p.failed = p.failed || n < 0 || n > math.MaxInt64/4
+	return n
+}
+
+func (p *parser) horizon() Horizon {
+	h := Horizon{Floor: p.number(), Removals: p.number()}
+	var end int64
+	for count := p.number(); count > 0 && !p.failed; count-- {
+		first := end + p.number()
+		end = first + p.number()
+		p.failed = p.failed || end > math.MaxInt64/4
+		h.Running = h.Running.extend(Range{first, end})
+	}
+	return h
+}

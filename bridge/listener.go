@@ -1,0 +1,159 @@
+package bridge
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgxlisten"
+)
+
+const (
+	bellChannel = "realtime"
+	// pgxlisten never pings, so the bridge notifies itself to learn that notifications still arrive.
+	echoChannel  = "pgcast_echo"
+	echoInterval = 5 * time.Second
+	echoTimeout  = 2 * time.Second
+)
+
+var errPooled = errors.New("DATABASE_URL leads to a pooler; set PGCAST_LISTEN_URL to a direct connection for lower latency when idle")
+
+// listener turns notifications into rings of the pacer's bell.
+type listener struct {
+	config *pgx.ConnConfig
+	// direct is true if the operator vouches that config keeps its session.
+	direct bool
+	pool   *pgxpool.Pool
+	pacer  *pacer
+	log    *slog.Logger
+}
+
+func (l *listener) run(ctx context.Context) error {
+	var retry Backoff
+	var reported bool
+	for {
+		err := l.listen(ctx)
+		if l.pacer.listening.Swap(false) {
+			retry.Reset()
+			reported = false
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if !reported {
+			reported = true
+			l.log.Info("polling instead of LISTEN", "reason", err)
+		}
+		if errors.Is(err, errPooled) {
+			return nil
+		}
+		retry.Wait(ctx)
+	}
+}
+
+// listen holds one connection until it fails or falls silent.
+func (l *listener) listen(ctx context.Context) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	echo := &echoHandler{token: rand.Text(), ready: make(chan struct{}, 1), heard: make(chan struct{}, 1)}
+	notifications := pgxlisten.Listener{
+		Connect:  l.connect,
+		LogError: func(_ context.Context, err error) { stop(err) },
+	}
+	notifications.Handle(echoChannel, echo)
+	notifications.Handle(bellChannel, pgxlisten.HandlerFunc(func(context.Context, *pgconn.Notification, *pgx.Conn) error {
+		l.pacer.ring()
+		return nil
+	}))
+
+	var running sync.WaitGroup
+	running.Go(func() { stop(notifications.Listen(ctx)) })
+	stop(l.watch(ctx, echo))
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+func (l *listener) connect(ctx context.Context) (*pgx.Conn, error) {
+	conn, err := pgx.ConnectConfig(ctx, l.config)
+	if err != nil || l.direct {
+		return conn, err
+	}
+	// A pooler makes up the pid that it announces. LISTEN would stay behind on a
+	// backend that it then lends to somebody else.
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	var pid uint32
+	if err = conn.QueryRow(ctx, "select pg_backend_pid()").Scan(&pid); err == nil && pid != conn.PgConn().PID() {
+		err = errPooled
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close(ctx))
+	}
+	return conn, nil
+}
+
+// watch returns when an echo stays unheard.
+func (l *listener) watch(ctx context.Context, echo *echoHandler) error {
+	select {
+	case <-echo.ready:
+	case <-time.After(2 * connectTimeout):
+		return errors.New("LISTEN was not answered")
+	case <-ctx.Done():
+		return nil
+	}
+	for {
+		if err := l.sendEcho(ctx, echo.token); err != nil {
+			return fmt.Errorf("send a test notification: %w", err)
+		}
+		select {
+		case <-echo.heard:
+			l.pacer.listening.Store(true)
+		case <-time.After(echoTimeout):
+			return errors.New("notifications do not arrive")
+		case <-ctx.Done():
+		}
+		if !Sleep(ctx, echoInterval) {
+			return nil
+		}
+	}
+}
+
+func (l *listener) sendEcho(ctx context.Context, token string) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	_, err := l.pool.Exec(ctx, "select pg_notify($1, $2)", echoChannel, token)
+	return err
+}
+
+type echoHandler struct {
+	token        string
+	ready, heard chan struct{}
+}
+
+// HandleBacklog is called once LISTEN has been answered.
+func (e *echoHandler) HandleBacklog(context.Context, string, *pgx.Conn) error {
+	signal(e.ready)
+	return nil
+}
+
+// HandleNotification ignores the echoes of other nodes.
+func (e *echoHandler) HandleNotification(_ context.Context, n *pgconn.Notification, _ *pgx.Conn) error {
+	if n.Payload == e.token {
+		signal(e.heard)
+	}
+	return nil
+}
+
+// signal wakes whoever waits on a channel of capacity one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

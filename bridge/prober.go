@@ -1,0 +1,182 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	maxQueuedProbes = 50_000
+	maxProbeBatch   = 32
+	// probeTimeout is how long one policy may take.
+	probeTimeout = 2 * time.Second
+	// A batch is sized to take about this long, so that a slow policy holds up few others.
+	probeBatchTime = 20 * time.Millisecond
+)
+
+// ErrBusy means that a queue is full; a later attempt may succeed.
+var ErrBusy = errors.New("too many requests are waiting for the database")
+
+// Probe asks whether the policies on realtime.messages let a client read or write a private topic.
+type Probe struct {
+	Role, Subject string
+	// Claims and Headers are JSON objects.
+	Claims, Headers  string
+	Topic, Extension string
+	Write            bool
+}
+
+// PolicyError is a failure inside a policy, as opposed to a denial or a lost connection.
+type PolicyError struct{ SQLState, Message string }
+
+func (e *PolicyError) Error() string {
+	return fmt.Sprintf("%s (SQLSTATE %s)", e.Message, e.SQLState)
+}
+
+// Temporary reports whether the policy was cut short, and so gave no answer.
+func (e *PolicyError) Temporary() bool {
+	class := e.SQLState[:2]
+	return class == "57" || class == "53" || class == "40" || e.SQLState == "55P03" || e.SQLState == "25006"
+}
+
+type probeRequest struct {
+	Probe
+	abandoned <-chan struct{}
+	allowed   bool
+	result    chan error
+}
+
+// prober runs probes in batches on a pool of its own, so that a storm of joins cannot starve delivery.
+type prober struct {
+	pool  *pgxpool.Pool
+	queue chan *probeRequest
+}
+
+// Allowed runs a probe. Its error is a *[PolicyError], [ErrBusy], or a failure to reach the database.
+func (b *Bridge) Allowed(ctx context.Context, probe Probe) (bool, error) {
+	if err := b.Health(); err != nil {
+		return false, err
+	}
+	request := &probeRequest{Probe: probe, abandoned: ctx.Done(), result: make(chan error, 1)}
+	select {
+	case b.prober.queue <- request:
+	default:
+		return false, ErrBusy
+	}
+	select {
+	case err := <-request.result:
+		return request.allowed, err
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+}
+
+// run adds a worker only when a batch is overdue or the queue outgrows the workers:
+// few connections with full batches cost the database least.
+func (p *prober) run(ctx context.Context) error {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	connections := make(chan struct{}, p.pool.Config().MaxConns)
+	finished := make(chan time.Duration, cap(connections))
+	size := 1
+	for {
+		batch := p.collect(ctx, size)
+		if batch == nil {
+			return nil
+		}
+		connections <- struct{}{}
+		workers.Go(func() {
+			began := time.Now()
+			p.runBatch(ctx, batch)
+			<-connections
+			select {
+			case finished <- time.Since(began) / time.Duration(len(batch)):
+			default:
+			}
+		})
+		select {
+		case each := <-finished:
+			size = int(min(max(probeBatchTime/(each+1), 1), maxProbeBatch))
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+// collect waits for one request and takes what else is there, skipping those that nobody waits for any more.
+func (p *prober) collect(ctx context.Context, size int) []*probeRequest {
+	var batch []*probeRequest
+	for len(batch) == 0 || (len(batch) < size && len(p.queue) > 0) {
+		select {
+		case request := <-p.queue:
+			select {
+			case <-request.abandoned:
+			default:
+				batch = append(batch, request)
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return batch
+}
+
+func (p *prober) runBatch(ctx context.Context, requests []*probeRequest) {
+	for len(requests) > 0 {
+		answered, err := p.pipeline(ctx, requests)
+		requests = requests[answered:]
+		if err == nil || len(requests) == 0 {
+			return
+		}
+		if SQLState(err) == "" {
+			for _, request := range requests {
+				request.result <- fmt.Errorf("probe: %w", err)
+			}
+			return
+		}
+		// An error can escape the function, as a timeout does that strikes its handler.
+		// It belongs to one probe; the others get another connection.
+		requests[0].result <- fmt.Errorf("probe: %w", err)
+		requests = requests[1:]
+	}
+}
+
+// pipeline sends a statement per probe, since the timeout fires only once a statement.
+func (p *prober) pipeline(ctx context.Context, requests []*probeRequest) (answered int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout+time.Duration(len(requests))*probeTimeout)
+	defer cancel()
+	var batch pgx.Batch
+	batch.Queue("begin isolation level read committed")
+	batch.Queue(fmt.Sprintf("set local statement_timeout = %d", probeTimeout.Milliseconds()))
+	for _, r := range requests {
+		batch.Queue("select realtime.probe($1, $2, $3, $4, $5, $6, $7)",
+			r.Role, r.Claims, r.Subject, r.Headers, r.Topic, r.Extension, r.Write,
+		).QueryRow(func(row pgx.Row) error {
+			var verdict string
+			if err := row.Scan(&verdict); err != nil {
+				return err
+			}
+			answered++
+			r.answer(verdict)
+			return nil
+		})
+	}
+	batch.Queue("rollback")
+	err = p.pool.SendBatch(ctx, &batch).Close()
+	return answered, err
+}
+
+func (r *probeRequest) answer(verdict string) {
+	r.allowed = verdict == "allowed"
+	if state, message, failed := strings.Cut(verdict, " "); failed {
+		r.result <- &PolicyError{SQLState: state, Message: message}
+	} else {
+		r.result <- nil
+	}
+}

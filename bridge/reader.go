@@ -1,0 +1,197 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"pgcast/bridge/cursor"
+)
+
+// reader follows the feed and hands each row to the hub.
+type reader struct {
+	feed  *Feed
+	hub   *hub
+	pacer *pacer
+	log   *slog.Logger
+	// resetPools follows a failure: other connections may be just as dead, or on what is now a standby.
+	resetPools func()
+
+	// position is touched only by run.
+	position cursor.Cursor
+	started  chan struct{}
+
+	mu      sync.Mutex
+	waiting []func(cursor.Mark, error)
+	// problem is why the last poll failed.
+	problem error
+}
+
+func (r *reader) run(ctx context.Context) error {
+	var retry Backoff
+	for ctx.Err() == nil {
+		began := time.Now()
+		advanced, err := r.poll(ctx)
+		if ctx.Err() != nil {
+			break
+		}
+		r.report(err)
+		if err != nil {
+			r.resetPools()
+			retry.Wait(ctx)
+			continue
+		}
+		retry.Reset()
+		r.pacer.wait(ctx, advanced, time.Since(began))
+	}
+	return nil
+}
+
+// poll delivers everything up to a new mark, and returns how far the sequence has moved.
+func (r *reader) poll(ctx context.Context) (advanced int64, err error) {
+	r.mu.Lock()
+	waiting := r.waiting
+	r.waiting = nil
+	r.mu.Unlock()
+
+	var mark cursor.Mark
+	defer func() {
+		for _, tell := range waiting {
+			tell(mark, err)
+		}
+	}()
+
+	if err := r.pacer.askForBell(ctx); err != nil {
+		return 0, err
+	}
+	if mark, err = r.feed.Mark(ctx); err != nil {
+		return 0, err
+	}
+	before := r.position.Seq
+	// Whoever subscribes from here on is promised only what commits after the mark.
+	if !r.hub.empty() {
+		err = r.readUntil(ctx, mark)
+	}
+	if errors.Is(err, ErrGap) {
+		r.log.Warn("history was rewound or has expired unread; subscribers are told to rejoin")
+		for _, s := range r.hub.subscriptions(func(Topic) bool { return true }) {
+			s.fail(ErrGap)
+		}
+	} else if err != nil {
+		return 0, err
+	}
+	r.position = cursor.At(mark)
+	if !r.hasStarted() {
+		close(r.started)
+		return 0, nil
+	}
+	return mark.Seq - before, nil
+}
+
+func (r *reader) readUntil(ctx context.Context, mark cursor.Mark) error {
+	for {
+		page, err := r.feed.Read(ctx, r.position, mark, nil)
+		if err != nil {
+			return err
+		}
+		wanted := slices.DeleteFunc(page.Messages, func(m *Message) bool { return m.signal == "" && r.hub.room(m.Topic) == nil })
+		var last *Message
+		err = r.feed.Each(ctx, wanted, func(m *Message) error {
+			r.dispatch(m)
+			last = m
+			return nil
+		})
+		if err != nil {
+			if last != nil {
+				r.position = last.Cursor()
+			}
+			return err
+		}
+		if r.position = page.Next; page.Last {
+			return nil
+		}
+	}
+}
+
+func (r *reader) dispatch(m *Message) {
+	switch m.signal {
+	case "":
+		r.hub.publish(m)
+	case "revoke":
+		r.revoke(m)
+	}
+}
+
+func (r *reader) revoke(m *Message) {
+	var subject *string
+	if named := gjson.GetBytes(m.Payload, "subject"); named.Type == gjson.String {
+		subject = &named.Str
+	}
+	affected := r.hub.room(m.Topic).appendSubscribers(nil)
+	if m.Topic.Name == "" {
+		affected = r.hub.subscriptions(func(topic Topic) bool { return topic.Private })
+	}
+	for _, s := range affected {
+		s.sink.Revoke(subject)
+	}
+}
+
+// atNextMark calls tell on the reader's goroutine, when every row up to a mark
+// that is yet to be taken has been dispatched, and none beyond it.
+func (r *reader) atNextMark(tell func(cursor.Mark, error)) {
+	r.mu.Lock()
+	r.waiting = append(r.waiting, tell)
+	r.mu.Unlock()
+	r.pacer.ring()
+}
+
+func (r *reader) hasStarted() bool {
+	select {
+	case <-r.started:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitFirstMark holds up subscribers until there is a position to promise them messages from.
+func (r *reader) awaitFirstMark(ctx context.Context) error {
+	if r.hasStarted() {
+		return nil
+	}
+	result := make(chan error, 1)
+	r.atNextMark(func(_ cursor.Mark, err error) { result <- err })
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *reader) report(problem error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case problem != nil && (r.problem == nil || r.problem.Error() != problem.Error()):
+		r.log.Error("cannot read from the database; retrying", "error", problem)
+	case problem == nil && r.problem != nil:
+		r.log.Info("reading from the database again")
+	}
+	r.problem = problem
+}
+
+func (r *reader) health() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.problem != nil {
+		return fmt.Errorf("cannot read from the database: %w", r.problem)
+	}
+	return nil
+}
