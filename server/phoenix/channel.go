@@ -1,0 +1,170 @@
+package phoenix
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"pgcast/bridge"
+	"pgcast/server/session"
+)
+
+const (
+	// refusalDelay slows a client that answers each refusal with another join. Nothing else on the socket waits.
+	refusalDelay = 500 * time.Millisecond
+	// livePatience is how long replication_ready waits for the database.
+	livePatience = 60 * time.Second
+)
+
+// channel is the protocol's side of a join.
+type channel struct {
+	encoding     *encoding
+	conn         *connection
+	topic        string
+	joinRef, ref ref
+	ack          bool
+}
+
+func (c *connection) join(ctx context.Context, p push, name string) {
+	config := p.payload.Get("config")
+	broadcast := config.Get("broadcast")
+	// The strings are cloned so that the join does not keep its frame in memory.
+	ch := &channel{
+		encoding: &c.handler.plain[c.version], conn: c, topic: strings.Clone(p.topic),
+		joinRef: ref(strings.Clone(string(p.joinRef))), ref: ref(strings.Clone(string(p.ref))), ack: flag(broadcast.Get("ack")),
+	}
+	request := session.Request{
+		Topic:       bridge.Topic{Name: ch.topic[len(ch.topic)-len(name):], Private: flag(config.Get("private"))},
+		Token:       p.payload.Get("access_token").Str,
+		Self:        flag(broadcast.Get("self")),
+		Presence:    flag(config.Get("presence.enabled")),
+		PresenceKey: strings.Clone(presenceKey(config.Get("presence.key"))),
+	}
+	if alias := p.payload.Get("user_token").Str; alias != "" {
+		request.Token = alias
+	}
+
+	var join *session.Join
+	var err error
+	if request.Past, err = pastOf(broadcast); request.Past.Resume {
+		ch.encoding = &c.handler.resuming[c.version]
+	}
+	if config.Get("postgres_changes.0").Exists() {
+		err = session.Invalid("postgres_changes is not supported; broadcast from a trigger instead")
+	}
+	if err == nil {
+		join, err = c.session.Join(ctx, request, ch)
+	}
+	if err != nil {
+		c.refuseJoin(p, ch.topic, err)
+		return
+	}
+	if flag(broadcast.Get("replication_ready")) {
+		join.WhenLive(livePatience, func(live bool) {
+			if live {
+				ch.system("system", "ok", "Replication connection established")
+			} else {
+				join.End(session.ErrNotLive)
+			}
+		})
+	}
+}
+
+func presenceKey(value gjson.Result) string {
+	if value.Type == gjson.Number {
+		return value.Raw
+	}
+	return value.Str
+}
+
+func pastOf(broadcast gjson.Result) (bridge.Past, error) {
+	resume, replay := broadcast.Get("resume"), broadcast.Get("replay")
+	past := bridge.Past{Resume: resume.IsObject() || flag(resume), After: resume.Get("after").String()}
+	if !replay.IsObject() {
+		return past, nil
+	}
+	since, sinceOK := integer(replay.Get("since"))
+	limit, limitOK := int64(session.DefaultReplayMessages), true
+	if given := replay.Get("limit"); given.Type != gjson.Null {
+		limit, limitOK = integer(given)
+	}
+	if !sinceOK || !limitOK {
+		return past, session.ErrReplayParams
+	}
+	past.Replay = &bridge.Replay{Since: time.UnixMilli(max(since, 0)), Limit: int(limit)}
+	return past, nil
+}
+
+func (c *connection) refuseJoin(p push, topic string, err error) {
+	refusal := session.AsRefusal(err)
+	c.handler.sessions.Warn("refused a join", "topic", topic[:min(len(topic), bridge.MaxNameBytes)], "reason", err)
+	frame := c.replyFrame(p, "error", object("reason", refusal.Error()))
+	// Only one reply at a time is delayed: a client that does not wait for it is held by the rate limit instead.
+	last, now := &c.lastRefusal, time.Now()
+	switch since := now.Sub(last.sent); {
+	case since < 0:
+		c.out.SendNow(frame)
+	case since < refusalDelay && last.topic == topic:
+		last.sent = now.Add(refusalDelay)
+		time.AfterFunc(refusalDelay, func() { c.out.SendNow(frame) })
+	default:
+		last.topic, last.sent = topic, now
+		c.out.SendNow(frame)
+	}
+}
+
+// Accepted replies to the join. Swift's and Kotlin's clients wait for a reply that has postgres_changes.
+func (ch *channel) Accepted(start bridge.Start) {
+	response := `{"postgres_changes":[]}`
+	if ch.encoding.cursors != nil {
+		response = `{"postgres_changes":[],"cursor":"` + start.Cursor + `","gap":` + strconv.FormatBool(start.Gap) + `}`
+	}
+	ch.conn.reply(push{joinRef: ch.joinRef, ref: ch.ref, topic: ch.topic}, "ok", response)
+}
+
+// Frame returns the shared frame, unless the message is for this join alone.
+func (ch *channel) Frame(m *bridge.Message) []byte {
+	if m.Replayed || (m.Presence != nil && m.Presence.Snapshot) {
+		return ch.encoding.encodeFor(ch.joinRef, m)
+	}
+	frame := m.Encoded(ch.encoding.shared)
+	if frame == nil {
+		ch.conn.handler.sessions.Warn("a binary message needs vsn 2.0.0, and a topic and event of at most 255 bytes; a subscriber did not get it",
+			"topic", m.Topic.Name)
+	}
+	return frame
+}
+
+// Checkpoint sends the event pgcast:cursor.
+func (ch *channel) Checkpoint(cursor string) {
+	ch.conn.out.Send(ch.conn.version.checkpoint(ch.joinRef, ch.topic, cursor))
+}
+
+// Ended uses phx_error for what may pass, since clients rejoin after that, but never after phx_close.
+func (ch *channel) Ended(reason *session.Refusal) {
+	if reason.Temporary() {
+		ch.complain(reason)
+		ch.close("phx_error")
+	} else {
+		ch.system("system", "error", reason.Text)
+		ch.close("phx_close")
+	}
+}
+
+func (ch *channel) close(event string) {
+	ch.conn.out.SendNow(ch.conn.version.frame(ch.joinRef, ch.joinRef, ch.topic, event, "{}"))
+}
+
+func (ch *channel) system(extension, status, message string) {
+	ch.push("system", object("extension", extension, "status", status, "message", message, "channel", ch.topic[len(topicPrefix):]))
+}
+
+// complain names a fault that the protocol has no reply for, in an event that stock clients ignore.
+func (ch *channel) complain(err error) { ch.push("pgcast:error", broadcastError(err)) }
+
+func (ch *channel) push(event, payload string) {
+	ch.conn.out.SendNow(ch.conn.version.frame(ch.joinRef, noRef, ch.topic, event, payload))
+}

@@ -1,0 +1,164 @@
+package phoenix
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"pgcast/server/session"
+	"pgcast/server/socket"
+)
+
+// connection turns one socket's frames into calls on its session.
+type connection struct {
+	handler *Handler
+	version version
+	out     *socket.Outbox
+	session *session.Session
+	// lastRefusal is the join that was refused last.
+	lastRefusal struct {
+		topic string
+		sent  time.Time
+	}
+}
+
+// Receive handles one frame.
+func (c *connection) Receive(data []byte, binary bool) {
+	decode := decodeText
+	if binary {
+		decode = decodeBinary
+	}
+	p, err := decode(c.version, data)
+	if err != nil {
+		c.handler.sessions.Warn("ignored a malformed frame", "reason", err)
+		c.refuse(push{joinRef: noRef, ref: noRef, topic: "phoenix"}, err)
+		return
+	}
+
+	// A probe has a time limit of its own, and nothing else waits.
+	ctx := context.Background()
+	name, isOurs := strings.CutPrefix(p.topic, topicPrefix)
+	switch join := c.session.Joined(name); {
+	case p.topic == "phoenix" && p.event == "heartbeat":
+		c.reply(p, "ok", "{}")
+	case isOurs && p.event == "phx_join":
+		c.join(ctx, p, name)
+	case isOurs && join != nil:
+		c.pushTo(ctx, join, p)
+	case p.event == "phx_leave":
+		c.reply(p, "ok", "{}")
+	default:
+		c.reply(p, "error", object("reason", session.ErrNotJoined.Text))
+	}
+}
+
+// Closed ends the session.
+func (c *connection) Closed() { c.session.Close() }
+
+func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
+	ch, _ := join.Client().(*channel)
+	switch p.event {
+	case "broadcast":
+		c.broadcast(ctx, join, ch, p)
+	case "presence":
+		c.presence(ctx, join, p)
+	case "access_token":
+		if token := p.payload.Get("access_token"); token.Type == gjson.String {
+			join.Refresh(ctx, token.Str)
+		}
+	case "phx_leave":
+		// A late leave of an earlier join must not end this one.
+		if !ch.joinRef.names() || !p.joinRef.names() || p.joinRef == ch.joinRef {
+			join.Leave()
+			c.reply(p, "ok", "{}")
+			ch.close("phx_close")
+		}
+	default:
+		// No error reply, which Kotlin's client would answer with a rejoin.
+		ch.complain(session.Invalid("The event must be broadcast, presence, access_token or phx_leave"))
+	}
+}
+
+// names is false for the refs that mean the present join.
+func (r ref) names() bool { return r != noRef && r != `""` }
+
+func (c *connection) broadcast(ctx context.Context, join *session.Join, ch *channel, p push) {
+	done := func(err error) {
+		switch {
+		case ch.ack && err == nil:
+			c.out.Send(c.replyFrame(p, "ok", "{}"))
+		case ch.ack:
+			c.reply(p, "error", broadcastError(err))
+		case err == nil, errors.Is(err, session.ErrWriteDenied):
+		case session.AsRefusal(err).Temporary():
+			// The client expects no reply, so only a rejoin shows that messages were lost.
+			join.End(err)
+		default:
+			ch.complain(err)
+		}
+	}
+	b := p.broadcast
+	var err error
+	if b == nil {
+		b, err = textBroadcast(p.payload)
+	} else if !b.Binary {
+		err = session.CheckJSON("payload", b.Payload)
+	}
+	if err != nil {
+		done(err)
+		return
+	}
+	join.Publish(ctx, *b, done)
+}
+
+var broadcastErrorCodes = map[*session.Refusal]string{
+	session.ErrPayloadSize:   "payload_size_exceeded",
+	session.ErrWriteDenied:   "unauthorized",
+	session.ErrMessageRate:   "rate_limited",
+	session.ErrPersistDenied: "persistence_unauthorized",
+	session.ErrPersistFailed: "persistence_failed",
+	session.ErrPersistTTL:    "invalid_persist_ttl",
+}
+
+func broadcastError(err error) string {
+	refusal := session.AsRefusal(err)
+	return object("error", cmp.Or(broadcastErrorCodes[refusal], refusal.Code), "reason", refusal.Text)
+}
+
+func (c *connection) presence(ctx context.Context, join *session.Join, p push) {
+	var err error
+	switch state := p.payload.Get("payload"); strings.ToLower(p.payload.Get("event").Str) {
+	case "untrack":
+		join.Untrack()
+	case "track":
+		if !state.Exists() {
+			state = gjson.Parse("{}")
+		}
+		if err = session.Invalid("Presence track payload must be a map"); state.IsObject() {
+			err = join.Track(ctx, []byte(state.Raw))
+		}
+	default:
+		err = session.Invalid("A presence event must be track or untrack")
+	}
+	if err != nil {
+		c.refuse(p, err)
+	} else {
+		c.reply(p, "ok", "{}")
+	}
+}
+
+func (c *connection) refuse(p push, err error) {
+	c.reply(p, "error", object("reason", session.AsRefusal(err).Text))
+}
+
+func (c *connection) reply(p push, status, response string) {
+	c.out.SendNow(c.replyFrame(p, status, response))
+}
+
+func (c *connection) replyFrame(p push, status, response string) []byte {
+	return c.version.frame(p.joinRef, p.ref, p.topic, "phx_reply", `{"status":"`+status+`","response":`+response+`}`)
+}

@@ -1,0 +1,196 @@
+package phoenix
+
+import (
+	"bytes"
+	"math"
+
+	"github.com/tidwall/gjson"
+
+	"pgcast/bridge"
+	"pgcast/bridge/cursor"
+	"pgcast/server/socket"
+)
+
+const topicPrefix = "realtime:"
+
+// begin starts a text frame; the payload follows, and then end.
+func (v version) begin(joinRef, reference ref, topic, event string, payloadSize int) socket.Frame {
+	f := socket.NewFrame(len(joinRef) + len(reference) + len(topic) + len(event) + payloadSize + 50)
+	if v == v2 {
+		f = appendAll(f, "[", string(joinRef), ",", string(reference), ",")
+		return appendAll(gjson.AppendJSONString(f, topic), `,"`, event, `",`)
+	}
+	f = gjson.AppendJSONString(appendAll(f, `{"ref":`, string(reference), `,"topic":`), topic)
+	return appendAll(f, `,"event":"`, event, `","payload":`)
+}
+
+func (v version) end(f socket.Frame) []byte {
+	if v == v2 {
+		return append(f, ']').Text()
+	}
+	return append(f, '}').Text()
+}
+
+// frame returns a text frame. event must need no escaping, and payload must be JSON.
+func (v version) frame(joinRef, reference ref, topic, event, payload string) []byte {
+	return v.end(append(v.begin(joinRef, reference, topic, event, len(payload)), payload...))
+}
+
+func appendAll(to []byte, texts ...string) []byte {
+	for _, text := range texts {
+		to = append(to, text...)
+	}
+	return to
+}
+
+// object returns the JSON object of names and their string values, given in turn.
+func object(namesAndValues ...string) string {
+	text := []byte{'{'}
+	for i, word := range namesAndValues {
+		if i > 0 {
+			text = append(text, ",:"[i%2])
+		}
+		text = gjson.AppendJSONString(text, word)
+	}
+	return string(append(text, '}'))
+}
+
+// format is how one kind of client gets messages.
+type format struct {
+	version version
+	// cursors is set for clients that resume.
+	cursors *cursor.Codec
+}
+
+// encode returns the frame that all clients of the format share.
+func (f format) encode(m *bridge.Message) []byte { return f.encodeFor(noRef, m) }
+
+func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
+	topic := topicPrefix + m.Topic.Name
+	if m.Presence != nil {
+		return f.version.presence(joinRef, topic, m.Presence)
+	}
+	var position string
+	if f.cursors != nil && m.Resumable() {
+		position = f.cursors.Encode(m.Cursor())
+	}
+	meta := metaOf(m, position)
+	namesFit := f.version == v2 && max(len(topic), len(m.Event)) <= math.MaxUint8
+
+	switch {
+	case m.Binary && !namesFit:
+		return nil
+	case m.Binary && len(meta) > math.MaxUint8:
+		// A long cursor follows in a frame of its own.
+		return append(binaryBroadcast(topic, m, metaOf(m, "")), f.version.checkpoint(noRef, topic, position)...)
+	case m.Binary:
+		return binaryBroadcast(topic, m, meta)
+	case m.Envelope != nil:
+		return f.version.frame(joinRef, noRef, topic, "broadcast", f.relayed(m.Envelope))
+	case namesFit && len(meta) <= math.MaxUint8 && isObject(m.Payload) && !m.Replayed && (m.Resumable() || m.ID == ""):
+		return binaryBroadcast(topic, m, meta)
+	}
+	text := f.version.begin(joinRef, noRef, topic, "broadcast", len(m.Event)+len(m.Payload)+len(meta)+50)
+	text = gjson.AppendJSONString(append(text, `{"type":"broadcast","event":`...), m.Event)
+	text = append(append(text, `,"payload":`...), m.Payload...)
+	if len(meta) > 0 {
+		text = append(append(text, `,"meta":`...), meta...)
+	}
+	return f.version.end(append(text, '}'))
+}
+
+// relayed returns a client's envelope as it came, except that a resuming client
+// gets no "meta" from it: it would trust a cursor that it found there.
+func (f format) relayed(envelope []byte) string {
+	if f.cursors == nil {
+		return string(envelope)
+	}
+	kept := []byte{'{'}
+	gjson.ParseBytes(envelope).ForEach(func(name, value gjson.Result) bool {
+		if name.Str != "meta" {
+			kept = appendAll(kept, name.Raw, ":", value.Raw, ",")
+		}
+		return true
+	})
+	return string(bytes.TrimSuffix(kept, []byte(","))) + "}"
+}
+
+// isObject matters because Swift's client takes only objects in a binary frame.
+func isObject(payload []byte) bool { return len(payload) > 0 && payload[0] == '{' }
+
+func metaOf(m *bridge.Message, position string) []byte {
+	if m.ID == "" {
+		return nil
+	}
+	meta := gjson.AppendJSONString(append(make([]byte, 0, 64+len(position)), `{"id":`...), m.ID)
+	if m.Replayed {
+		meta = append(meta, `,"replayed":true`...)
+	}
+	if position != "" {
+		meta = appendAll(meta, `,"cursor":"`, position, `"`)
+	}
+	return append(meta, '}')
+}
+
+// binaryBroadcast is the kind, three lengths and the payload's encoding in a byte each, then topic, event, meta and payload.
+func binaryBroadcast(topic string, m *bridge.Message, meta []byte) []byte {
+	const kindBroadcast = 4
+	var isJSON byte
+	if !m.Binary {
+		isJSON = 1
+	}
+	f := socket.NewFrame(5 + len(topic) + len(m.Event) + len(meta) + len(m.Payload))
+	f = append(f, kindBroadcast, byte(len(topic)), byte(len(m.Event)), byte(len(meta)), isJSON)
+	f = append(appendAll(f, topic, m.Event), meta...)
+	return append(f, m.Payload...).Binary()
+}
+
+func (v version) checkpoint(joinRef ref, topic, position string) []byte {
+	return v.frame(joinRef, noRef, topic, "pgcast:cursor", object("cursor", position))
+}
+
+func (v version) presence(joinRef ref, topic string, change *bridge.PresenceChange) []byte {
+	if change.Snapshot {
+		return v.end(appendMembers(v.begin(joinRef, noRef, topic, "presence_state", 128*len(change.Joins)), change.Joins))
+	}
+	f := v.begin(joinRef, noRef, topic, "presence_diff", 256)
+	f = appendMembers(append(f, `{"joins":`...), change.Joins)
+	f = appendMembers(append(f, `,"leaves":`...), change.Leaves)
+	return v.end(append(f, '}'))
+}
+
+// appendMembers writes {"<key>":{"metas":[…]},…}.
+func appendMembers(to []byte, members []*bridge.Member) []byte {
+	var keys []string
+	byKey := map[string][]*bridge.Member{}
+	for _, member := range members {
+		if byKey[member.Key] == nil {
+			keys = append(keys, member.Key)
+		}
+		byKey[member.Key] = append(byKey[member.Key], member)
+	}
+	to = append(to, '{')
+	for _, key := range keys {
+		to = append(gjson.AppendJSONString(to, key), `:{"metas":[`...)
+		for _, member := range byKey[key] {
+			to = append(appendMeta(to, member), ',')
+		}
+		to = append(to[:len(to)-1], "]},"...)
+	}
+	return append(bytes.TrimSuffix(to, []byte(",")), '}')
+}
+
+// appendMeta writes the member's state with our refs in place of any that it has.
+func appendMeta(to []byte, member *bridge.Member) []byte {
+	to = appendAll(to, `{"phx_ref":"`, member.Ref, `"`)
+	if member.PreviousRef != "" {
+		to = appendAll(to, `,"phx_ref_prev":"`, member.PreviousRef, `"`)
+	}
+	gjson.ParseBytes(member.State).ForEach(func(name, value gjson.Result) bool {
+		if name.Str != "phx_ref" && name.Str != "phx_ref_prev" {
+			to = appendAll(to, ",", name.Raw, ":", value.Raw)
+		}
+		return true
+	})
+	return append(to, '}')
+}

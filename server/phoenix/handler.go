@@ -1,0 +1,59 @@
+// Package phoenix speaks Supabase Realtime's WebSocket protocol, in versions 1.0.0 and 2.0.0.
+package phoenix
+
+import (
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"pgcast/bridge"
+	"pgcast/bridge/cursor"
+	"pgcast/server/session"
+	"pgcast/server/socket"
+)
+
+// Handler upgrades requests to Phoenix sockets.
+type Handler struct {
+	sessions *session.Manager
+	sockets  *socket.Group
+	// The encodings of each version, for stock clients and for those that resume.
+	plain, resuming [2]encoding
+}
+
+type encoding struct {
+	format
+	shared *bridge.Encoding
+}
+
+// NewHandler returns a handler whose resuming clients get cursors from the codec.
+func NewHandler(sessions *session.Manager, sockets *socket.Group, cursors *cursor.Codec) *Handler {
+	h := &Handler{sessions: sessions, sockets: sockets}
+	newEncoding := func(f format) encoding { return encoding{f, &bridge.Encoding{Encode: f.encode}} }
+	for _, v := range []version{v1, v2} {
+		h.plain[v], h.resuming[v] = newEncoding(format{v, nil}), newEncoding(format{v, cursors})
+	}
+	return h
+}
+
+// Connect serves GET /websocket.
+func (h *Handler) Connect(c echo.Context) error {
+	v, known := map[string]version{"": v1, "1.0.0": v1, "2.0.0": v2}[c.QueryParam("vsn")]
+	if !known {
+		return c.JSON(http.StatusForbidden, echo.Map{"error": "vsn must be 1.0.0 or 2.0.0"})
+	}
+	r := c.Request()
+	caller, err := h.sessions.Authenticate(r, r.Header.Get("X-Api-Key"), c.QueryParam("apikey"), r.Header.Get("Apikey"))
+	if err == nil {
+		err = h.sockets.Admit()
+	}
+	if err != nil {
+		refusal := session.AsRefusal(err)
+		h.sessions.Warn("refused a socket", "reason", refusal)
+		return c.JSON(refusal.Status, echo.Map{"error": refusal.Text})
+	}
+	// A failed upgrade has been answered.
+	if ws, err := h.sockets.Upgrade(c.Response().Writer, r); err == nil {
+		ws.Serve(&connection{handler: h, version: v, out: ws.Outbox, session: h.sessions.Open(caller, ws.Outbox)})
+	}
+	return nil
+}

@@ -1,0 +1,250 @@
+// Package rest takes broadcasts over HTTP, as Supabase Realtime does.
+package rest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/labstack/echo/v4"
+	"github.com/tidwall/gjson"
+
+	"pgcast/bridge"
+	"pgcast/server/session"
+	"pgcast/server/web"
+)
+
+// Limits of one request.
+const (
+	MaxBodyBytes     = 8_000_000
+	MaxBatchMessages = 1000
+)
+
+// Handler serves the broadcast endpoints.
+type Handler struct{ sessions *session.Manager }
+
+// NewHandler returns the endpoints' handler.
+func NewHandler(sessions *session.Manager) *Handler { return &Handler{sessions} }
+
+type posting struct {
+	topic bridge.Topic
+	session.Broadcast
+}
+
+// fieldErrors is the body of a 422, by field.
+type fieldErrors map[string][]string
+
+// Single serves POST /api/broadcast/:topic/events/:event, whose body is the payload.
+func (h *Handler) Single(c echo.Context) error {
+	poster, body, err := h.open(c)
+	if err != nil {
+		return refuse(c, err)
+	}
+	p := posting{topic: bridge.Topic{Name: web.PathParam(c, "topic")}}
+	p.Event, p.Payload = web.PathParam(c, "event"), body
+	if p.topic.Private, err = web.QueryFlag(c, "private"); err != nil {
+		return refuse(c, err)
+	}
+	if p.PersistSeconds, err = persistSeconds(c); err != nil {
+		return refuse(c, err)
+	}
+	if p.PersistSeconds != 0 && !p.topic.Private {
+		return invalid(c, "persist can only be used on private channels", fieldErrors{"persist": {"can only be used on private channels"}})
+	}
+
+	switch mediaType, _, _ := mime.ParseMediaType(c.Request().Header.Get(echo.HeaderContentType)); mediaType {
+	case echo.MIMEOctetStream:
+		p.Binary = true
+	case echo.MIMEApplicationJSON:
+		if p.Payload, err = jsonBody(c, body); err != nil {
+			return refuse(c, err)
+		}
+		if p.Payload[0] != '{' {
+			p.Payload = fmt.Appendf(nil, `{"_json":%s}`, p.Payload)
+		}
+	default:
+		return c.JSON(http.StatusUnsupportedMediaType, echo.Map{"error": "Content-Type must be application/json or application/octet-stream"})
+	}
+	return answer(c, publish(c.Request().Context(), poster, p)[0])
+}
+
+func persistSeconds(c echo.Context) (int, error) {
+	if ttl, given := c.QueryParams()["persist[ttl]"]; given {
+		seconds, err := strconv.Atoi(ttl[0])
+		if err != nil || seconds < 1 {
+			return 0, session.ErrPersistTTL
+		}
+		return seconds, nil
+	}
+	if persist, err := web.QueryFlag(c, "persist"); !persist {
+		return 0, err
+	}
+	return session.MaxPersistSeconds, nil
+}
+
+// Batch serves POST /api/broadcast. Nothing is sent unless every message is valid; those that are denied are skipped.
+func (h *Handler) Batch(c echo.Context) error {
+	poster, body, err := h.openJSON(c)
+	if err != nil {
+		return refuse(c, err)
+	}
+	messages := body.Get("messages")
+	switch {
+	case !messages.IsArray():
+		return invalid(c, "messages must be an array", fieldErrors{"messages": {"can't be blank"}})
+	case messages.Get("#").Int() > MaxBatchMessages:
+		return refuse(c, session.Invalid("A batch may have at most %d messages", MaxBatchMessages))
+	}
+
+	var postings []posting
+	var problems []fieldErrors
+	var summary string
+	for i, message := range messages.Array() {
+		p, problem, text := parseMessage(poster, message)
+		postings, problems = append(postings, p), append(problems, problem)
+		if summary == "" && text != "" {
+			summary = fmt.Sprintf("messages[%d]: %s", i, text)
+		}
+	}
+	if summary != "" {
+		return invalid(c, summary, echo.Map{"messages": problems})
+	}
+	for _, err := range publish(c.Request().Context(), poster, postings...) {
+		if err != nil && !errors.Is(err, session.ErrWriteDenied) {
+			return refuse(c, err)
+		}
+	}
+	return c.NoContent(http.StatusAccepted)
+}
+
+// RPC serves POST /rest/v1/rpc/broadcast, whose body is one message of a batch.
+func (h *Handler) RPC(c echo.Context) error {
+	poster, body, err := h.openJSON(c)
+	if err != nil {
+		return refuse(c, err)
+	}
+	p, problem, summary := parseMessage(poster, body)
+	if summary != "" {
+		return invalid(c, summary, problem)
+	}
+	return answer(c, publish(c.Request().Context(), poster, p)[0])
+}
+
+// parseMessage returns a message, or what is wrong with it by field and in a sentence.
+func parseMessage(poster *session.Poster, message gjson.Result) (p posting, problems fieldErrors, summary string) {
+	problems = fieldErrors{}
+	complain := func(field, problem string) {
+		problems[field] = append(problems[field], problem)
+		if summary == "" {
+			summary = field + " " + problem
+		}
+	}
+	for _, field := range []string{"topic", "event", "payload"} {
+		switch value := message.Get(field); {
+		case value.Type == gjson.Null || value.Raw == `""`:
+			complain(field, "can't be blank")
+		case field != "payload" && value.Type != gjson.String:
+			complain(field, "must be a string")
+		case field == "payload" && !value.IsObject():
+			complain(field, "must be an object")
+		}
+	}
+	// A private message must never go out as a public one because of a typing error.
+	private, known := map[string]bool{"": false, "false": false, "true": true}[message.Get("private").String()]
+	if !known {
+		complain("private", "must be true or false")
+	}
+
+	p.topic = bridge.Topic{Name: message.Get("topic").Str, Private: private}
+	p.Event, p.ID, p.Payload = message.Get("event").Str, message.Get("id").String(), []byte(message.Get("payload").Raw)
+	if err := poster.Check(p.topic, p.Broadcast); summary == "" && err != nil {
+		summary = session.AsRefusal(err).Text
+		problems[fieldOf(err)] = []string{summary}
+	}
+	return p, problems, summary
+}
+
+func fieldOf(err error) string {
+	if errors.Is(err, session.ErrPayloadSize) {
+		return "payload"
+	}
+	return "message"
+}
+
+// open authenticates a request, and only then reads its body.
+func (h *Handler) open(c echo.Context) (*session.Poster, []byte, error) {
+	r := c.Request()
+	caller, err := h.sessions.Authenticate(r, web.Credentials(c)...)
+	if err != nil {
+		return nil, nil, err
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(c.Response().Writer, r.Body, MaxBodyBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		err = &session.Refusal{Text: fmt.Sprintf("The body is over %d bytes", MaxBodyBytes), Status: http.StatusRequestEntityTooLarge}
+	} else if err != nil {
+		err = &session.Refusal{Text: "The body did not arrive whole", Status: http.StatusBadRequest}
+	}
+	return h.sessions.Poster(caller), body, err
+}
+
+func (h *Handler) openJSON(c echo.Context) (*session.Poster, gjson.Result, error) {
+	poster, body, err := h.open(c)
+	if err == nil {
+		body, err = jsonBody(c, body)
+	}
+	return poster, gjson.ParseBytes(body), err
+}
+
+func jsonBody(c echo.Context, body []byte) ([]byte, error) {
+	body, err := web.DecodeText(c.Request().Header.Get(echo.HeaderContentType), body)
+	if err != nil {
+		return nil, err
+	}
+	body = bytes.TrimSpace(body)
+	return body, session.CheckJSON("body", body)
+}
+
+// publish sends the messages in order, and waits for the outcome of each.
+func publish(ctx context.Context, poster *session.Poster, postings ...posting) []error {
+	outcomes := make([]error, len(postings))
+	var pending sync.WaitGroup
+	pending.Add(len(postings))
+	for i, p := range postings {
+		poster.Publish(ctx, p.topic, p.Broadcast, func(err error) {
+			outcomes[i] = err
+			pending.Done()
+		})
+	}
+	pending.Wait()
+	return outcomes
+}
+
+// answer accepts a message that was delivered, even if the sender might not store it.
+func answer(c echo.Context, err error) error {
+	if err != nil && !errors.Is(err, session.ErrPersistDenied) {
+		return refuse(c, err)
+	}
+	return c.NoContent(http.StatusAccepted)
+}
+
+func invalid(c echo.Context, summary string, problems any) error {
+	return c.JSON(http.StatusUnprocessableEntity, echo.Map{"message": summary, "errors": problems})
+}
+
+// refuse answers as Supabase does, with the cause beside it. Clients show "error", or else "message".
+func refuse(c echo.Context, err error) error {
+	switch refusal := session.AsRefusal(err); {
+	case refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden:
+		return c.JSON(refusal.Status, echo.Map{"message": "Unauthorized", "reason": refusal.Text})
+	case errors.Is(err, session.ErrPayloadSize):
+		return invalid(c, refusal.Text, fieldErrors{fieldOf(err): {refusal.Text}})
+	default:
+		return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
+	}
+}

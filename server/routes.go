@@ -1,0 +1,69 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/labstack/echo/v4"
+
+	"pgcast/server/phoenix"
+	"pgcast/server/rest"
+	"pgcast/server/socket"
+	"pgcast/server/sse"
+)
+
+// There is no request log: query strings hold tokens.
+func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
+	origins, err := guardOrigins(config.AllowedOrigins)
+	if err != nil {
+		return nil, err
+	}
+	e := echo.New()
+	e.Use(origins)
+	e.HTTPErrorHandler = func(err error, c echo.Context) {
+		if _, expected := errors.AsType[*echo.HTTPError](err); !expected {
+			log.Debug("a request failed", "route", c.Path(), "error", err)
+		}
+		e.DefaultHTTPErrorHandler(err, c)
+	}
+
+	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.bridge.Cursors)
+	events := sse.NewHandler(s.sessions, s.sockets, s.bridge.Cursors)
+	broadcasts := rest.NewHandler(s.sessions)
+	// Supabase's gateway has the prefix; its bare server, or a proxy that strips it, does not.
+	for _, prefix := range []string{"/realtime/v1", ""} {
+		e.GET(prefix+"/websocket", sockets.Connect)
+		e.GET(prefix+"/socket/websocket", sockets.Connect)
+		e.GET(prefix+"/sse/:topic", events.Stream)
+		e.POST(prefix+"/api/broadcast", broadcasts.Batch)
+		e.POST(prefix+"/api/broadcast/:topic/events/:event", broadcasts.Single)
+	}
+	e.POST("/rest/v1/rpc/broadcast", broadcasts.RPC)
+	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
+	e.GET("/readyz", s.ready)
+	return e, nil
+}
+
+func (s *Server) ready(c echo.Context) error {
+	if s.sockets.Stopping() {
+		return c.String(http.StatusServiceUnavailable, socket.ErrStopping.Error()+"\n")
+	}
+	ctx, cancel := context.WithTimeout(c.Request().Context(), 2*time.Second)
+	defer cancel()
+	err := s.bridge.Ready(ctx)
+	if err == nil {
+		return c.String(http.StatusOK, "ok\n")
+	}
+	// Anyone may ask, so the reason names no host or role. The log has the rest.
+	reason := "the database cannot be reached"
+	if _, connecting := errors.AsType[*pgconn.ConnectError](err); !connecting {
+		if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+			reason = failure.Message
+		}
+	}
+	return c.String(http.StatusServiceUnavailable, reason+"\n")
+}

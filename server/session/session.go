@@ -1,0 +1,148 @@
+package session
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"pgcast/server/auth"
+	"pgcast/server/socket"
+)
+
+// Session is one connection and its joins.
+type Session struct {
+	manager *Manager
+	caller  Caller
+	out     *socket.Outbox
+
+	joinRate, messageRate *rate.Limiter
+
+	mu    sync.Mutex
+	joins map[string]*Join
+	// One timer serves the expiries and the periodic checks of all joins.
+	timer     *time.Timer
+	wakeAt    time.Time
+	recheckAt time.Time
+}
+
+// Open starts a session that delivers to out. The caller must Close it.
+func (m *Manager) Open(caller Caller, out *socket.Outbox) *Session {
+	return &Session{
+		manager:     m,
+		caller:      caller,
+		out:         out,
+		joinRate:    rate.NewLimiter(rate.Limit(m.config.JoinsPerSecond), 2*m.config.MaxTopics),
+		messageRate: rate.NewLimiter(rate.Limit(m.config.MessagesPerSecond), 2*m.config.MessagesPerSecond),
+		joins:       map[string]*Join{},
+	}
+}
+
+// Close leaves every topic.
+func (s *Session) Close() {
+	for _, join := range s.allJoins() {
+		join.Leave()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+}
+
+// Joined returns the join of a topic, or nil. A session has one join for a name, public or private.
+func (s *Session) Joined(name string) *Join {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.joins[name]
+}
+
+func (s *Session) allJoins() []*Join {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.joins))
+}
+
+// identify resolves the token of a join or of a refresh. No token, or an opaque
+// key that is not ours, stands for the connection's own credential.
+func (s *Session) identify(ctx context.Context, token string) (*auth.Identity, error) {
+	if token == "" || (strings.HasPrefix(token, "sb_") && !s.manager.auth.IsKey(token)) {
+		return s.caller.Identity, checkExpiry(s.caller.Identity, time.Now())
+	}
+	return s.manager.auth.Authenticate(ctx, token)
+}
+
+func (s *Session) full() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.joins) >= s.manager.config.MaxTopics
+}
+
+func (s *Session) add(join *Join) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.joins[join.topic.Name] = join
+}
+
+func (s *Session) remove(join *Join) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.joins[join.topic.Name] == join {
+		delete(s.joins, join.topic.Name)
+	}
+}
+
+// recheckWithin has the session's joins checked again, with jitter, so that a crowd that joined together spreads out.
+func (s *Session) recheckWithin(limit time.Duration) {
+	at := time.Now().Add(limit - rand.N(limit/5+1))
+	s.mu.Lock()
+	if s.recheckAt.IsZero() || s.recheckAt.After(at.Add(limit/5)) {
+		s.recheckAt = at
+	}
+	at = s.recheckAt
+	s.mu.Unlock()
+	s.wakeBy(at)
+}
+
+// wakeBy makes the timer fire no later than at, unless that is zero.
+func (s *Session) wakeBy(at time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at.IsZero() || len(s.joins) == 0 || (!s.wakeAt.IsZero() && !at.Before(s.wakeAt)) {
+		return
+	}
+	s.wakeAt = at
+	if s.timer == nil {
+		s.timer = time.AfterFunc(time.Until(at), s.wake)
+	} else {
+		s.timer.Reset(time.Until(at))
+	}
+}
+
+func (s *Session) wake() {
+	now := time.Now()
+	s.mu.Lock()
+	recheck := !s.recheckAt.IsZero() && !now.Before(s.recheckAt)
+	if recheck {
+		s.recheckAt = time.Time{}
+	}
+	s.wakeAt = time.Time{}
+	next := s.recheckAt
+	s.mu.Unlock()
+
+	s.wakeBy(next)
+	for _, join := range s.allJoins() {
+		if join.endIfExpired(now) {
+			continue
+		}
+		if recheck {
+			join.periodicCheck()
+		}
+		join.schedule()
+	}
+}

@@ -1,0 +1,175 @@
+// Package socket is the one writer behind every streaming protocol.
+//
+// A frame is encoded once and queued, shared, in the [Outbox] of each
+// connection. A few workers take the outboxes in turn and write whatever each
+// holds in one call that cannot block. So the busier the node, the more every
+// write carries, and a peer that stops reading delays nobody.
+package socket
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Config bounds the connections of a node.
+type Config struct {
+	MaxSockets   int           `default:"100000" help:"Sockets and event streams on this node, at most."`
+	PingInterval time.Duration `default:"25s" help:"Time between pings. A WebSocket that is silent through two intervals is closed."`
+	StallTimeout time.Duration `default:"15s" help:"Time after which a peer that takes no data is closed."`
+	DrainPeriod  time.Duration `default:"5s" help:"Longest time over which a stopping node spreads its disconnects."`
+}
+
+var (
+	// ErrFull refuses a connection past [Config.MaxSockets].
+	ErrFull = errors.New("Too many connected users") //nolint:staticcheck,revive // Supabase's text.
+	// ErrStopping refuses a connection to a node that is draining.
+	ErrStopping = errors.New("the server is stopping")
+)
+
+// Group owns the connections of a node and the workers that write to them.
+type Group struct {
+	config Config
+	log    *slog.Logger
+	turns  chan *Outbox
+
+	readers, writers sync.WaitGroup
+
+	mu       sync.Mutex
+	open     map[*Outbox]struct{}
+	stopping bool
+}
+
+// NewGroup returns a group that writes while [Group.Run] runs.
+func NewGroup(config Config, log *slog.Logger) (*Group, error) {
+	if config.MaxSockets < 1 || config.PingInterval <= 0 || config.StallTimeout <= 0 {
+		return nil, errors.New("PGCAST_MAX_SOCKETS, PGCAST_PING_INTERVAL and PGCAST_STALL_TIMEOUT must be above 0")
+	}
+	return &Group{config: config, log: log, turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{}}, nil
+}
+
+// Run writes until ctx ends, then closes every connection and waits for its reader.
+func (g *Group) Run(ctx context.Context) error {
+	var workers sync.WaitGroup
+	count := runtime.GOMAXPROCS(0)
+	for range count {
+		workers.Go(func() {
+			for outbox := <-g.turns; outbox != nil; outbox = <-g.turns {
+				outbox.flush()
+			}
+		})
+	}
+	<-ctx.Done()
+	g.drain()
+	for range count {
+		g.turns <- nil
+	}
+	workers.Wait()
+	return nil
+}
+
+func (g *Group) schedule(o *Outbox) {
+	select {
+	case g.turns <- o:
+	default:
+		o.flush()
+	}
+}
+
+// drain spreads the disconnects, so that the other nodes are not hit by every client at once.
+func (g *Group) drain() {
+	g.mu.Lock()
+	g.stopping = true
+	open := slices.Collect(maps.Keys(g.open))
+	g.mu.Unlock()
+
+	began := time.Now()
+	spacing := min(g.config.DrainPeriod/time.Duration(len(open)+1), 5*time.Millisecond)
+	for i, outbox := range open {
+		time.Sleep(time.Until(began.Add(time.Duration(i) * spacing)))
+		outbox.Close(outbox.farewells.Stopping)
+	}
+	impatient := time.AfterFunc(lingerTime, func() {
+		for _, outbox := range open {
+			outbox.abort()
+		}
+	})
+	g.readers.Wait()
+	impatient.Stop()
+	g.writers.Wait()
+}
+
+// Stopping reports whether the group has begun to drain.
+func (g *Group) Stopping() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.stopping
+}
+
+// Count returns the number of open connections.
+func (g *Group) Count() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.open)
+}
+
+// Admit says whether there is room for another connection.
+func (g *Group) Admit() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.admit()
+}
+
+func (g *Group) admit() error {
+	switch {
+	case g.stopping:
+		return ErrStopping
+	case len(g.open) >= g.config.MaxSockets:
+		return ErrFull
+	default:
+		return nil
+	}
+}
+
+// takeOver hijacks a request's connection. The caller must see to [Outbox.finish].
+func (g *Group) takeOver(w http.ResponseWriter, farewells *Farewells) (*Outbox, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, nil, fmt.Errorf("take over the connection: %w", err)
+	}
+	o := &Outbox{group: g, conn: conn, wire: wireUnder(conn), farewells: farewells}
+	o.wire.outbox.Store(o)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.admit(); err != nil {
+		return nil, nil, errors.Join(err, o.wire.Close())
+	}
+	g.open[o] = struct{}{}
+	g.readers.Add(1)
+	return o, buffered, nil
+}
+
+func (g *Group) remove(o *Outbox) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.open, o)
+	g.readers.Done()
+}
+
+func wireUnder(conn net.Conn) *wire {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return conn.(*wire)
+}

@@ -1,0 +1,146 @@
+package socket
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gorilla/websocket"
+)
+
+// MaxMessageBytes is the largest WebSocket message that a client may send.
+const MaxMessageBytes = 5_000_000
+
+var (
+	upgrader = websocket.Upgrader{
+		ReadBufferSize:  512,
+		WriteBufferPool: new(sync.Pool),                           // Never drawn on, but it keeps gorilla from holding a buffer.
+		CheckOrigin:     func(*http.Request) bool { return true }, // The server has checked it.
+		Error: func(w http.ResponseWriter, _ *http.Request, status int, reason error) {
+			http.Error(w, reason.Error(), status)
+		},
+	}
+
+	// Clients reconnect after both of these codes.
+	webSocketFarewells = Farewells{
+		TooSlow:  CloseFrame(websocket.CloseTryAgainLater, "the client does not keep up with its messages"),
+		Stopping: CloseFrame(websocket.CloseServiceRestart, ErrStopping.Error()),
+	}
+	pingFrame   = NewFrame(0).seal(websocket.PingMessage)
+	silentFrame = CloseFrame(websocket.CloseGoingAway, "no heartbeat and no answer to pings")
+	tooBigFrame = CloseFrame(websocket.CloseMessageTooBig, fmt.Sprintf("a message may have at most %d bytes", MaxMessageBytes))
+)
+
+// Receiver is the protocol spoken on a WebSocket. Its methods are called one at a time.
+type Receiver interface {
+	// Receive may keep data.
+	Receive(data []byte, binary bool)
+	Closed()
+}
+
+// WebSocket reads with gorilla and writes through its outbox.
+type WebSocket struct {
+	*Outbox
+	reader    *websocket.Conn
+	receiver  Receiver
+	stopPings func() bool
+	// silence counts the pings since the peer was last heard.
+	silence atomic.Int32
+}
+
+// Upgrade answers a WebSocket handshake, or its failure. The caller must call [WebSocket.Serve].
+func (g *Group) Upgrade(w http.ResponseWriter, r *http.Request) (*WebSocket, error) {
+	handshake := &handshakeWriter{ResponseWriter: w, group: g}
+	reader, err := upgrader.Upgrade(handshake, r, nil)
+	if err != nil {
+		if handshake.outbox != nil {
+			handshake.outbox.abort()
+			handshake.outbox.finish()
+		}
+		return nil, err
+	}
+	return &WebSocket{Outbox: handshake.outbox, reader: reader}, nil
+}
+
+// Serve reads in the background, so that the request and its grown stack can go.
+func (ws *WebSocket) Serve(receiver Receiver) {
+	ws.receiver = receiver
+	ws.reader.SetPongHandler(func(string) error {
+		ws.silence.Store(0)
+		return nil
+	})
+	ws.reader.SetCloseHandler(func(code int, _ string) error {
+		ws.Close(CloseFrame(code, ""))
+		return nil
+	})
+	ws.stopPings = ws.everyPingInterval(ws.ping)
+	go ws.readOne()
+}
+
+// readOne hands on to a new goroutine after each message: a socket then waits
+// on a small stack, however deep its last message went.
+func (ws *WebSocket) readOne() {
+	kind, message, err := ws.reader.NextReader()
+	if err == nil && ws.receive(kind, message) {
+		go ws.readOne()
+		return
+	}
+	ws.Close(nil)
+	ws.stopPings()
+	ws.receiver.Closed()
+	ws.finish()
+}
+
+func (ws *WebSocket) receive(kind int, message io.Reader) bool {
+	data, err := io.ReadAll(io.LimitReader(message, MaxMessageBytes+1))
+	if len(data) > MaxMessageBytes {
+		ws.Close(tooBigFrame)
+		return false
+	} else if err != nil {
+		return false
+	}
+	ws.silence.Store(0)
+	ws.receiver.Receive(data, kind == websocket.BinaryMessage)
+	return true
+}
+
+// ping keeps a background tab connected: its timers are throttled, but its browser answers pings.
+func (ws *WebSocket) ping() {
+	if ws.silence.Add(1) > 2 {
+		ws.Close(silentFrame)
+	} else {
+		ws.Send(pingFrame)
+	}
+}
+
+// handshakeWriter gives gorilla a connection that writes to the outbox, so that
+// its pongs and close frames cannot land in the middle of another frame.
+type handshakeWriter struct {
+	http.ResponseWriter
+	group  *Group
+	outbox *Outbox
+}
+
+func (h *handshakeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	outbox, buffered, err := h.group.takeOver(h.ResponseWriter, &webSocketFarewells)
+	if err != nil {
+		return nil, nil, err
+	}
+	h.outbox = outbox
+	return queuedConn{outbox.conn, outbox}, buffered, nil
+}
+
+type queuedConn struct {
+	net.Conn
+	outbox *Outbox
+}
+
+func (c queuedConn) Write(p []byte) (int, error) {
+	c.outbox.SendNow(bytes.Clone(p))
+	return len(p), nil
+}

@@ -1,0 +1,25 @@
+//go:build unix
+
+package socket
+
+import "syscall"
+
+// writeAttempt writes what the kernel takes at once. It keeps its callback, so that a write allocates nothing.
+type writeAttempt struct {
+	data     []byte
+	written  int
+	callback func(fd uintptr) bool
+}
+
+func (a *writeAttempt) write(raw syscall.RawConn, p []byte) int {
+	if a.callback == nil {
+		a.callback = func(fd uintptr) bool {
+			a.written, _ = syscall.Write(int(fd), a.data)
+			return true
+		}
+	}
+	a.data, a.written = p, 0
+	_ = raw.Write(a.callback)
+	a.data = nil
+	return max(a.written, 0)
+}
