@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"pgcast/bridge"
+	"pgcast/sql"
+)
+
+type databaseFlag struct {
+	DatabaseURL string `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The database. By default that of a running dev."`
+}
+
+func (f databaseFlag) url(dir devDir) (string, error) {
+	if f.DatabaseURL != "" {
+		return f.DatabaseURL, nil
+	}
+	if url := dir.running().DatabaseURL; url != "" {
+		return url, nil
+	}
+	return "", errors.New("no database: set DATABASE_URL, or start `pgcast dev` first")
+}
+
+type ownerFlag struct {
+	Owner string `placeholder:"ROLE" help:"Role that owns the schema, and so can send and write policies: the one that owns your tables. By default whoever installs."`
+}
+
+type migrateCommand struct {
+	Database  databaseFlag `embed:""`
+	Ownership ownerFlag    `embed:""`
+}
+
+func (c *migrateCommand) Run(ctx context.Context, dir devDir) error {
+	url, err := c.Database.url(dir)
+	if err != nil {
+		return err
+	}
+	if err := install(ctx, url, c.Ownership.Owner); err != nil {
+		return err
+	}
+	fmt.Println("The realtime schema is up to date.")
+	return nil
+}
+
+func install(ctx context.Context, url, owner string) error {
+	config, err := bridge.ParseURL("DATABASE_URL", url)
+	if err != nil {
+		return err
+	}
+	warnings, err := sql.Install(ctx, config.ConnConfig, owner)
+	for _, warning := range warnings {
+		printNotice(warning)
+	}
+	return err
+}
+
+type sqlCommand struct {
+	Ownership ownerFlag `embed:""`
+	Uninstall bool      `env:"-" help:"Print the removal instead."`
+}
+
+func (c *sqlCommand) Run() error {
+	script := sql.Script(c.Ownership.Owner)
+	if c.Uninstall {
+		script = sql.UninstallScript()
+	}
+	_, err := fmt.Print(script)
+	return err
+}
+
+type execCommand struct {
+	Database databaseFlag `embed:""`
+	SQL      string       `arg:"" name:"sql" optional:"" help:"Statements, run as one transaction. Without them, or with -, standard input is read."`
+}
+
+func (c *execCommand) Run(ctx context.Context, dir devDir) error {
+	url, err := c.Database.url(dir)
+	if err != nil {
+		return err
+	}
+	config, err := bridge.ParseURL("DATABASE_URL", url)
+	if err != nil {
+		return err
+	}
+	if cmp.Or(c.SQL, "-") == "-" {
+		text, err := io.ReadAll(transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop)))
+		if err != nil {
+			return fmt.Errorf("read standard input: %w", err)
+		}
+		c.SQL = string(text)
+	}
+
+	connection := &config.ConnConfig.Config
+	connection.RuntimeParams["client_encoding"] = "UTF8"
+	connection.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) { printNotice(notice) }
+	conn, err := pgconn.ConnectConfig(ctx, connection)
+	if err != nil {
+		return fmt.Errorf("connect to the database: %w", err)
+	}
+	defer conn.Close(ctx)
+	results := conn.Exec(ctx, c.SQL)
+	for results.NextResult() {
+		printResult(results.ResultReader())
+	}
+	if err := results.Close(); err != nil {
+		return err
+	}
+	if conn.TxStatus() != 'I' {
+		return errors.New("the transaction was left open, so it is rolled back: end with COMMIT")
+	}
+	return nil
+}
+
+// printResult leaves a failure to the reader of all results, which reports it too.
+func printResult(result *pgconn.ResultReader) {
+	const voidType = 2278
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fields := result.FieldDescriptions()
+	hasValues := len(fields) > 1 || (len(fields) == 1 && fields[0].DataTypeOID != voidType)
+	cells := make([]string, len(fields))
+	for rows := 0; hasValues && result.NextRow(); rows++ {
+		if rows == 0 {
+			for i, field := range fields {
+				cells[i] = field.Name
+			}
+			fmt.Fprintln(table, strings.Join(cells, "\t"))
+		}
+		for i, value := range result.Values() {
+			if cells[i] = string(value); value == nil {
+				cells[i] = "NULL"
+			}
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush()
+	if tag, err := result.Close(); err == nil && (!hasValues || tag.RowsAffected() == 0) {
+		fmt.Println(tag)
+	}
+}

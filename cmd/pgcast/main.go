@@ -1,0 +1,109 @@
+// Command pgcast is realtime for any Postgres.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+type commands struct {
+	Dev     devCommand     `cmd:"" help:"Run everything for development, with a Postgres of its own unless you give one."`
+	Serve   serveCommand   `cmd:"" help:"Run the bridge."`
+	Migrate migrateCommand `cmd:"" help:"Install or upgrade the realtime schema."`
+	SQL     sqlCommand     `cmd:"" name:"sql" help:"Print the install or upgrade as one script."`
+	Exec    execCommand    `cmd:"" help:"Run SQL."`
+	Token   tokenCommand   `cmd:"" help:"Print a JWT."`
+	Tail    tailCommand    `cmd:"" help:"Print a topic's messages as they arrive."`
+	Health  healthCommand  `cmd:"" help:"Exit with 0 if the server is ready."`
+
+	DevDir devDir `placeholder:"DIR" help:"Where dev keeps its data and keys, and where other commands look for it."`
+}
+
+func newParser(cli *commands) *kong.Kong {
+	return kong.Must(cli, kong.Name("pgcast"), kong.Description("Realtime for any Postgres. Start with: pgcast dev"),
+		kong.DefaultEnvars("PGCAST"), kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
+}
+
+func main() {
+	var cli commands
+	parser := newParser(&cli)
+	tidyEnvironment(parser.Model)
+	args := os.Args[1:]
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "pgcast: %v\nRun pgcast --help for the commands and settings.\n", err)
+		os.Exit(2)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	command.BindTo(ctx, (*context.Context)(nil))
+	if err := command.Run(cli.DevDir); err != nil {
+		fmt.Fprintln(os.Stderr, "pgcast:", describe(err))
+		os.Exit(1)
+	}
+}
+
+// tidyEnvironment drops the white space that editors leave in environment
+// files, and points out variables that are probably typing errors.
+func tidyEnvironment(model *kong.Application) {
+	known := []string{"PGCAST_POSTGRES_BIN"}
+	_ = kong.Visit(model, func(node kong.Visitable, next kong.Next) error {
+		if flag, ok := node.(*kong.Flag); ok {
+			known = append(known, flag.Envs...)
+		}
+		return next(nil)
+	})
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		switch value = strings.TrimSpace(value); {
+		case !slices.Contains(known, name):
+			if isTypo(name) {
+				fmt.Fprintf(os.Stderr, "pgcast: %s is not a setting, and is ignored\n", name)
+			}
+		case value == "":
+			_ = os.Unsetenv(name)
+		default:
+			_ = os.Setenv(name, value)
+		}
+	}
+}
+
+// isTypo leaves out what Kubernetes sets for a service named pgcast.
+func isTypo(name string) bool {
+	return strings.HasPrefix(name, "PGCAST_") && !strings.HasPrefix(name, "PGCAST_PORT") && !strings.HasPrefix(name, "PGCAST_SERVICE_")
+}
+
+// describe adds what Postgres says beyond an error's first line.
+func describe(err error) string {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return err.Error() + details(failure.Detail, failure.Hint)
+	}
+	return err.Error()
+}
+
+func printNotice(notice *pgconn.Notice) {
+	fmt.Fprintf(os.Stderr, "%s: %s%s\n", notice.Severity, notice.Message, details(notice.Detail, notice.Hint))
+}
+
+func details(detail, hint string) (text string) {
+	if detail != "" {
+		text += "\nDETAIL: " + detail
+	}
+	if hint != "" {
+		text += "\nHINT: " + hint
+	}
+	return text
+}

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	_ "net/http/pprof" // Served only on the metrics address.
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"pgcast/bridge"
+	"pgcast/server"
+)
+
+// nodeSettings are the settings of serve and dev.
+type nodeSettings struct {
+	Bridge bridge.Config `embed:""`
+	Server server.Config `embed:""`
+
+	MetricsAddr string     `placeholder:"HOST:PORT" help:"Address for /debug/pprof. Off by default; keep it private."`
+	LogLevel    slog.Level `default:"info" help:"One of debug, info, warn and error."`
+	LogFormat   string     `default:"" enum:",json,text" help:"json or text. By default serve writes json and dev text."`
+}
+
+type serveCommand struct {
+	Node nodeSettings `embed:""`
+}
+
+func (c *serveCommand) Run(ctx context.Context) error {
+	return c.Node.run(ctx, func(net.Addr) error { return nil })
+}
+
+func (n *nodeSettings) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: n.LogLevel}
+	if n.LogFormat == "text" {
+		return slog.New(slog.NewTextHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewJSONHandler(os.Stderr, options))
+}
+
+// run serves until ctx ends. It calls listening once clients can connect.
+func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) error {
+	log := n.logger()
+	b, err := bridge.Open(ctx, n.Bridge, log)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	srv, err := server.Listen(ctx, n.Server, b, log)
+	if err != nil {
+		return err
+	}
+
+	// The bridge outlasts the server, so that clients get messages until they are sent away.
+	bridgeCtx, stopBridge := context.WithCancel(context.WithoutCancel(ctx))
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.Run(bridgeCtx) })
+	group.Go(func() error {
+		defer stopBridge()
+		return srv.Run(ctx)
+	})
+	if n.MetricsAddr != "" {
+		group.Go(func() error { return serveMetrics(ctx, n.MetricsAddr) })
+	}
+	group.Go(func() error {
+		log.Info("listening", "addr", srv.Addr().String())
+		return listening(srv.Addr())
+	})
+	err = group.Wait()
+	log.Info("stopped")
+	return err
+}
+
+func serveMetrics(ctx context.Context, addr string) error {
+	metrics := &http.Server{Addr: addr, ReadHeaderTimeout: 10 * time.Second}
+	defer context.AfterFunc(ctx, func() { _ = metrics.Close() })()
+	if err := metrics.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("PGCAST_METRICS_ADDR must be a free host:port: %w", err)
+	}
+	return nil
+}
