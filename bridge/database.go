@@ -76,7 +76,8 @@ func SQLState(err error) string {
 
 // checkInstallation refuses a database that this bridge cannot serve, and returns the key that signs cursors.
 func checkInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) {
-	var version int
+	latest := migrations.Latest()
+	var version int64
 	var user string
 	err := pool.QueryRow(ctx, "select realtime.schema_version(), quote_ident(current_user)").
 		Scan(&version, &user)
@@ -85,10 +86,10 @@ func checkInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) 
 		return nil, errors.New("pgcast is not installed in this database: run `pgcast migrate`")
 	case err != nil:
 		return nil, fmt.Errorf("connect to the database: %w", err)
-	case version < migrations.Version:
-		return nil, fmt.Errorf("the realtime schema is at version %d and this pgcast needs %d: run `pgcast migrate`", version, migrations.Version)
-	case version > migrations.Version:
-		return nil, fmt.Errorf("the realtime schema is at version %d and this pgcast serves %d: use a newer pgcast", version, migrations.Version)
+	case version < latest:
+		return nil, fmt.Errorf("the realtime schema is at version %d and this pgcast needs %d: run `pgcast migrate`", version, latest)
+	case version > latest:
+		return nil, fmt.Errorf("the realtime schema is at version %d and this pgcast serves %d: use a newer pgcast", version, latest)
 	}
 
 	var key []byte

@@ -2,13 +2,39 @@
 // tables, indexes and sequences. A released migration never changes.
 package migrations
 
-import "embed"
+import (
+	"embed"
+	"io/fs"
 
-// Version is the number of the last migration. A bridge serves exactly this
-// version, so a change to the functions that it calls needs a migration too.
-const Version = 1
+	"github.com/pressly/goose/v3"
+)
 
 // Files has one SQL file per migration, named with its number first.
 //
 //go:embed *.sql
 var Files embed.FS
+
+// Migration is one of the Files.
+type Migration struct {
+	Version int64
+	SQL     string
+}
+
+// All returns the migrations in order. It cannot fail, since they are embedded.
+func All() []Migration {
+	names, _ := fs.Glob(Files, "*.sql")
+	all := make([]Migration, len(names))
+	for i, name := range names {
+		text, _ := Files.ReadFile(name)
+		version, _ := goose.NumericComponent(name)
+		all[i] = Migration{version, string(text)}
+	}
+	return all
+}
+
+// Latest returns the last migration's version. A bridge serves exactly that
+// version, so a change to the functions that it calls needs a migration too.
+func Latest() int64 {
+	all := All()
+	return all[len(all)-1].Version
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/labstack/echo/v4"
 
+	"pgcast/server/js"
 	"pgcast/server/phoenix"
 	"pgcast/server/rest"
 	"pgcast/server/socket"
@@ -43,6 +44,7 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 		e.POST(prefix+"/api/broadcast/:topic/events/:event", broadcasts.Single)
 	}
 	e.POST("/rest/v1/rpc/broadcast", broadcasts.RPC)
+	e.GET("/pgcast.js", func(c echo.Context) error { return c.Blob(http.StatusOK, "text/javascript; charset=utf-8", js.Module) })
 	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
 	e.GET("/readyz", s.ready)
 	return e, nil

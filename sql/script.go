@@ -35,10 +35,10 @@ begin
 `)
 	execute := func(statements string) { fmt.Fprintf(&script, "execute $pgcast_step$\n%s$pgcast_step$;\n", statements) }
 	execute(lockInstall + settings(owner) + preparation())
-	for i, migration := range readAll(migrations.Files, "*.sql") {
-		fmt.Fprintf(&script, "\nif not exists (select from %s where version_id = %d) then\n", versionTable, i+1)
-		execute(migration)
-		fmt.Fprintf(&script, "insert into %s (version_id, is_applied) values (%d, true);\nend if;\n\n", versionTable, i+1)
+	for _, migration := range migrations.All() {
+		fmt.Fprintf(&script, "\nif not exists (select from %s where version_id = %d) then\n", versionTable, migration.Version)
+		execute(migration.SQL)
+		fmt.Fprintf(&script, "insert into %s (version_id, is_applied) values (%d, true);\nend if;\n\n", versionTable, migration.Version)
 	}
 	execute(definitions())
 	script.WriteString(`
@@ -62,7 +62,7 @@ func settings(owner string) string {
 	return fmt.Sprintf(`set local search_path = '';
 set local lock_timeout = '2s';
 select set_config('pgcast.version', '%d', true), set_config('pgcast.owner', convert_from(decode('%x', 'hex'), 'UTF8'), true);
-`, migrations.Version, owner)
+`, migrations.Latest(), owner)
 }
 
 func preparation() string {
@@ -73,21 +73,15 @@ func definitions() string {
 	return becomeOwner + concat("api/*.sql", "grants/*.sql", "setup/finish.sql")
 }
 
+// concat cannot fail: the files are embedded and the patterns constant.
 func concat(patterns ...string) string {
-	var all strings.Builder
+	var all []byte
 	for _, pattern := range patterns {
-		all.WriteString(strings.Join(readAll(files, pattern), "\n") + "\n")
+		names, _ := fs.Glob(files, pattern)
+		for _, name := range names {
+			text, _ := files.ReadFile(name)
+			all = append(append(all, text...), '\n')
+		}
 	}
-	return all.String()
-}
-
-// readAll cannot fail: the files are embedded and the patterns constant.
-func readAll(embedded fs.FS, pattern string) []string {
-	names, _ := fs.Glob(embedded, pattern)
-	texts := make([]string, len(names))
-	for i, name := range names {
-		text, _ := fs.ReadFile(embedded, name)
-		texts[i] = string(text)
-	}
-	return texts
+	return string(all)
 }

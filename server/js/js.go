@@ -1,0 +1,9 @@
+// Package js holds the npm package that adds resume to supabase-js.
+package js
+
+import _ "embed"
+
+// Module is the source of the ES module.
+//
+//go:embed pgcast.js
+var Module []byte
