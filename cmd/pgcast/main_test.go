@@ -1,0 +1,10 @@
+package main
+
+import (
+	"os"
+	"testing"
+
+	"pgcast/internal/apptest"
+)
+
+func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
