@@ -22,6 +22,7 @@ type reader struct {
 	log   *slog.Logger
 	// resetPools follows a failure: other connections may be just as dead, or on what is now a standby.
 	resetPools func()
+	watchers   watchers
 
 	// position is touched only by run.
 	position cursor.Cursor
@@ -72,6 +73,9 @@ func (r *reader) poll(ctx context.Context) (advanced int64, err error) {
 	}
 	if mark, err = r.feed.Mark(ctx); err != nil {
 		return 0, err
+	}
+	if !r.position.Until(mark).Empty() {
+		r.watchers.wake()
 	}
 	before := r.position.Seq
 	// Whoever subscribes from here on is promised only what commits after the mark.
