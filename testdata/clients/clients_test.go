@@ -27,7 +27,7 @@ import (
 const fileTimeout = 4 * time.Minute
 
 // allPassed matches the summary of a run in which some test ran and none was left out.
-var allPassed = regexp.MustCompile(`(?m)^# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped 0\n# todo 0$`) //nolint:misspell // Node's spelling.
+var allPassed = regexp.MustCompile(`(?m)^# pass [1-9]\d*\n# fail 0\n# cancelled 0\n# skipped 0\n# todo 0$`)
 
 func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
 
