@@ -1,0 +1,14 @@
+-- The shipped policies call these as whichever role sends or joins, and look for the channel's id.
+grant execute on function
+  realtime.publish, realtime.channel_name, realtime.channel_of, realtime.channel_grants,
+  realtime.channel_is_disabled, realtime.shipped_restriction
+to public;
+grant select (id) on realtime.channels to public;
+
+do $$
+begin
+  grant select on realtime.channels to authenticated;
+  grant select, insert, update, delete on realtime.channels to service_role;
+exception when undefined_object then
+  null; -- The installer has said which roles an administrator must make.
+end $$;
