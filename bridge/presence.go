@@ -20,6 +20,8 @@ var ErrPresenceFull = errors.New("the topic's presence is full")
 type Member struct {
 	// Key groups the entries of one user.
 	Key string
+	// IsUser says that the key is the subject of the client's token, not just its own word.
+	IsUser bool
 	// Ref identifies this entry, and PreviousRef the one that it replaces.
 	Ref, PreviousRef string
 	// State is a JSON object.
@@ -31,7 +33,17 @@ type Member struct {
 type PresenceChange struct {
 	Snapshot      bool
 	Joins, Leaves []*Member
+	// Arrived and Departed are for protocols that count people: a person's first entry, and the last.
+	Arrived, Departed []*Member
 }
+
+// person is who an entry belongs to.
+type person struct {
+	key    string
+	isUser bool
+}
+
+func (m *Member) person() person { return person{m.Key, m.IsUser} }
 
 func (m *Member) size() int {
 	if m == nil {
@@ -45,11 +57,21 @@ func (m *Member) size() int {
 type presence struct {
 	mu      sync.Mutex
 	members map[int64]*Member
+	entries map[person]int
 	bytes   int
 }
 
 // Track sets the subscription's entry. An unchanged state changes nothing.
 func (s *Subscription) Track(key string, state []byte) error {
+	return s.track(&Member{Key: key, State: state})
+}
+
+// TrackUser is Track under the subject of the client's token.
+func (s *Subscription) TrackUser(subject string, state []byte) error {
+	return s.track(&Member{Key: subject, IsUser: true, State: state})
+}
+
+func (s *Subscription) track(member *Member) error {
 	p := &s.room.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -58,23 +80,39 @@ func (s *Subscription) Track(key string, state []byte) error {
 	s.mu.Unlock()
 
 	previous := p.members[s.origin]
-	member := &Member{Key: key, Ref: rand.Text()[:16], State: state, Since: time.Now()}
+	member.Ref, member.Since = rand.Text()[:16], time.Now()
 	change := &PresenceChange{Joins: []*Member{member}}
 	growth := member.size() - previous.size()
 	switch {
-	case isClosed, previous != nil && bytes.Equal(previous.State, state):
+	case isClosed, previous != nil && bytes.Equal(previous.State, member.State):
 		return nil
 	case p.bytes+growth > MaxPresenceBytes:
 		return ErrPresenceFull
 	case previous != nil:
 		member.PreviousRef, member.Since, change.Leaves = previous.Ref, previous.Since, []*Member{previous}
 	case p.members == nil:
-		p.members = map[int64]*Member{}
+		p.members, p.entries = map[int64]*Member{}, map[person]int{}
 	}
+	change.Arrived, change.Departed = p.count(member, 1), p.count(previous, -1)
 	p.members[s.origin] = member
 	p.bytes += growth
 	s.bridge.hub.publish(&Message{Topic: s.topic, Presence: change})
 	return nil
+}
+
+// count adds or removes an entry of a person, and returns it if it is the first or the last.
+func (p *presence) count(member *Member, step int) []*Member {
+	if member == nil {
+		return nil
+	}
+	who := member.person()
+	before := p.entries[who]
+	if p.entries[who] += step; before+step == 0 {
+		delete(p.entries, who)
+	} else if before != 0 {
+		return nil
+	}
+	return []*Member{member}
 }
 
 // Untrack removes the subscription's entry, if it has one.
@@ -85,15 +123,33 @@ func (s *Subscription) Untrack() {
 	if member := p.members[s.origin]; member != nil {
 		delete(p.members, s.origin)
 		p.bytes -= member.size()
-		s.bridge.hub.publish(&Message{Topic: s.topic, Presence: &PresenceChange{Leaves: []*Member{member}}})
+		change := &PresenceChange{Leaves: []*Member{member}, Departed: p.count(member, -1)}
+		s.bridge.hub.publish(&Message{Topic: s.topic, Presence: change})
 	}
 }
 
-// SendPresence delivers a snapshot of the topic's members, oldest first, to this subscription alone.
+// SendPresence delivers a snapshot of the topic's members to this subscription alone.
 func (s *Subscription) SendPresence() {
+	s.WithPresence(func(snapshot *PresenceChange) {
+		s.offer(&Message{Topic: s.topic, Presence: snapshot}, time.Now().UnixMilli())
+	})
+}
+
+// WithPresence calls use with a snapshot, oldest member first. No change is published until it has returned.
+func (s *Subscription) WithPresence(use func(snapshot *PresenceChange)) {
 	p := &s.room.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	members := slices.SortedFunc(maps.Values(p.members), func(a, b *Member) int { return a.Since.Compare(b.Since) })
-	s.offer(&Message{Topic: s.topic, Presence: &PresenceChange{Snapshot: true, Joins: members}}, time.Now().UnixMilli())
+	use(&PresenceChange{Snapshot: true, Joins: members})
+}
+
+// People returns the first entry of each person among members.
+func People(members []*Member) []*Member {
+	seen := make(map[person]bool, len(members))
+	return slices.DeleteFunc(slices.Clone(members), func(m *Member) bool {
+		repeated := seen[m.person()]
+		seen[m.person()] = true
+		return repeated
+	})
 }

@@ -38,13 +38,19 @@ type store struct {
 	pacer       *pacer
 	queue       chan storeRequest
 	queuedBytes atomic.Int64
+	shares      shares
 }
 
 // Store saves a client's message to a private topic, from where the reader of
 // every node delivers it. It calls done, which must not block, after the commit.
 // Replay leaves the message out after lifetime, unless that is 0.
+// A sender who has used up its share of the queue is made to wait.
 func (b *Bridge) Store(m *Message, lifetime time.Duration, done func(error)) {
 	if err := b.Health(); err != nil {
+		done(err)
+		return
+	}
+	if err := b.store.shares.take(m); err != nil {
 		done(err)
 		return
 	}
@@ -57,6 +63,7 @@ func (b *Bridge) Store(m *Message, lifetime time.Duration, done func(error)) {
 		}
 	}
 	b.store.queuedBytes.Add(-size)
+	b.store.shares.giveBack(m)
 	done(ErrBusy)
 }
 
@@ -91,6 +98,7 @@ func (s *store) save(ctx context.Context, batch []storeRequest) {
 		err = fmt.Errorf("%w: %w", ErrUnstorable, err)
 	}
 	for _, request := range batch {
+		s.shares.giveBack(request.message)
 		request.done(err)
 	}
 }
@@ -98,12 +106,15 @@ func (s *store) save(ctx context.Context, batch []storeRequest) {
 func (s *store) insert(ctx context.Context, batch []storeRequest) error {
 	n := len(batch)
 	ids, origins, lifetimes := make([][16]byte, n), make([]int64, n), make([]int32, n)
-	topics, events, senders := make([]string, n), make([]string, n), make([]string, n)
+	topics, events, senders := make([]string, n), make([]string, n), make([]*string, n)
 	texts, binaries := make([]*string, n), make([][]byte, n)
 	for i, request := range batch {
 		m := request.message
 		ids[i], origins[i], lifetimes[i] = uuid.New(), m.Origin, int32(request.lifetime.Seconds())
-		topics[i], events[i], senders[i] = m.Topic.Name, m.Event, m.Sender
+		topics[i], events[i] = m.Topic.Name, m.Event
+		if m.FromClient {
+			senders[i] = &m.Sender
+		}
 		if m.Binary {
 			binaries[i] = append([]byte{}, m.Payload...) // Empty, not NULL.
 		} else {

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/labstack/echo/v4"
 	"github.com/tidwall/gjson"
@@ -115,6 +116,16 @@ func (h *Handler) Batch(c echo.Context) error {
 	if summary != "" {
 		return invalid(c, summary, echo.Map{"messages": problems})
 	}
+	for i, p := range postings {
+		if err := poster.Admit(c.Request().Context(), p.topic, p.Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
+			refusal := session.AsRefusal(err)
+			if refusal.Status != http.StatusUnprocessableEntity {
+				return refuse(c, err)
+			}
+			problems[i]["payload"] = []string{refusal.Text}
+			return invalid(c, fmt.Sprintf("messages[%d]: %s", i, refusal.Text), echo.Map{"messages": problems})
+		}
+	}
 	for _, err := range publish(c.Request().Context(), poster, postings...) {
 		if err != nil && !errors.Is(err, session.ErrWriteDenied) {
 			return refuse(c, err)
@@ -214,10 +225,18 @@ func jsonBody(c echo.Context, body []byte) ([]byte, error) {
 func publish(ctx context.Context, poster *session.Poster, postings ...posting) []error {
 	outcomes := make([]error, len(postings))
 	var pending sync.WaitGroup
-	pending.Add(len(postings))
+	// Once one has waited in vain for the database, the rest do not.
+	var busy atomic.Bool
 	for i, p := range postings {
+		if busy.Load() {
+			outcomes[i] = bridge.ErrBusy
+			continue
+		}
+		pending.Add(1)
 		poster.Publish(ctx, p.topic, p.Broadcast, func(err error) {
-			outcomes[i] = err
+			if outcomes[i] = err; errors.Is(err, bridge.ErrBusy) {
+				busy.Store(true)
+			}
 			pending.Done()
 		})
 	}

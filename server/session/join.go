@@ -61,6 +61,8 @@ type Join struct {
 	candidate *auth.Identity
 	// wanted are the read rights to check; known and granted cache the write rights.
 	wanted, known, granted right
+	// channel is cached like them, while known has knowsChannel.
+	channel bridge.Channel
 	// revocations counts those heard of, answered those that the rights reflect.
 	revocations, answered int
 	answering             bool
@@ -101,6 +103,18 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 		j.subscription.SendPresence()
 	}
 	return j, nil
+}
+
+// JoinOnce is Join, except that an earlier join of the name goes on and is returned.
+func (s *Session) JoinOnce(ctx context.Context, request Request, client Client) (*Join, error) {
+	switch earlier := s.Joined(request.Topic.Name); {
+	case earlier == nil:
+		return s.Join(ctx, request, client)
+	case !s.joinRate.Allow():
+		return nil, errJoinRate
+	default:
+		return earlier, nil
+	}
 }
 
 func (s *Session) checkRequest(request *Request) error {
@@ -195,7 +209,22 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	if j.presenceKey == "" {
 		j.presenceKey = uuid.NewString()
 	}
+	if j.presenceKey == j.caller().Subject {
+		return j.subscription.TrackUser(j.presenceKey, state)
+	}
 	return j.subscription.Track(j.presenceKey, state)
+}
+
+// WithMembers calls use, which must not block, with the members that the client
+// may see. No change of presence is delivered until it has returned.
+func (j *Join) WithMembers(use func([]*bridge.Member)) {
+	j.subscription.WithPresence(func(snapshot *bridge.PresenceChange) {
+		if j.may(readPresence) {
+			use(snapshot.Joins)
+		} else {
+			use(nil)
+		}
+	})
 }
 
 // Untrack removes the client's presence.

@@ -103,6 +103,8 @@ const (
 	writeBroadcast
 	writePresence
 	writePersistence
+	// knowsChannel is no right, but is forgotten with them.
+	knowsChannel
 )
 
 var probedAs = map[right]bridge.Probe{

@@ -3,10 +3,18 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 	"time"
 
 	"pgcast/bridge"
+	"pgcast/server/auth"
 )
+
+// envelopeAllowance is the room in an envelope for what is not the user's: "type", and the names of its fields.
+const envelopeAllowance = 100
+
+var errUnstorable = Invalid(`The message cannot be stored: Postgres takes no \u0000, no half of a surrogate pair and no number out of its range`)
 
 // Broadcast is a message from a client.
 type Broadcast struct {
@@ -32,6 +40,39 @@ func (b *Broadcast) Check() error {
 	return errors.Join(checkName("event", b.Event), checkName("id", b.ID))
 }
 
+// fits holds a broadcast to its channel's limit.
+func (b *Broadcast) fits(channel bridge.Channel) error {
+	limit := channel.MaxPayloadBytes
+	over := len(b.Payload) > limit || len(b.Envelope) > limit+len(b.Event)+envelopeAllowance
+	if channel.Store && !over {
+		// Spaces alone cannot double it.
+		over = b.storedSize() > min(2*limit, bridge.MaxPayloadBytes)
+	}
+	if over {
+		// The code is the one that Supabase's clients get in an acknowledgement.
+		text := fmt.Sprintf("Payload size exceeds the channel's limit of %d bytes", limit)
+		return &Refusal{"payload_size_exceeded", text, http.StatusUnprocessableEntity}
+	}
+	return nil
+}
+
+// storedPayload is the whole envelope where that has fields of the user's, so that none is lost.
+func (b *Broadcast) storedPayload() []byte {
+	if b.Envelope != nil && bridge.IsFlat(b.Envelope, b.Event) {
+		return b.Envelope
+	}
+	return b.Payload
+}
+
+// storedSize bounds the payload as subscribers get it back from the table.
+func (b *Broadcast) storedSize() int {
+	if b.Binary {
+		return len(b.Payload)
+	}
+	_, printed := measureJSON(b.storedPayload())
+	return printed
+}
+
 // Publish sends a broadcast to the join's topic. It calls done, which must not
 // block, when the outcome is known: for a stored message, after its commit.
 func (j *Join) Publish(ctx context.Context, b Broadcast, done func(error)) {
@@ -39,123 +80,112 @@ func (j *Join) Publish(ctx context.Context, b Broadcast, done func(error)) {
 		done(ErrMessageRate)
 		return
 	}
-	p := publisher{manager: j.session.manager, topic: j.topic, subject: j.caller().Subject, require: j.require}
+	p := publisher{manager: j.session.manager, topic: j.topic, sender: j.caller().Identity, terms: j}
 	if !j.self {
 		p.origin = j.subscription.Origin()
 	}
 	p.publish(ctx, b, done)
 }
 
-// Poster publishes for a client that has joined nothing. It serves one request, and probes each right once.
-type Poster struct {
-	manager *Manager
-	caller  Caller
-	answers map[posterRight]bool
+// terms are what the database says of one client's messages to one topic.
+type terms interface {
+	require(ctx context.Context, write right) error
+	lookUpChannel(ctx context.Context) (bridge.Channel, error)
 }
 
-type posterRight struct {
-	topic string
-	right right
-}
-
-// Poster returns a poster for one request.
-func (m *Manager) Poster(caller Caller) *Poster { return &Poster{manager: m, caller: caller} }
-
-// Check refuses what Publish would refuse whatever the caller's rights.
-func (p *Poster) Check(topic bridge.Topic, b Broadcast) error {
-	return errors.Join(p.manager.checkTopic(topic), b.Check())
-}
-
-// Publish is like [Join.Publish]. Calls must not overlap.
-func (p *Poster) Publish(ctx context.Context, topic bridge.Topic, b Broadcast, done func(error)) {
-	if err := p.manager.checkTopic(topic); err != nil {
-		done(err)
-		return
+func (m *Manager) channelOf(ctx context.Context, topic bridge.Topic) (bridge.Channel, error) {
+	if topic.Private {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
+		defer cancel()
 	}
-	require := func(ctx context.Context, write right) error {
-		key := posterRight{topic.Name, write}
-		granted, known := p.answers[key]
-		if !known || !topic.Private {
-			var err error
-			if granted, err = p.manager.allowed(ctx, p.caller, topic, write); err != nil {
-				return err
-			}
-			p.remember(topic, key, granted)
-		}
-		if !granted {
-			return ErrWriteDenied
-		}
-		return nil
-	}
-	publisher{manager: p.manager, topic: topic, subject: p.caller.Subject, require: require}.publish(ctx, b, done)
-}
-
-func (p *Poster) remember(topic bridge.Topic, key posterRight, granted bool) {
-	if !topic.Private {
-		return
-	}
-	if p.answers == nil {
-		p.answers = map[posterRight]bool{}
-	}
-	p.answers[key] = granted
+	return m.bridge.ChannelOf(ctx, topic)
 }
 
 // publisher is the one path that clients' messages take.
 type publisher struct {
+	terms
 	manager *Manager
 	topic   bridge.Topic
-	subject string
+	sender  *auth.Identity
 	origin  int64
-	require func(context.Context, right) error
+}
+
+// admit asks for the right first, so that a stranger learns nothing of the channel.
+func (p publisher) admit(ctx context.Context, b *Broadcast) (bridge.Channel, error) {
+	if err := b.Check(); err != nil {
+		return bridge.Channel{}, err
+	}
+	if err := p.require(ctx, writeBroadcast); err != nil {
+		return bridge.Channel{}, err
+	}
+	channel, err := p.lookUpChannel(ctx)
+	if err != nil {
+		return channel, err
+	}
+	return channel, b.fits(channel)
 }
 
 func (p publisher) publish(ctx context.Context, b Broadcast, done func(error)) {
-	err := b.Check()
-	if err == nil {
-		err = p.require(ctx, writeBroadcast)
-	}
-	if err != nil {
+	channel, err := p.admit(ctx, &b)
+	switch {
+	case err != nil:
 		p.manager.Warn("refused a broadcast", "topic", p.topic.Name, "private", p.topic.Private, "reason", err)
 		done(err)
-		return
-	}
-	m := &bridge.Message{
-		Topic: p.topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, ID: b.ID, Envelope: b.Envelope,
-		FromClient: true, Sender: p.subject, Origin: p.origin,
-	}
-	if b.PersistSeconds == 0 {
-		p.manager.bridge.Publish(m)
+	case channel.Store:
+		p.store(&b, done)
+	case b.PersistSeconds != 0:
+		p.persist(ctx, b, done)
+	default:
+		p.manager.bridge.Publish(p.message(&b))
 		done(nil)
-		return
 	}
+}
 
-	// A message that cannot be stored is still delivered, unless it may have been stored after all.
-	stored := func(err error) {
-		switch {
-		case err == nil, errors.Is(err, bridge.ErrUncertain):
-			done(err)
-		case errors.Is(err, ErrWriteDenied):
-			p.manager.bridge.Publish(m)
-			done(ErrPersistDenied)
-		default:
+// message takes the sender from the credential alone. The secret key speaks for the application, as SQL does.
+func (p publisher) message(b *Broadcast) *bridge.Message {
+	return &bridge.Message{
+		Topic: p.topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, ID: b.ID, Envelope: b.Envelope,
+		FromClient: p.sender.Role != auth.RoleService, Sender: p.sender.Subject, Origin: p.origin,
+	}
+}
+
+// store leaves delivery to the reader, so a message that is not stored reaches nobody.
+func (p publisher) store(b *Broadcast, done func(error)) {
+	m := p.message(b)
+	m.Payload, m.Envelope = b.storedPayload(), nil
+	p.manager.bridge.Store(m, time.Duration(b.PersistSeconds)*time.Second, func(err error) {
+		if err != nil {
 			p.manager.Warn("could not store a client's message", "topic", p.topic.Name, "error", err)
-			p.manager.bridge.Publish(m)
+		}
+		if errors.Is(err, bridge.ErrUnstorable) {
+			err = errUnstorable
+		}
+		done(err)
+	})
+}
+
+// persist stores at the client's own wish. What cannot be stored is still
+// delivered, unless it may have been stored after all.
+func (p publisher) persist(ctx context.Context, b Broadcast, done func(error)) {
+	stored := func(err error) {
+		if err == nil || errors.Is(err, bridge.ErrUncertain) {
+			done(err)
+			return
+		}
+		p.manager.bridge.Publish(p.message(&b))
+		if errors.Is(err, ErrWriteDenied) {
+			done(ErrPersistDenied)
+		} else {
 			done(ErrPersistFailed)
 		}
 	}
-	if err := p.require(ctx, writePersistence); err != nil {
+	switch err := p.require(ctx, writePersistence); {
+	case err != nil:
 		stored(err)
-		return
+	case b.storedSize() > bridge.MaxPayloadBytes:
+		stored(ErrPayloadSize)
+	default:
+		p.store(&b, stored)
 	}
-	p.store(m, time.Duration(b.PersistSeconds)*time.Second, stored)
-}
-
-func (p publisher) store(m *bridge.Message, lifetime time.Duration, done func(error)) {
-	if !m.Binary {
-		if _, printed := measureJSON(m.Payload); printed > bridge.MaxPayloadBytes {
-			done(ErrPayloadSize)
-			return
-		}
-	}
-	p.manager.bridge.Store(m, lifetime, done)
 }

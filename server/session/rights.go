@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"pgcast/bridge"
 	"pgcast/server/auth"
 )
 
@@ -160,6 +161,24 @@ func (j *Join) require(ctx context.Context, write right) error {
 		return ErrWriteDenied
 	}
 	return nil
+}
+
+// lookUpChannel keeps its answer as long as require does.
+func (j *Join) lookUpChannel(ctx context.Context) (bridge.Channel, error) {
+	j.mu.Lock()
+	channel, known, revocations := j.channel, j.known&knowsChannel != 0, j.revocations
+	j.mu.Unlock()
+	if known {
+		return channel, nil
+	}
+	channel, err := j.session.manager.channelOf(ctx, j.topic)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err == nil && j.revocations == revocations {
+		j.channel = channel
+		j.known |= knowsChannel
+	}
+	return channel, err
 }
 
 // revoke stops delivery until the rights have been checked again.
