@@ -14,6 +14,7 @@ import (
 	"pgcast/server/phoenix"
 	"pgcast/server/rest"
 	"pgcast/server/socket"
+	"pgcast/server/socketio"
 	"pgcast/server/sse"
 )
 
@@ -44,6 +45,9 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 		e.POST(prefix+"/api/broadcast/:topic/events/:event", broadcasts.Single)
 	}
 	e.POST("/rest/v1/rpc/broadcast", broadcasts.RPC)
+	socketIO := socketio.NewHandler(s.sessions, s.sockets, config.Sockets.PingInterval)
+	e.GET("/socket.io/", socketIO.Connect)
+	e.GET("/socket.io", socketIO.Connect)
 	e.GET("/pgcast.js", func(c echo.Context) error { return c.Blob(http.StatusOK, "text/javascript; charset=utf-8", js.Module) })
 	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
 	e.GET("/readyz", s.ready)

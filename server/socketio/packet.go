@@ -1,0 +1,70 @@
+package socketio
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"pgcast/server/session"
+)
+
+// Engine.IO's packet types.
+const (
+	engineClose   = '1'
+	enginePing    = '2'
+	enginePong    = '3'
+	engineMessage = '4'
+)
+
+// Socket.IO's packet types, which follow engineMessage.
+const (
+	packetConnect     = '0'
+	packetDisconnect  = '1'
+	packetEvent       = '2'
+	packetBinaryEvent = '5'
+	packetBinaryAck   = '6'
+)
+
+const (
+	maxAckDigits      = 18
+	maxNamespaceBytes = 1000
+)
+
+// packet is <type>[/<namespace>,][<ack id>][<JSON>].
+type packet struct {
+	kind byte
+	// namespace is empty for the main one, and ackID if no answer is wanted.
+	namespace, ackID string
+	data             gjson.Result
+}
+
+func decodePacket(text []byte) (packet, error) {
+	if len(text) == 0 {
+		return packet{}, session.Invalid("A packet must start with its type")
+	}
+	p, rest := packet{kind: text[0]}, text[1:]
+	if p.kind == packetBinaryEvent || p.kind == packetBinaryAck {
+		return packet{}, session.Invalid("Binary data cannot be sent over Socket.IO; send JSON")
+	}
+	if bytes.HasPrefix(rest, []byte("/")) {
+		var namespace []byte
+		if namespace, rest, _ = bytes.Cut(rest, []byte(",")); len(namespace) > maxNamespaceBytes {
+			return packet{}, session.Invalid("The namespace is over %d bytes", maxNamespaceBytes)
+		} else if len(namespace) > 1 {
+			p.namespace = strings.ToValidUTF8(string(namespace), "\uFFFD")
+		}
+	}
+	digits := len(rest) - len(bytes.TrimLeft(rest, "0123456789"))
+	if digits > maxAckDigits {
+		return packet{}, session.Invalid("An ack id is over %d digits", maxAckDigits)
+	}
+	if p.ackID, rest = string(rest[:digits]), rest[digits:]; len(rest) == 0 {
+		return p, nil
+	}
+	if err := session.CheckJSON("packet", rest); err != nil {
+		return p, err
+	}
+	p.data = gjson.ParseBytes(rest)
+	return p, nil
+}
