@@ -59,6 +59,7 @@ func scenarios() []scenario {
 	return []scenario{
 		commits(), slowDisk(), bulk(), rooms(), hotTopic(), steady(), idle(), joins(),
 		writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
+		storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(),
 	}
 }
 

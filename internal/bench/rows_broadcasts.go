@@ -9,14 +9,16 @@ import (
 const restSenders = 16
 
 func clientBroadcasts() scenario {
-	// Sockets send in turn, which keeps each far below any rate limit. Letters
-	// and members take their topics in the same order, so a sender is on its topic.
-	return broadcastScenario("client-broadcasts", "every socket sends in turn", 1, func(_ *trial, s server, f *fleet) sender {
-		return func(_ context.Context, letters []letter) error {
-			l, sockets := letters[0], f.reader.sockets
-			return sockets[l.serial%len(sockets)].conn.write(s.publishFrame(l.topic, l.payload))
-		}
-	})
+	return broadcastScenario("client-broadcasts", "every socket sends in turn", 1, socketsInTurn)
+}
+
+// socketsInTurn keeps each socket far below any rate limit. Letters and members
+// take their topics in the same order, so a sender is on its topic.
+func socketsInTurn(_ *trial, s server, f *fleet) sender {
+	return func(_ context.Context, letters []letter) error {
+		l, sockets := letters[0], f.reader.sockets
+		return sockets[l.serial%len(sockets)].conn.write(s.publishFrame(l.topic, l.payload))
+	}
 }
 
 func restBroadcasts() scenario {

@@ -91,6 +91,11 @@ create policy members_read on realtime.messages for select to authenticated usin
 
 func privateSend(topic, payload string) string { return realtimeSend(topic, payload, true) }
 
+func (s *pgcastServer) token(user string) (string, error) {
+	claims := jwt.MapClaims{"role": "authenticated", "sub": user, "exp": time.Now().Add(time.Hour).Unix()}
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(s.jwtSecret))
+}
+
 // startWithMembership starts pgcast and makes each member a signed-in user
 // whom a policy admits to their topic.
 func startWithMembership(ctx context.Context, t *trial, members []member) (*pgcastServer, []member, error) {
@@ -101,8 +106,7 @@ func startWithMembership(ctx context.Context, t *trial, members []member) (*pgca
 	users, topics := make([]string, len(members)), make([]string, len(members))
 	for i := range members {
 		users[i], topics[i] = uuid.NewString(), members[i].topic
-		claims := jwt.MapClaims{"role": "authenticated", "sub": users[i], "exp": time.Now().Add(time.Hour).Unix()}
-		if members[i].token, err = jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(s.jwtSecret)); err != nil {
+		if members[i].token, err = s.token(users[i]); err != nil {
 			return nil, nil, err
 		}
 	}
