@@ -1,0 +1,239 @@
+package bridge
+
+import (
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"pgcast/internal/pgtest"
+)
+
+func send(db *pgtest.DB, numbers ...int) {
+	for _, n := range numbers {
+		db.Exec("select realtime.send('{}', $1, 'a')", strconv.Itoa(n))
+	}
+}
+
+func TestCursorIsExactUnderConcurrentWriters(t *testing.T) {
+	t.Parallel()
+	const writers, each = 8, 300
+	db := pgtest.New(t)
+	feed := newTestFeed(t, db, 50)
+	f := newFollower(t, feed, nil)
+	var writing errgroup.Group
+	for w := range writers {
+		conn := db.Conn()
+		writing.Go(func() (err error) {
+			for n := 0; n < each && err == nil; n++ {
+				_, err = conn.Exec(t.Context(), "select realtime.send('{}', $1, 'a')", strconv.Itoa(w*each+n))
+			}
+			return err
+		})
+	}
+	finished := make(chan error, 1)
+	go func() { finished <- writing.Wait() }()
+	for len(finished) == 0 {
+		require.NoError(t, f.readAll(t.Context(), feed))
+	}
+	require.NoError(t, <-finished)
+	require.NoError(t, f.readAll(t.Context(), feed))
+
+	next := make([]int, writers)
+	for _, n := range f.seen {
+		require.Equal(t, next[n/each], n%each)
+		next[n/each]++
+	}
+	require.Len(t, f.seen, writers*each)
+}
+
+func TestCursorSurvivesACrashThatReusesXids(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Cluster(t, nil).Install()
+	f := newFollower(t, newTestFeed(t, db, 2), nil)
+	send(db, 1)
+	// Xids that reach no WAL are handed out again after the crash.
+	for range 5 {
+		db.Begin("select pg_current_xact_id()")
+	}
+	db.Exec("select pg_current_xact_id()")
+	require.NoError(t, f.readAll(t.Context(), newTestFeed(t, db, 2)))
+
+	require.NoError(t, db.Server.Crash())
+	require.NoError(t, db.Server.Restart(t.Context()))
+	send(db, 2, 3, 4, 5, 6, 7, 8)
+	require.NoError(t, f.readAll(t.Context(), newTestFeed(t, db, 2)))
+	require.Equal(t, []int{1, 2, 3, 4, 5, 6, 7, 8}, f.seen)
+}
+
+func dump(t *testing.T, db *pgtest.DB) string {
+	t.Helper()
+	text, err := exec.Command(db.Server.Program("pg_dump"), "--no-privileges", db.URL).Output()
+	require.NoError(t, err)
+	return string(text)
+}
+
+func restore(t *testing.T, db *pgtest.DB, dump string) {
+	t.Helper()
+	psql := exec.Command(db.Server.Program("psql"), "-q", "-v", "ON_ERROR_STOP=1", db.URL)
+	psql.Stdin = strings.NewReader(dump)
+	output, err := psql.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+}
+
+func burnXids(db *pgtest.DB, until int64) {
+	db.Exec("do $$ begin while pg_current_xact_id()::text::bigint < " + strconv.FormatInt(until, 10) + " loop commit; end loop; end $$")
+}
+
+func TestCursorSurvivesARestoreIntoAnotherCluster(t *testing.T) {
+	t.Parallel()
+	source := pgtest.Cluster(t, nil).Install()
+	burnXids(source, 5000)
+	feed := newTestFeed(t, source, 2)
+	f := newFollower(t, feed, nil)
+	send(source, 1)
+	commit := source.Begin("select realtime.send('{}', '3', 'a')")
+	send(source, 2)
+	require.NoError(t, f.readAll(t.Context(), feed))
+	commit()
+	send(source, 4, 5)
+	saved, lateXid := dump(t, source), pgtest.Value[int64](source, "select xid from realtime.messages where event = '3'")
+
+	// The new cluster's counter is behind, and then passes the restored xids while transactions are open.
+	target := pgtest.Cluster(t, nil)
+	target.Exec("create role service_role")
+	restore(t, target, saved)
+	burnXids(target, lateXid-1)
+	feed = newTestFeed(t, target, 2)
+	var commits []func()
+	for n := 7; n <= 10; n++ {
+		commits = append(commits, target.Begin("select realtime.send('{}', '"+strconv.Itoa(n)+"', 'a')"))
+	}
+	require.Equal(t, lateXid, pgtest.Value[int64](target, "select min(backend_xid::text::bigint) from pg_stat_activity"))
+	send(target, 6)
+	require.NoError(t, f.readAll(t.Context(), feed))
+	for _, commit := range commits {
+		commit()
+		require.NoError(t, f.readAll(t.Context(), feed))
+	}
+	require.Equal(t, []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, f.seen)
+}
+
+func TestRewoundHistoryIsAGap(t *testing.T) {
+	t.Parallel()
+	source := pgtest.New(t)
+	feed := newTestFeed(t, source, 10)
+	f := newFollower(t, feed, nil)
+	send(source, 1)
+	older := dump(t, source)
+	send(source, 2)
+	require.NoError(t, f.readAll(t.Context(), feed))
+
+	target := pgtest.Empty(t)
+	restore(t, target, older)
+	feed = newTestFeed(t, target, 10)
+	require.ErrorIs(t, f.readAll(t.Context(), feed), ErrGap)
+	send(target, 3) // Now another row has the cursor's seq.
+	require.ErrorIs(t, f.readAll(t.Context(), feed), ErrGap)
+	send(target, 4)
+	require.ErrorIs(t, f.readAll(t.Context(), feed), ErrGap)
+}
+
+func expire(db *pgtest.DB) {
+	for pgtest.Value[*string](db, "select realtime.upkeep()") != nil {
+	}
+}
+
+const sendOld = "insert into realtime.messages (topic, extension, event, payload, inserted_at) values ('a', 'broadcast', '%', '{}', now() - interval '9 days')"
+
+func old(n int) string { return strings.Replace(sendOld, "%", strconv.Itoa(n), 1) }
+
+func TestExpiryIsAGapOnlyForACursorThatMissedRows(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	feed := newTestFeed(t, db, 10)
+	behind, upToDate := newFollower(t, feed, nil), newFollower(t, feed, nil)
+	db.Exec(old(1))
+	require.NoError(t, upToDate.readAll(t.Context(), feed))
+	expire(db)
+	afterwards := newFollower(t, feed, nil)
+	send(db, 2)
+
+	require.ErrorIs(t, behind.readAll(t.Context(), feed), ErrGap)
+	require.NoError(t, upToDate.readAll(t.Context(), feed))
+	require.Equal(t, []int{1, 2}, upToDate.seen)
+	require.NoError(t, afterwards.readAll(t.Context(), feed))
+	require.Equal(t, []int{2}, afterwards.seen)
+}
+
+func TestALateRowThatExpiredUnreadIsAGap(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	feed := newTestFeed(t, db, 10)
+	f := newFollower(t, feed, nil)
+	commit := db.Begin(old(1))
+	send(db, 2)
+	require.NoError(t, f.readAll(t.Context(), feed))
+	commit()
+	expire(db)
+	require.ErrorIs(t, f.readAll(t.Context(), feed), ErrGap)
+}
+
+func TestATransactionOlderThanTheRetentionIsNoGap(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	feed := newTestFeed(t, db, 10)
+	f := newFollower(t, feed, nil)
+	commit := db.Begin("select pg_current_xact_id()")
+	db.Exec(old(1))
+	require.NoError(t, f.readAll(t.Context(), feed))
+	expire(db)
+	require.NoError(t, f.readAll(t.Context(), feed))
+	commit()
+	send(db, 2)
+	require.NoError(t, f.readAll(t.Context(), feed))
+	require.Equal(t, []int{1, 2}, f.seen)
+}
+
+// A plan that is cached while the partitions are empty must still use the indexes once they are full.
+func TestReadsTouchOnlyTheRowsThatTheyReturn(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec("analyze realtime.messages")
+	conn := db.Conn()
+	queries := []string{
+		"select realtime.take_mark('')",
+		"select realtime.read_page(30000, '{}', '{}', '{}', 30010, 0, '{}', null, false, 1000)",
+		"select realtime.read_page(0, '{}', '{}', '{}', 40000, 0, '{}', null, false, 10)",
+		"select realtime.read_page(0, '{}', '{}', '{}', 40000, 0, '{}', 'rare', true, 1000)",
+		"select realtime.read_page(40000, '{1}', '{9999999}', '{20000}', 40000, 0, '{}', null, false, 10)",
+		"select realtime.replay('common', now() + interval '1 hour', 40000, 0, '{}', 25)",
+		"select realtime.replay('rare', 'epoch', 40000, 0, '{}', 25)",
+		"select realtime.public_horizon('rare', '5 minutes', 0, 40000)",
+	}
+	rowsRead := func(query string) (rows int64) {
+		const count = `select sum(seq_tup_read + idx_tup_fetch)::bigint from pg_stat_xact_user_tables where relname like 'messages\_%'`
+		tx, err := conn.Begin(t.Context())
+		require.NoError(t, err)
+		var before int64
+		require.NoError(t, tx.QueryRow(t.Context(), count).Scan(&before))
+		_, err = tx.Exec(t.Context(), query)
+		require.NoError(t, err)
+		require.NoError(t, tx.QueryRow(t.Context(), count).Scan(&rows))
+		require.NoError(t, tx.Rollback(t.Context()))
+		return rows - before
+	}
+	for _, query := range queries {
+		rowsRead(query)
+	}
+	db.Exec(`insert into realtime.messages (topic, extension, event, payload, private, announced)
+		select case when n % 4000 = 0 then 'rare' else 'common' end, 'broadcast', 'e', '{}', true, true from generate_series(1, 40000) n`)
+	for _, query := range queries {
+		rows := rowsRead(query)
+		require.Positive(t, rows, query)
+		require.Less(t, rows, int64(1100), query)
+	}
+}
