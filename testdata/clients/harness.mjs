@@ -25,6 +25,8 @@ export const {
 assert(binary, 'run these files with: go test -tags clients ./testdata/clients/')
 
 export const wireVersions = ['1.0.0', '2.0.0']
+// Node 22's own WebSocket fires no close event when a connection is refused, so a client on it
+// stops reconnecting. A test that stops the node gives its client the options of a Network.
 export const transport = globalThis.WebSocket ?? WebSocketForNode20
 /** How long to wait, in milliseconds, for something that should happen at once. */
 export const patience = 30_000
