@@ -41,6 +41,11 @@ func main() {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	for i, arg := range args {
+		if strings.HasPrefix(arg, "--") && strings.Contains(strings.TrimSpace(arg), "\n") {
+			args[i] = " " + arg // SQL that starts with a comment, not a flag.
+		}
+	}
 	command, err := parser.Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "pgcast: %v\nRun pgcast --help for the commands and settings.\n", err)
