@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import { describe, test } from 'node:test'
 import { resume } from '../../server/js/pgcast.js'
-import { Inbox, inSeconds, pool, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
+import { Inbox, inSeconds, patience, pool, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
 import { Network } from './network.mjs'
 
 const node = await serve()
@@ -39,6 +39,11 @@ class Visit {
   async beginJoin(options) {
     Object.assign(this, { messages: new Inbox(), statuses: new Inbox(), channel: await this.open(options) })
     this.channel.on('broadcast', { event: '*' }, this.messages.push).subscribe(this.statuses.push)
+  }
+
+  use(jwt) {
+    this.token = jwt
+    return this.client.realtime.setAuth()
   }
 
   send(first, last = first) {
@@ -121,12 +126,15 @@ function testsOn(vsn) {
   })
 
   test('a join that timed out, but is answered after all, causes no duplicates', async () => {
-    const visit = await new Visit(vsn, { timeout: 2000 }).join()
+    const visit = await new Visit(vsn).join()
+    const phoenix = visit.channel.joinPush.channel
+    phoenix.timeout = 500
     visit.network.goOffline()
     await visit.send(1, 2)
     visit.network.hold()
     visit.network.goOnline()
     await visit.reaches('TIMED_OUT')
+    phoenix.timeout = patience
     await visit.network.sent.next(({ event }) => event === 'phx_leave')
     await visit.network.sent.next(({ event }) => event === 'phx_join')
     visit.network.release()
@@ -134,9 +142,8 @@ function testsOn(vsn) {
   })
 
   test('after its token expires the channel waits for a fresh one, then catches up', async () => {
-    const visit = new Visit(vsn)
-    visit.token = token({ exp: inSeconds(4) })
-    await visit.join()
+    const visit = await new Visit(vsn).join()
+    await visit.use(token({ exp: inSeconds(1) }))
     await visit.reaches('CHANNEL_ERROR')
     await visit.send(1, 2)
     await visit.reaches('CHANNEL_ERROR')
@@ -144,18 +151,15 @@ function testsOn(vsn) {
     await visit.asked.next()
     assert.equal(visit.network.pushes('phx_join').length, 2, 'a token that was refused is not tried again')
 
-    visit.token = token()
-    await visit.client.realtime.setAuth()
+    await visit.use(token())
     assert.equal(visit.channel.state, 'joining')
     await visit.got([1, 2])
     assert(!visit.statuses.all.includes('CLOSED'))
   })
 
   test('at expiry the channel asks for a token itself', async () => {
-    const visit = new Visit(vsn, { heartbeatIntervalMs: 600_000 })
-    visit.token = token({ exp: inSeconds(4) })
-    await visit.join()
-    await new Promise(setImmediate) // supabase-js asks once more after a join.
+    const visit = await new Visit(vsn, { heartbeatIntervalMs: 600_000 }).join()
+    await visit.use(token({ exp: inSeconds(1) }))
     visit.token = token()
     await visit.reaches('CHANNEL_ERROR')
     await visit.send(1)
@@ -169,8 +173,7 @@ function testsOn(vsn) {
     await visit.beginJoin()
     await visit.reaches('CHANNEL_ERROR')
     await visit.client.removeChannel(visit.channel)
-    visit.token = token()
-    await visit.client.realtime.setAuth()
+    await visit.use(token())
     assert.deepEqual([visit.channel.state, visit.network.pushes('phx_join').length], ['closed', 1])
   })
 
@@ -179,8 +182,7 @@ function testsOn(vsn) {
     const held = visit.network.hold()
     await visit.beginJoin()
     await held.next()
-    visit.token = null
-    await visit.client.realtime.setAuth()
+    await visit.use(null)
     visit.network.release()
     assert.deepEqual(await visit.statuses.take(2), ['SUBSCRIBED', 'CLOSED'])
     assert.deepEqual(visit.client.getChannels(), [])

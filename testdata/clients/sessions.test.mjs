@@ -37,19 +37,22 @@ const tokensSent = (network) => network.pushes('access_token').map((payload) => 
 
 for (const vsn of wireVersions) {
   /** A client whose accessToken callback the test can replace. */
-  function signedIn(jwt = token(), { key, ...realtime } = {}) {
+  function signedIn(key) {
+    const jwt = token()
     const user = { network: new Network(), token: () => jwt }
-    user.client = node.client({ vsn, key, accessToken: async () => user.token(), realtime: { ...user.network.options, ...realtime } })
+    user.client = node.client({ vsn, key, accessToken: async () => user.token(), realtime: user.network.options })
     return user
   }
 
   describe(`on ${vsn}`, { concurrency: true }, () => {
     test('a refreshed token outlasts the first, whose expiry closes a channel that kept it', async () => {
-      const short = token({ exp: inSeconds(3) })
-      const [refreshing, idle] = [signedIn(short, { heartbeatIntervalMs: 500 }), signedIn(short)]
+      const [refreshing, idle] = [signedIn(), signedIn()]
       const [kept, lost] = [await join(refreshing.client), await join(idle.client)]
-      const fresh = token()
-      refreshing.token = () => fresh
+      const short = token({ exp: inSeconds(4) })
+      for (const [user, jwt] of [[idle, short], [refreshing, short], [refreshing, token()]]) {
+        user.token = () => jwt
+        await user.client.realtime.setAuth()
+      }
       await lost.closes(/^Token has expired \d+ seconds ago$/)
       await kept.receives()
       assert.deepEqual(kept.statuses.all, ['SUBSCRIBED'])
@@ -111,9 +114,10 @@ for (const vsn of wireVersions) {
       ['null, and the key is a JWT', anonJwt, null, anonJwt],
     ]) {
       test(`access ends at the next heartbeat when accessToken gives ${name}`, async () => {
-        const user = signedIn(token(), { key, heartbeatIntervalMs: 1000 })
+        const user = signedIn(key)
         const channel = await join(user.client)
         user.token = () => answer
+        await user.client.realtime.sendHeartbeat()
         await channel.closes(denied)
         assert.deepEqual(tokensSent(user.network), [sent])
       })
