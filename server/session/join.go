@@ -50,6 +50,7 @@ type Join struct {
 	subscription *bridge.Subscription
 	self, resume bool
 	presenceKey  string
+	tracked      atomic.Bool
 
 	// checking is held through a check of the read rights, and the join itself.
 	checking sync.Mutex
@@ -209,6 +210,7 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	if j.presenceKey == "" {
 		j.presenceKey = uuid.NewString()
 	}
+	j.tracked.Store(true)
 	if j.presenceKey == j.caller().Subject {
 		return j.subscription.TrackUser(j.presenceKey, state)
 	}
@@ -228,4 +230,7 @@ func (j *Join) WithMembers(use func([]*bridge.Member)) {
 }
 
 // Untrack removes the client's presence.
-func (j *Join) Untrack() { j.subscription.Untrack() }
+func (j *Join) Untrack() {
+	j.tracked.Store(false)
+	j.subscription.Untrack()
+}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"math"
 	"time"
 
@@ -75,7 +76,8 @@ func (j *Join) reopen() {
 	}
 }
 
-// recheck is checkReads for a join that has begun. A client that gains the right to presence gets the members.
+// recheck is checkReads for a join that has begun. A client that gains the right to presence gets the members,
+// and one that may no longer be a member is removed.
 func (j *Join) recheck(ctx context.Context, identity *auth.Identity) error {
 	j.checking.Lock()
 	defer j.checking.Unlock()
@@ -85,6 +87,9 @@ func (j *Join) recheck(ctx context.Context, identity *auth.Identity) error {
 	}
 	if !sawPresence && j.may(readPresence) {
 		j.subscription.SendPresence()
+	}
+	if j.tracked.Load() && j.topic.Private && errors.Is(j.require(ctx, writePresence), ErrWriteDenied) {
+		j.Untrack()
 	}
 	return nil
 }

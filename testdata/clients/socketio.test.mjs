@@ -109,6 +109,15 @@ test('presence counts people, not sockets', async () => {
   assert.equal((await ann.events.next()).member.type, 'anonymous', "a key that is not the client's subject is no user")
 })
 
+test('a member who may no longer be listed leaves, and goes on listening', async () => {
+  await sql(`insert into realtime.channels (pattern, access) values ('stage', 'publish')`)
+  const ann = user('ann')
+  assert.deepEqual(ids(await ann.join('stage')), ['ann'])
+  await sql(`update realtime.channels set access = 'subscribe' where pattern = 'stage'`)
+  assert.equal((await ann.events.next()).name, 'presence:leave')
+  assert.deepEqual(ids(await ann.join('stage')), [])
+})
+
 test('a subscription ends with its channel, and the connection with its token', async () => {
   let lifetime = 2
   const ann = open((give) => give({ token: token({ exp: inSeconds(lifetime) }) }))
