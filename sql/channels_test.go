@@ -128,6 +128,23 @@ func TestPoliciesNarrowAnOpenChannel(t *testing.T) {
 	require.Zero(t, visible, "the right to one topic shows no other's rows")
 }
 
+func TestPoliciesHideNoChannelFromAnOwnerWhoIsNoSuperuser(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Empty(t)
+	role := db.NewRole("owner", "")
+	db.Exec(fmt.Sprintf("grant create on database %s to %s; grant pgcast_bridge to %[2]s", db.Name, role))
+	owner := db.As(role).Install()
+	owner.Exec(`insert into realtime.channels (pattern, access) values ('%', 'publish'), ('staff', 'policies');
+		alter table realtime.channels enable row level security;
+		create policy loose on realtime.channels for select using (pattern = '%')`)
+	require.Equal(t, "rw", channelRights(t, owner, "authenticated", "ann", "room", "broadcast"))
+	require.Empty(t, channelRights(t, owner, "authenticated", "ann", "staff", "broadcast"))
+
+	owner.Exec("alter table realtime.channels force row level security")
+	require.Contains(t, pgtest.Value[string](owner, "select realtime.probe('authenticated', '{}', '', '{}', 'staff', 'broadcast', false)"),
+		`would be affected by row-level security policy for table "channels"`)
+}
+
 func TestADisabledChannelIsClosedWhateverThePoliciesSay(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
