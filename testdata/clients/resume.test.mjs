@@ -16,11 +16,10 @@ class Visit {
   network = new Network()
   cursors = new Inbox()
   gaps = 0
-  token = token()
   asked = new Inbox()
 
-  constructor(vsn, { at = node, topic = randomUUID(), isPrivate = true, ...realtime } = {}) {
-    Object.assign(this, { topic, isPrivate })
+  constructor(vsn, { at = node, topic = randomUUID(), isPrivate = true, jwt = token(), ...realtime } = {}) {
+    Object.assign(this, { topic, isPrivate, token: jwt })
     const accessToken = async () => (this.asked.push(), this.token)
     this.client = at.client({ vsn, accessToken, realtime: { ...this.network.options, ...realtime } })
   }
@@ -168,13 +167,13 @@ function testsOn(vsn) {
   })
 
   test('a channel that waits for a token can be removed', async () => {
-    const visit = new Visit(vsn)
-    visit.token = token({ exp: inSeconds(-1) })
+    const visit = new Visit(vsn, { jwt: token({ exp: inSeconds(-1) }) })
     await visit.beginJoin()
     await visit.reaches('CHANNEL_ERROR')
     await visit.client.removeChannel(visit.channel)
     await visit.use(token())
     assert.deepEqual([visit.channel.state, visit.network.pushes('phx_join').length], ['closed', 1])
+    assert.deepEqual(visit.statuses.all, ['CHANNEL_ERROR', 'CLOSED'])
   })
 
   test('a sign-out closes the channel for good, even while the join is under way', async () => {
