@@ -33,7 +33,9 @@ type Bridge struct {
 	Cursors *cursor.Codec
 
 	log      *slog.Logger
+	database *pgxpool.Config
 	pools    []*pgxpool.Pool
+	attached []func(context.Context) error
 	chores   *pgxpool.Pool
 	hub      hub
 	reader   *reader
@@ -66,15 +68,13 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 		}
 	}
 
-	b := &Bridge{log: log, hub: hub{rooms: map[Topic]*room{}}}
+	b := &Bridge{log: log, database: database, hub: hub{rooms: map[Topic]*room{}}}
 	// A pool for each kind of work, so that none can starve another.
 	for _, size := range []int32{1, config.HistoryConnections, config.ProbeConnections, 3} {
-		pool, err := NewPool(database, size)
-		if err != nil {
+		if _, err := b.AddPool(size); err != nil {
 			b.Close()
 			return nil, err
 		}
-		b.pools = append(b.pools, pool)
 	}
 	reads, history, probes, chores := b.pools[0], b.pools[1], b.pools[2], b.pools[3]
 	key, err := checkInstallation(ctx, reads)
@@ -93,6 +93,18 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 	return b, nil
 }
 
+// AddPool returns a pool that is reset and closed with the bridge's own. Call it before Run.
+func (b *Bridge) AddPool(size int32) (*pgxpool.Pool, error) {
+	pool, err := NewPool(b.database, size)
+	if err == nil {
+		b.pools = append(b.pools, pool)
+	}
+	return pool, err
+}
+
+// Attach gives Run more work to start and to wait for. Call it before Run.
+func (b *Bridge) Attach(run func(context.Context) error) { b.attached = append(b.attached, run) }
+
 // operatorWarning is the SQLSTATE of the SQL package's warnings that belong in the log.
 // Others may come from users' policies, and hold anything.
 const operatorWarning = "01PC0"
@@ -105,6 +117,9 @@ func (b *Bridge) Run(ctx context.Context) error {
 	group.Go(func() error { return b.prober.run(ctx) })
 	group.Go(func() error { return b.store.run(ctx) })
 	group.Go(func() error { return runUpkeep(ctx, b.chores, b.log) })
+	for _, run := range b.attached {
+		group.Go(func() error { return run(ctx) })
+	}
 	return group.Wait()
 }
 
