@@ -139,7 +139,7 @@ func (r *reader) revoke(m *Message) {
 	}
 	affected := r.hub.room(m.Topic).appendSubscribers(nil)
 	if m.Topic.Name == "" {
-		affected = r.hub.subscriptions(func(topic Topic) bool { return topic.Private })
+		affected = r.hub.subscriptions(revokedTopics(m))
 	}
 	for _, s := range affected {
 		s.sink.Revoke(subject)

@@ -126,6 +126,40 @@ func TestChangesToAChannelApplyToItsJoinsOnEveryNode(t *testing.T) {
 	}
 }
 
+func TestAChangeToOneChannelChecksNoOthersJoins(t *testing.T) {
+	t.Parallel()
+	db, node := serveChat(t)
+	ann := joinChat(t, node, "chat:1", "ann")
+	db.Exec(`create sequence probes; grant usage on sequence probes to public;
+		create policy counting on realtime.messages as restrictive for select using (nextval('public.probes') > 0)`)
+	probesAfter := func(change string) int {
+		db.Exec(change + "; select realtime.publish('chat:1', 'changed', '{}')")
+		ann.ExpectBroadcast("changed")
+		return pgtest.Value[int](db, "select coalesce(pg_sequence_last_value('probes'), 0)")
+	}
+	require.Zero(t, probesAfter("insert into realtime.channels (pattern) values ('chat:2'), ('chat:1:%'), ('other:%')"))
+	require.Equal(t, 1, probesAfter("insert into realtime.channels (pattern, access) values ('chat%:1', 'subscribe')"))
+}
+
+func TestAFlatBroadcastOnAChannelStaysFlat(t *testing.T) {
+	t.Parallel()
+	_, node := serveChat(t)
+	ann, bob, late := joinChat(t, node, "chat:1", "ann"), joinChat(t, node, "chat:1", "bob"), node.Dial(apptest.V1)
+	ann.Reply(ann.Push("chat:1", "broadcast", apptest.Object{"type": "broadcast", "event": "flat", "x": 1, "meta": apptest.Object{"cursor": "forged"}}))
+	ann.Reply(ann.Push("chat:1", "broadcast", apptest.Object{"type": "broadcast", "event": "both", "x": 2, "payload": 3}))
+	require.Empty(t, sayInChat(ann, "chat:1", "nested", apptest.Object{"type": "broadcast", "event": "nested", "payload": 4}))
+	late.Join("chat:1", apptest.Token(t, "cy"), apptest.Object{"private": true, "broadcast": apptest.Object{"replay": apptest.Object{"since": 0}}})
+
+	for _, socket := range []*apptest.Socket{bob, late} {
+		flat := socket.ExpectBroadcast("flat")
+		require.Equal(t, "[1,1]", flat.Get("[x,payload.x]"))
+		require.NotEmpty(t, flat.Get("meta.id"))
+		require.Empty(t, flat.Get("meta.cursor"))
+		require.Equal(t, "[2,3]", socket.ExpectBroadcast("both").Get("[x,payload]"))
+		require.Equal(t, "4", socket.ExpectBroadcast("nested").Get("payload.payload"))
+	}
+}
+
 func TestOneSenderCannotFillTheStoresQueue(t *testing.T) {
 	t.Parallel()
 	db, node := serveChat(t)

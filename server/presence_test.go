@@ -78,4 +78,7 @@ func TestPresenceHasRightsOfItsOwn(t *testing.T) {
 	require.NotEmpty(t, watcher.Expect("presence_diff").Get("joins.m"))
 	listener.Sync()
 	public.Sync()
+
+	db.Exec("delete from grants where (subject, action) = ('member', 'write presence'); select realtime.revoke('a', 'member')")
+	require.NotEmpty(t, watcher.Expect("presence_diff").Get("leaves.m"))
 }

@@ -135,7 +135,19 @@ func textBroadcast(envelope gjson.Result) (*session.Broadcast, error) {
 	if b.Payload = b.Envelope; envelope.Get("payload").Exists() {
 		b.Payload = []byte(envelope.Get("payload").Raw)
 	}
-	return b, nil
+	// supabase-js throws on an event that is no string, and on "ids", which marks a row change.
+	// Every member is looked at, since of two with one name JavaScript keeps the last.
+	var err error
+	envelope.ForEach(func(name, value gjson.Result) bool {
+		switch {
+		case name.Str == "event" && value.Type != gjson.String && value.Type != gjson.Null:
+			err = session.Invalid("A broadcast's event must be a string")
+		case name.Str == "ids":
+			b.Envelope = nil
+		}
+		return err == nil
+	})
+	return b, err
 }
 
 // flag is true for true and "true". A mistyped option does not fail a join.

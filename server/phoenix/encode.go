@@ -87,6 +87,8 @@ func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
 		return binaryBroadcast(topic, m, meta)
 	case m.Envelope != nil:
 		return f.version.frame(joinRef, noRef, topic, "broadcast", f.relayed(m.Envelope))
+	case m.FromClient && bridge.IsFlat(m.Payload, m.Event):
+		return f.version.frame(joinRef, noRef, topic, "broadcast", flat(m.Payload, meta))
 	case namesFit && len(meta) <= math.MaxUint8 && isObject(m.Payload) && !m.Replayed && (m.Resumable() || m.ID == ""):
 		return binaryBroadcast(topic, m, meta)
 	}
@@ -105,13 +107,31 @@ func (f format) relayed(envelope []byte) string {
 	if f.cursors == nil {
 		return string(envelope)
 	}
+	return withMeta(envelope, nil)
+}
+
+// flat returns a stored envelope with the user's fields at the top, where Dart's client
+// reads them. It is the payload too, in case a client sent it as one.
+func flat(envelope, meta []byte) string {
+	text := withMeta(envelope, meta)
+	if gjson.GetBytes(envelope, "payload").Exists() {
+		return text
+	}
+	return `{"payload":` + string(envelope) + "," + text[1:]
+}
+
+// withMeta returns an envelope with our meta, if there is any, in place of its own.
+func withMeta(envelope, meta []byte) string {
 	kept := []byte{'{'}
 	gjson.ParseBytes(envelope).ForEach(func(name, value gjson.Result) bool {
-		if name.Str != "meta" {
+		if name.Str != "meta" && name.Str != "ids" { // supabase-js takes "ids" for a row change, and throws.
 			kept = appendAll(kept, name.Raw, ":", value.Raw, ",")
 		}
 		return true
 	})
+	if len(meta) > 0 {
+		kept = append(append(kept, `"meta":`...), meta...)
+	}
 	return string(bytes.TrimSuffix(kept, []byte(","))) + "}"
 }
 

@@ -55,7 +55,17 @@ type WebSocket struct {
 
 // Upgrade answers a WebSocket handshake, or its failure. The caller must call [WebSocket.Serve].
 func (g *Group) Upgrade(w http.ResponseWriter, r *http.Request) (*WebSocket, error) {
-	handshake := &handshakeWriter{ResponseWriter: w, group: g}
+	return g.UpgradeWith(w, r, &webSocketFarewells)
+}
+
+// FarewellsWithNotice returns a WebSocket's farewells, with a frame that comes first when the node stops.
+func FarewellsWithNotice(stopping []byte) *Farewells {
+	return &Farewells{TooSlow: webSocketFarewells.TooSlow, Stopping: append(bytes.Clone(stopping), webSocketFarewells.Stopping...)}
+}
+
+// UpgradeWith is Upgrade for a protocol that has farewells of its own.
+func (g *Group) UpgradeWith(w http.ResponseWriter, r *http.Request, farewells *Farewells) (*WebSocket, error) {
+	handshake := &handshakeWriter{ResponseWriter: w, group: g, farewells: farewells}
 	reader, err := upgrader.Upgrade(handshake, r, nil)
 	if err != nil {
 		if handshake.outbox != nil {
@@ -122,12 +132,13 @@ func (ws *WebSocket) ping() {
 // its pongs and close frames cannot land in the middle of another frame.
 type handshakeWriter struct {
 	http.ResponseWriter
-	group  *Group
-	outbox *Outbox
+	group     *Group
+	farewells *Farewells
+	outbox    *Outbox
 }
 
 func (h *handshakeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	outbox, buffered, err := h.group.takeOver(h.ResponseWriter, &webSocketFarewells)
+	outbox, buffered, err := h.group.takeOver(h.ResponseWriter, h.farewells)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -13,6 +13,11 @@ import (
 	"pgcast/server/web"
 )
 
+// The notice is made long before it is sent, so its meta has no time.
+var farewells = socket.FarewellsWithNotice(eventFrame("notification", object{
+	"level": "warning", "title": "Server shutdown", "message": socket.ErrStopping.Error(), "meta": object{"senderType": "system"},
+}))
+
 // Handler upgrades requests to Socket.IO connections.
 type Handler struct {
 	sessions     *session.Manager
@@ -42,7 +47,7 @@ func (h *Handler) Connect(c echo.Context) error {
 		return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
 	}
 	// A failed upgrade has been answered.
-	if ws, err := h.sockets.Upgrade(c.Response().Writer, c.Request()); err == nil {
+	if ws, err := h.sockets.UpgradeWith(c.Response().Writer, c.Request(), farewells); err == nil {
 		ws.Serve(h.open(ws.Outbox, &handshake{c.Request().Header, web.Credentials(c)}))
 	}
 	return nil

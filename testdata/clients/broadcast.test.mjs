@@ -195,3 +195,12 @@ test('send() with persist stores the message, where a policy allows it', async (
     assert.deepEqual(await numbers(late.messages, replayed.length), replayed)
   }
 })
+
+test('a sender cannot make its subscribers throw', async () => {
+  const topic = randomUUID()
+  const { channel } = await v1.join(topic, { broadcast: { ack: true } })
+  const subscribers = [await v1.join(topic), await v2.join(topic)]
+  assert.equal(await channel.send(shout({ n: 1 }, { event: 5 })), 'error')
+  assert.equal(await channel.send(shout({ n: 2 }, { ids: [1] })), 'ok')
+  for (const { messages } of subscribers) assert.deepEqual(await messages.next(), shout({ n: 2 }))
+})

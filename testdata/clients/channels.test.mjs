@@ -72,7 +72,7 @@ test('a message reaches Socket.IO, Phoenix and SSE alike, whichever way it was s
 })
 
 test("the SDK keeps a channel's members, and subscribes again after a restart", async () => {
-  const ann = insforge('ann', 'presence:join', 'presence:leave', 'connect', 'back')
+  const ann = insforge('ann', 'presence:join', 'presence:leave', 'notification', 'connect', 'back')
   const bob = insforge('bob')
   const members = () => ann.realtime.getPresenceState('chat:sdk').map((member) => member.presenceId)
   await ann.realtime.subscribe('chat:sdk')
@@ -84,6 +84,7 @@ test("the SDK keeps a channel's members, and subscribes again after a restart", 
   assert.deepEqual(members(), ['ann'])
 
   await node.restart()
+  assert.equal((await ann.inbox.next()).level, 'warning')
   await ann.inbox.next()
   await ann.realtime.publish('chat:sdk', 'back', {})
   assert.equal((await ann.inbox.next()).meta.senderId, 'ann')
