@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"pgcast/internal/localpg"
+	"pgcast/webhooks"
 )
 
 type devCommand struct {
@@ -51,6 +52,7 @@ func (c *devCommand) Run(ctx context.Context, dir devDir) (err error) {
 	keys.PublishableKey = cmp.Or(keys.PublishableKey, kept.PublishableKey)
 	keys.SecretKey = cmp.Or(keys.SecretKey, kept.SecretKey)
 	node.LogFormat = cmp.Or(node.LogFormat, "text")
+	node.Webhooks.Allow += "," + webhooks.Loopback
 	runningPath, err := dir.path(runningFile)
 	if err != nil {
 		return err

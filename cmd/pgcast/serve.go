@@ -15,12 +15,14 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/server"
+	"pgcast/webhooks"
 )
 
 // nodeSettings are the settings of serve and dev.
 type nodeSettings struct {
-	Bridge bridge.Config `embed:""`
-	Server server.Config `embed:""`
+	Bridge   bridge.Config   `embed:""`
+	Server   server.Config   `embed:""`
+	Webhooks webhooks.Config `embed:""`
 
 	MetricsAddr string     `placeholder:"HOST:PORT" help:"Address for /debug/pprof. Off by default; keep it private."`
 	LogLevel    slog.Level `default:"info" help:"One of debug, info, warn and error."`
@@ -51,6 +53,11 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		return err
 	}
 	defer b.Close()
+	hooks, err := webhooks.New(n.Webhooks, n.Bridge.DatabaseURL, b, log)
+	if err != nil {
+		return err
+	}
+	defer hooks.Close()
 	srv, err := server.Listen(ctx, n.Server, b, log)
 	if err != nil {
 		return err
@@ -64,6 +71,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		defer stopBridge()
 		return srv.Run(ctx)
 	})
+	group.Go(func() error { return hooks.Run(ctx) })
 	if n.MetricsAddr != "" {
 		group.Go(func() error { return serveMetrics(ctx, n.MetricsAddr) })
 	}

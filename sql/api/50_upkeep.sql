@@ -54,15 +54,19 @@ begin
 end $$;
 
 -- Tells cursors what is gone. An xid from the future belongs to a cluster that the data was restored from.
+-- Raises PC001, to undo the removal, if webhooks have yet to get some of it.
 create or replace function realtime.note_expired(newest_seq bigint, newest_at timestamptz, highest_xid bigint) returns void
-language sql set search_path = ''
-begin atomic
+language plpgsql set search_path = '' as $$
+begin
   update realtime.expired set
     removals = removals + 1,
     seq = greatest(seq, newest_seq),
     inserted_at = case when newest_seq > seq then newest_at else inserted_at end,
     xid = (select coalesce(max(x), 0) from unnest(array[xid, highest_xid]) x where x < pg_current_xact_id()::text::bigint);
-end;
+  if realtime.webhooks_would_lose() then
+    raise sqlstate 'PC001';
+  end if;
+end $$;
 
 -- Removes some of what has expired: rows of the default partition, or else the oldest day.
 create or replace function realtime.remove_expired(parent text, cutoff timestamptz) returns text
@@ -100,6 +104,8 @@ begin
   perform realtime.note_expired(gone.seq, gone.inserted_at, gone.xid);
   execute format('truncate %s', child);
   return format('emptied %s', child);
+exception when sqlstate 'PC001' then
+  return null;
 end $$;
 
 -- Does one step and names it, or returns NULL when there is none. One step a transaction and

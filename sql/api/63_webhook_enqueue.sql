@@ -1,0 +1,156 @@
+-- From messages to deliveries. The functions here and in the next file need READ COMMITTED: each
+-- takes a lock and then relies on seeing what the lock's last holder did.
+
+create or replace function realtime.webhook_lease() returns interval
+language sql immutable return interval '5 seconds';
+
+-- In one order, so that no two bridges deadlock.
+create or replace function realtime.lock_webhook_queues(webhooks bigint[]) returns void
+language plpgsql as $$
+begin
+  perform from realtime.webhook_queues where webhook_id = any (webhooks) order by webhook_id for update;
+end $$;
+
+-- Makes the first delivery of each lane due, unless it has a time. The caller has locked the queues.
+create or replace function realtime.advance_webhook_lanes(webhooks bigint[], lanes bigint[]) returns void
+language plpgsql as $$
+begin
+  update realtime.webhook_deliveries set due_at = now()
+  where ctid = any (array(
+    select first.ctid from (select distinct * from unnest(webhooks, lanes)) l(webhook_id, lane),
+      lateral (select ctid, due_at from realtime.webhook_deliveries d
+               where d.webhook_id = l.webhook_id and d.lane = l.lane order by id limit 1) first
+    where first.due_at is null));
+end $$;
+
+create or replace function realtime.webhook_cursor(node uuid, out version bigint, out held_elsewhere_ms integer,
+  out any_webhook boolean, out overtaken boolean,
+  out window_start text, out window_end text, out last_seq bigint, out last_xid bigint, out last_at timestamptz)
+language plpgsql stable security definer set search_path = '' as $$
+begin
+  select e.version,
+    case when e.holder <> node and e.held_until > now()
+      then ceil(date_part('epoch', least(e.held_until - now(), realtime.webhook_lease())) * 1000) else 0 end,
+    exists (select from realtime.webhooks), e.switched_off and e.mark_seq < (select seq from realtime.expired),
+    e.window_start, e.window_end, e.last_seq, e.last_xid, e.last_at
+  into version, held_elsewhere_ms, any_webhook, overtaken, window_start, window_end, last_seq, last_xid, last_at
+  from realtime.webhook_enqueuer e;
+end $$;
+
+-- Copies one page of realtime.read_page to the webhooks that want it, and moves the cursor past it.
+-- Returns how many deliveries that made, and whether the page was full; NULLs if the cursor is not
+-- the one that the caller read. The lease only keeps nodes from repeating each other's work.
+create or replace function realtime.enqueue_webhooks(node uuid, known_version bigint, start_text text, end_text text,
+  from_seq bigint, late_first bigint[], late_end bigint[], late_after bigint[],
+  to_seq bigint, to_at timestamptz, to_floor bigint, to_running int8multirange, is_partial boolean, max_rows integer,
+  out queued bigint, out page_full boolean)
+language plpgsql security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set max_parallel_workers_per_gather = 0
+as $$
+declare
+  numbered bigint;
+  page_rows bigint := 0;
+  last_row realtime.feed;
+  touched bigint[];
+  added bigint[];
+  joined_webhooks bigint[];
+  joined_lanes bigint[];
+begin
+  select rows_read into numbered from realtime.webhook_enqueuer
+  where only_row and version = known_version and (holder = node or held_until <= now()) for update skip locked;
+  -- The mark may be from a server that has since failed over and lost it.
+  if not found or not (to_seq <= (select seq from realtime.expired where only_row)
+                       or exists (select from realtime.positions where seq = to_seq and inserted_at = to_at)) then
+    return;
+  end if;
+
+  if exists (select from realtime.webhooks) then
+    with page as (
+      select p, row_number() over () as place
+      from realtime.read_page(from_seq, late_first, late_end, late_after, to_seq, to_floor, to_running, null, null, max_rows) p),
+    -- Webhooks are looked up once for each topic.
+    topics as (
+      select (p).topic, array_agg(p) as messages, array_agg(place) as places from page where (p).kind is null group by 1),
+    inserted as (
+      insert into realtime.webhook_deliveries
+        (webhook_id, lane, id, due_at, sent_at, message_id, private, topic, event, sender, payload, binary_payload)
+      select w.id, case when w.ordered then w.lane else numbered + m.place end, numbered + m.place,
+        case when not w.ordered or (m.is_first and not w.lane_in_use) then now() end,
+        m.inserted_at, m.id, m.private, t.topic, m.event, m.sender,
+        case when m.binary_payload is null and large.bytes is null
+          then coalesce(m.payload::text, large.json_text, '{"error":"payload_too_large"}') end,
+        coalesce(m.binary_payload, large.bytes)
+      from topics t,
+        lateral (
+          select id, ordered, events, client_messages, after_seq, hashtextextended(t.topic, 0) as lane,
+            ordered and (select d.id from realtime.webhook_deliveries d
+                         where d.webhook_id = webhooks.id and d.lane = hashtextextended(t.topic, 0)
+                         order by d.id desc limit 1) is not null as lane_in_use
+          from realtime.webhooks
+          where prefix = any (realtime.topic_prefixes(t.topic)) and realtime.pattern_matches(channel, t.topic) offset 0) w,
+        lateral (
+          select m.*, m.place = min(m.place) over () as is_first
+          from rows from (unnest(t.messages), unnest(t.places)) m(seq, xid, inserted_at, kind, topic, private, event, id,
+            sender, origin, expires_at, payload, binary_payload, extension, place)
+          where m.seq > w.after_seq and (m.sender is null or w.client_messages)
+            and (cardinality(w.events) = 0 or m.event = any (w.events))) m
+        left join lateral (
+          select * from realtime.read_payload(m.seq, m.inserted_at)
+          where m.payload is null and m.binary_payload is null offset 0) large on true
+      returning webhook_id, lane, due_at),
+    lanes as (select webhook_id, lane, count(*) as size, count(due_at) = 0 as joined from inserted group by 1, 2)
+    select (select count(*) from page), (select array_agg(webhook_id) from lanes where joined), (select array_agg(lane) from lanes where joined),
+      array_agg(webhook_id), array_agg(size), sum(size),
+      (select (p).seq from page where place = max_rows), (select (p).xid from page where place = max_rows),
+      (select (p).inserted_at from page where place = max_rows)
+    into page_rows, joined_webhooks, joined_lanes, touched, added, queued, last_row.seq, last_row.xid, last_row.inserted_at
+    from (select webhook_id, sum(size)::bigint as size from lanes group by 1) totals;
+  end if;
+  page_full := page_rows = max_rows;
+
+  if queued is null then
+    queued := 0;
+    -- If this commit is lost, so is nothing but the cursor's step over rows that nobody wants.
+    perform set_config('synchronous_commit', 'off', true);
+  else
+    perform realtime.lock_webhook_queues(touched);
+    -- A lane that was in use may have been emptied meanwhile.
+    perform realtime.advance_webhook_lanes(joined_webhooks, joined_lanes);
+    for i in 1..cardinality(touched) loop
+      update realtime.webhook_queues
+      set pending = pending + added[i], due_at = case when holder is null then least(due_at, now()) else due_at end
+      where webhook_id = touched[i];
+    end loop;
+  end if;
+
+  update realtime.webhook_enqueuer set
+    holder = node, held_until = clock_timestamp() + realtime.webhook_lease(), version = version + 1, switched_off = false,
+    rows_read = numbered + page_rows, window_start = case when page_full then start_text end, window_end = end_text,
+    last_seq = last_row.seq, last_xid = last_row.xid, last_at = last_row.inserted_at
+  where only_row;
+  if not page_full and not is_partial then
+    update realtime.webhook_enqueuer
+    set mark_seq = to_seq, mark_at = to_at, mark_floor = to_floor, mark_oldest_xid = coalesce(lower(to_running), 9223372036854775807)
+    where only_row;
+  end if;
+end $$;
+
+create or replace function realtime.release_webhook_cursor(node uuid) returns void
+language sql security definer set search_path = '' as $$
+  update realtime.webhook_enqueuer set holder = null, held_until = 'epoch' where holder = node
+$$;
+
+-- From a node with webhooks off. It holds until some node enqueues again.
+create or replace function realtime.switch_webhooks_off() returns void
+language sql security definer set search_path = '' as $$
+  update realtime.webhook_enqueuer set switched_off = true where not switched_off
+$$;
+
+-- Whether realtime.expired now covers a message that may still have to be enqueued.
+create or replace function realtime.webhooks_would_lose() returns boolean
+language sql stable as $$
+  select exists (select from realtime.webhooks) and not switched_off
+    and not realtime.cursor_holds(mark_seq, mark_at, mark_floor, -1, mark_oldest_xid)
+  from realtime.webhook_enqueuer
+$$;

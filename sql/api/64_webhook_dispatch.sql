@@ -1,0 +1,156 @@
+-- What the nodes that send call. A node leases a whole webhook, not single deliveries: the cap and
+-- the order then hold across nodes, and a delivery is not rewritten just to be claimed.
+
+-- Renews the node's leases and records its attempts. Those of a webhook that another node has taken
+-- over are dropped, and so are any that were recorded before, so the call can be repeated.
+create or replace function realtime.record_webhook_attempts(node uuid, held bigint[],
+  webhooks bigint[], lanes bigint[], ids bigint[], message_ids uuid[], numbers integer[], outcomes text[], retry_ms bigint[],
+  times timestamptz[], durations real[], statuses integer[], errors text[], responses bytea[]) returns void
+language plpgsql security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set max_parallel_workers_per_gather = 0
+as $$
+declare
+  tally record;
+begin
+  perform realtime.lock_webhook_queues(held);
+  update realtime.webhook_queues set due_at = clock_timestamp() + realtime.webhook_lease()
+  where webhook_id = any (held) and holder = node and due_at - now() < realtime.webhook_lease() - interval '1 second';
+  if cardinality(ids) = 0 then
+    return;
+  end if;
+
+  for tally in
+    with made as materialized (
+      select d.*, a.number, a.outcome, a.retry, a.began, a.duration, nullif(a.status, 0) as status, nullif(a.error, '') as error, a.response
+      from unnest(webhooks, lanes, ids, message_ids, numbers, outcomes, retry_ms, times, durations, statuses, errors, responses)
+          a(webhook_id, lane, id, message_id, number, outcome, retry, began, duration, status, error, response),
+        lateral (select ctid as place, * from realtime.webhook_deliveries d
+                 where d.webhook_id = a.webhook_id and d.lane = a.lane and d.id = a.id offset 0) d
+      where d.message_id = a.message_id and d.attempts = a.number - 1
+        and a.webhook_id = any (array(select webhook_id from realtime.webhook_queues where webhook_id = any (held) and holder = node))),
+    finished as (
+      delete from realtime.webhook_deliveries where ctid = any (array(select place from made where outcome in ('delivered', 'dead')))),
+    postponed as (
+      update realtime.webhook_deliveries d set attempts = m.number, due_at = now() + m.retry * interval '1 ms'
+      from made m where d.ctid = m.place and m.outcome in ('retry', 'gone')),
+    buried as (
+      insert into realtime.webhook_failures
+        (webhook_id, id, sent_at, message_id, attempts, status, error, private, topic, event, sender, payload, binary_payload)
+      select webhook_id, id, sent_at, message_id, number, status, error, private, topic, event, sender, payload, binary_payload
+      from made where outcome = 'dead'),
+    logged as (
+      insert into realtime.webhook_attempts
+        (webhook_id, attempted_at, message_id, attempt, status, duration_ms, outcome, topic, event, error, response)
+      select webhook_id, began, message_id, number, status, duration, outcome, topic, event, error, response from made)
+    select webhook_id, count(*) as attempts, count(*) filter (where outcome = 'delivered') as delivered,
+      count(*) filter (where outcome = 'dead') as dead, bool_or(outcome = 'gone') as gone
+    from made group by webhook_id
+  loop
+    update realtime.webhook_queues set
+      pending = pending - tally.delivered - tally.dead, delivered = delivered + tally.delivered, dead = dead + tally.dead,
+      failed = failed + tally.attempts - tally.delivered, gone_at = case when tally.gone then now() else gone_at end
+    where webhook_id = tally.webhook_id;
+  end loop;
+  perform realtime.advance_webhook_lanes(webhooks, lanes);
+end $$;
+
+-- Leases up to max_new webhooks that have something due, or whose holder has gone silent.
+create or replace function realtime.lease_webhooks(node uuid, held bigint[], max_new integer) returns bigint[]
+language plpgsql as $$
+declare
+  nudge record;
+  leased bigint[];
+begin
+  for nudge in
+    with seen as (
+      delete from realtime.webhook_nudges where webhook_id = any (array(
+        select webhook_id from realtime.webhook_queues
+        where webhook_id = any (array(select webhook_id from realtime.webhook_nudges)) for update skip locked))
+      returning *)
+    select webhook_id, sum(added) as added from seen group by webhook_id
+  loop
+    update realtime.webhook_queues
+    set pending = pending + nudge.added, due_at = case when holder is null then now() else due_at end
+    where webhook_id = nudge.webhook_id;
+  end loop;
+
+  leased := array(
+    select webhook_id from realtime.webhook_queues where due_at <= now() and webhook_id <> all (held)
+    order by due_at limit max_new for update skip locked);
+  update realtime.webhook_queues set holder = node, due_at = clock_timestamp() + realtime.webhook_lease()
+  where webhook_id = any (leased);
+  return leased;
+end $$;
+
+-- Gives the node its next deliveries, lane by lane: up to wanted[i] for held[i], from other lanes than
+-- the busy_counts[i] that come next in busy_lanes, and a few for each webhook that it newly leases.
+-- A webhook with no busy lane that gets none is released. A webhook's first row has its settings.
+create or replace function realtime.claim_webhook_deliveries(node uuid, held bigint[], wanted integer[],
+  busy_counts integer[], busy_lanes bigint[], max_new integer, max_bytes_each integer, max_bytes bigint)
+returns table (webhook bigint, lane bigint, id bigint, attempts integer, message_id uuid, sent_at timestamptz,
+  private boolean, topic text, event text, sender text, payload text, binary_payload bytea, settings jsonb)
+language plpgsql security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
+as $$
+declare
+  busy bigint[];
+  busy_seen integer := 0;
+  due_lanes bigint[];
+  hook record;
+  want integer;
+  bytes bigint;
+begin
+  held := held || realtime.lease_webhooks(node, held, max_new);
+  for i in 1..cardinality(held) loop
+    webhook := held[i];
+    busy := busy_lanes[busy_seen + 1 : busy_seen + coalesce(busy_counts[i], 0)];
+    busy_seen := busy_seen + cardinality(busy);
+    continue when cardinality(busy) > 0 and wanted[i] = 0;
+    select w.*, realtime.webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active' and w.id is not null as active into hook
+    from realtime.webhook_queues q left join realtime.webhooks w on w.id = webhook
+    where q.webhook_id = webhook and q.holder = node;
+    continue when not found;
+
+    bytes := 0;
+    want := coalesce(wanted[i], 2 * hook.concurrency);
+    if hook.active and max_bytes > 0 then
+      settings := jsonb_build_object('url', hook.url, 'headers', hook.headers, 'concurrency', hook.concurrency, 'envelope', hook.envelope,
+        'secrets', array_remove(array[hook.secret, case when hook.old_secret_until > now() then hook.old_secret end], null));
+      due_lanes := array(
+        select d.lane from realtime.webhook_deliveries d
+        where d.webhook_id = webhook and d.due_at <= statement_timestamp()
+          and d.lane not in (select unnest(busy))
+        order by d.due_at, d.id limit want);
+      for lane, id, attempts, message_id, sent_at, private, topic, event, sender, payload, binary_payload in
+        select d.lane, d.id, d.attempts, d.message_id, d.sent_at, d.private, d.topic, d.event, d.sender, d.payload, d.binary_payload
+        from unnest(due_lanes) with ordinality l(lane, place),
+          lateral (select * from realtime.webhook_deliveries d where d.webhook_id = webhook and d.lane = l.lane
+                   order by d.id limit want / greatest(cardinality(due_lanes), 1)) d
+        order by l.place, d.id
+      loop
+        return next;
+        settings := null;
+        bytes := bytes + coalesce(octet_length(payload), octet_length(binary_payload)) + 1;
+        exit when bytes >= max_bytes_each;
+      end loop;
+      max_bytes := max_bytes - bytes;
+    end if;
+
+    if bytes = 0 and cardinality(busy) = 0 then
+      -- No earlier than now, which puts it behind the webhooks that have been waiting.
+      update realtime.webhook_queues set holder = null, due_at = (
+        select greatest(d.due_at, now()) from realtime.webhook_deliveries d
+        where d.webhook_id = webhook and d.due_at is not null and hook.active order by d.due_at limit 1)
+      where webhook_id = webhook;
+    end if;
+  end loop;
+end $$;
+
+-- In how many milliseconds, up to max_ms, a webhook can next be leased.
+create or replace function realtime.next_webhook_due(max_ms integer) returns integer
+language plpgsql security definer set search_path = '' set enable_seqscan = off set jit = off as $$
+begin
+  return least(ceil(date_part('epoch', (select min(due_at) from realtime.webhook_queues) - clock_timestamp()) * 1000), max_ms);
+end $$;

@@ -1,0 +1,163 @@
+package webhooks
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/bridge"
+	"pgcast/bridge/cursor"
+)
+
+const (
+	// One message may be huge or match thousands of webhooks, so pages are sized by how long they take.
+	firstPageRows = 100
+	maxPageRows   = 2000
+	pageTime      = 250 * time.Millisecond
+	// A page of one row cannot shrink, and so gets all the time it needs.
+	singleRowTimeout = 10 * time.Minute
+
+	// The rest after a pass bounds the cost of a steady stream, and lets its pages grow.
+	enqueueRest = 10 * time.Millisecond
+	// While there is no webhook, the enqueuer only looks for one, and seldom moves the cursor.
+	vacantRest    = 100 * time.Millisecond
+	vacantAdvance = 2 * time.Second
+	// enqueueInterval covers changes that the bridge's reader did not announce.
+	enqueueInterval = 5 * time.Second
+)
+
+// cursors needs no key, since only bridges can write the cursor.
+var cursors = cursor.NewCodec(nil)
+
+// enqueuer turns messages into deliveries. It reads its cursor anew for every
+// page, so it follows the data through a failover or a restore.
+type enqueuer struct {
+	pool    *pgxpool.Pool
+	feed    *bridge.Feed
+	node    uuid.UUID
+	changes <-chan struct{}
+	queued  func()
+	log     *slog.Logger
+
+	pageRows int
+	advanced time.Time
+}
+
+// savedCursor is a row of realtime.webhook_cursor.
+type savedCursor struct {
+	Version                int64
+	HeldElsewhereMs        int64
+	AnyWebhook, Overtaken  bool
+	WindowStart, WindowEnd *string
+	LastSeq, LastXid       *int64
+	LastAt                 *time.Time
+}
+
+func (s savedCursor) position() (cursor.Cursor, error) {
+	if s.WindowEnd == nil {
+		return cursor.Cursor{}, nil
+	}
+	end, err := cursors.Decode(*s.WindowEnd)
+	if err != nil || s.WindowStart == nil {
+		return end, err
+	}
+	start, err := cursors.Decode(*s.WindowStart)
+	return start.Until(end.Mark).After(*s.LastSeq, *s.LastXid, s.LastAt.UnixMicro()), err
+}
+
+func (e *enqueuer) run(ctx context.Context) {
+	trouble := trouble{log: e.log, message: "cannot enqueue webhooks; retrying"}
+	for ctx.Err() == nil {
+		rest, caughtUp, err := e.pass(ctx)
+		if !trouble.check(ctx, err) && bridge.Sleep(ctx, rest) && caughtUp {
+			await(ctx, e.changes, enqueueInterval)
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+	defer cancel()
+	_, _ = e.pool.Exec(ctx, "select realtime.release_webhook_cursor($1)", e.node) // Or else the lease runs out.
+}
+
+// pass enqueues everything up to a new mark, if it is this node's turn.
+func (e *enqueuer) pass(ctx context.Context) (rest time.Duration, caughtUp bool, err error) {
+	saved, err := e.load(ctx)
+	switch {
+	case err != nil:
+		return 0, false, err
+	case saved.HeldElsewhereMs > 0:
+		// Not for the whole lease, which its holder may give up.
+		return min(time.Duration(saved.HeldElsewhereMs)*time.Millisecond, time.Second), false, nil
+	case !saved.AnyWebhook && time.Since(e.advanced) < vacantAdvance:
+		return vacantRest, true, nil
+	case saved.AnyWebhook && saved.Overtaken:
+		e.log.Warn("messages expired while webhooks were off, and are not sent")
+	}
+	mark, err := e.feed.Mark(ctx)
+	if err != nil {
+		return 0, false, err
+	}
+	for {
+		from, err := saved.position()
+		if err != nil {
+			return 0, false, fmt.Errorf("read the webhooks' cursor: %w", err)
+		}
+		window := from.Until(mark)
+		if window.Empty() && !window.Partial {
+			return 0, true, nil
+		}
+		full, err := e.enqueue(ctx, saved.Version, window)
+		if err != nil || full == nil {
+			return enqueueRest, false, err
+		}
+		if !*full && !window.Partial {
+			return enqueueRest, true, nil
+		}
+		// The mark is good only for a cursor that was made on the way to it.
+		version := saved.Version + 1
+		if saved, err = e.load(ctx); err != nil || saved.Version != version {
+			return 0, false, err
+		}
+	}
+}
+
+func (e *enqueuer) load(ctx context.Context) (savedCursor, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	rows, _ := e.pool.Query(ctx, "select * from realtime.webhook_cursor($1)", e.node)
+	return pgx.CollectOneRow(rows, pgx.RowToStructByPos[savedCursor])
+}
+
+// enqueue does a page of the window, and tells whether it was full; nil means that another node was first.
+func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window) (full *bool, err error) {
+	began, timeout := time.Now(), queryTimeout
+	if e.pageRows == 1 {
+		timeout = singleRowTimeout
+	}
+	var queued *int64
+	err = transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
+		batch.Queue("select * from realtime.enqueue_webhooks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12::text::int8multirange, $13, $14)",
+			e.node, version, cursors.Encode(w.From), cursors.Encode(cursor.At(w.To)),
+			w.From.Seq, w.LateFirst, w.LateEnd, w.LateAfter,
+			w.To.Seq, time.UnixMicro(w.To.Time), w.To.Floor, w.To.Running.String(), w.Partial, e.pageRows,
+		).QueryRow(func(row pgx.Row) error { return row.Scan(&queued, &full) })
+	})
+	e.advanced = time.Now()
+	switch took := time.Since(began); {
+	case err != nil:
+		e.pageRows = max(e.pageRows/16, 1)
+		return nil, err
+	case took > 2*pageTime:
+		e.pageRows = max(int(time.Duration(e.pageRows)*pageTime/took), 1)
+	case took < pageTime && full != nil && *full:
+		e.pageRows = min(2*e.pageRows, maxPageRows)
+	}
+	if queued != nil && *queued > 0 {
+		e.queued()
+	}
+	return full, nil
+}

@@ -1,0 +1,158 @@
+// Package webhooks sends stored messages to HTTP endpoints, at least once.
+//
+// One node at a time is the enqueuer: it copies messages into a table of
+// deliveries, in the transaction that moves its cursor. Every node has a
+// dispatcher, which leases webhooks that have something due, sends outside any
+// transaction, and records the attempts in batches. Nothing depends on a
+// database session, so a pooler is fine, and a node may die at any point.
+package webhooks
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/bridge"
+)
+
+const (
+	queryTimeout = 10 * time.Second
+	// stopGrace is how long a stopping node waits for answers, and then for the database.
+	stopGrace = 3 * time.Second
+	// Looking for old deliveries reads the whole backlog, so it is done seldom.
+	tidyInterval = 5 * time.Minute
+	tidyPause    = 50 * time.Millisecond
+	tidyTimeout  = time.Minute
+)
+
+// Config is the operator's side of webhooks. The endpoints are in the database.
+type Config struct {
+	Enabled bool          `name:"webhooks" default:"true" negatable:"" help:"Send webhooks. Turn it off on a copy of production's database."`
+	Retries string        `name:"webhook-retries" default:"5s,1m,15m" help:"The pause before each retry of a webhook, or none."`
+	Timeout time.Duration `name:"webhook-timeout" default:"15s" help:"Time allowed for each attempt at a webhook."`
+	Allow   string        `name:"webhook-allow" placeholder:"CIDRS" help:"Private networks that webhooks may be sent to. dev allows loopback."`
+}
+
+// Service is one node's part in sending webhooks.
+type Service struct {
+	enabled    bool
+	pool       *pgxpool.Pool
+	log        *slog.Logger
+	enqueuer   *enqueuer
+	dispatcher *dispatcher
+}
+
+// New checks the settings. The caller must Close the service.
+func New(config Config, databaseURL string, b *bridge.Bridge, log *slog.Logger) (*Service, error) {
+	sender, err := newSender(config)
+	if err != nil {
+		return nil, err
+	}
+	database, err := bridge.ParseURL("DATABASE_URL", databaseURL)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := bridge.NewPool(database, 3) // To enqueue, to dispatch and to tidy.
+	if err != nil {
+		return nil, fmt.Errorf("make the webhooks' pool: %w", err)
+	}
+	node := uuid.New()
+	d := newDispatcher(pool, node, sender, b.Changes(), log)
+	e := &enqueuer{pool: pool, feed: bridge.NewFeed(pool), node: node, changes: b.Changes(), queued: d.wake, log: log, pageRows: firstPageRows}
+	return &Service{enabled: config.Enabled, pool: pool, log: log, enqueuer: e, dispatcher: d}, nil
+}
+
+// Run works until ctx ends, and then finishes or releases what it has claimed.
+func (s *Service) Run(ctx context.Context) error {
+	if !s.enabled {
+		s.log.Info("webhooks are off: none are sent, and messages expire without waiting for them")
+		s.repeat(ctx, "select false from realtime.switch_webhooks_off()")
+		return nil
+	}
+	var running sync.WaitGroup
+	running.Go(func() { s.enqueuer.run(ctx) })
+	running.Go(func() { s.dispatcher.run(ctx) })
+	running.Go(func() { s.repeat(ctx, "select realtime.tidy_webhooks()") })
+	running.Wait()
+	return nil
+}
+
+// Close releases the connections, once Run has returned.
+func (s *Service) Close() {
+	s.dispatcher.sender.transport.CloseIdleConnections()
+	s.pool.Close()
+}
+
+// repeat runs a chore now and then, and again soon if it returns true.
+func (s *Service) repeat(ctx context.Context, chore string) {
+	trouble := trouble{log: s.log, message: "upkeep of webhooks failed; retrying"}
+	for ctx.Err() == nil {
+		var more bool
+		err := transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
+			batch.Queue(chore).QueryRow(func(row pgx.Row) error { return row.Scan(&more) })
+		})
+		switch {
+		case trouble.check(ctx, err):
+		case more:
+			bridge.Sleep(ctx, tidyPause)
+		default:
+			bridge.Sleep(ctx, tidyInterval)
+		}
+	}
+}
+
+// transact runs statements as a transaction of one round trip, so that a node
+// that freezes holds no lock. The SQL package needs it to be read committed.
+func transact(ctx context.Context, pool *pgxpool.Pool, timeout time.Duration, queue func(*pgx.Batch)) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var batch pgx.Batch
+	batch.Queue("begin isolation level read committed")
+	queue(&batch)
+	batch.Queue("commit")
+	return pool.SendBatch(ctx, &batch).Close()
+}
+
+// trouble logs a lasting failure once, and spaces out the retries.
+type trouble struct {
+	log     *slog.Logger
+	message string
+	last    string
+	retry   bridge.Backoff
+}
+
+// check reports whether there was an error, after a pause if so.
+func (t *trouble) check(ctx context.Context, err error) bool {
+	if err == nil {
+		t.last = ""
+		t.retry.Reset()
+		return false
+	}
+	if ctx.Err() == nil && err.Error() != t.last {
+		t.last = err.Error()
+		t.log.Warn(t.message, "error", err)
+	}
+	t.retry.Wait(ctx)
+	return true
+}
+
+// await returns when bell rings, after pause, or when ctx ends.
+func await(ctx context.Context, bell <-chan struct{}, pause time.Duration) {
+	select {
+	case <-bell:
+	case <-time.After(pause):
+	case <-ctx.Done():
+	}
+}
+
+// listItems splits a setting at commas and white space.
+func listItems(setting string) []string {
+	return strings.Fields(strings.ReplaceAll(setting, ",", " "))
+}
