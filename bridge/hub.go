@@ -9,6 +9,7 @@ import (
 type hub struct {
 	mu    sync.RWMutex
 	rooms map[Topic]*room
+	node  identity
 }
 
 // room is one topic's subscribers. Locks are taken in the order presence, hub, room, subscription.
