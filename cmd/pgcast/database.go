@@ -94,11 +94,9 @@ func (c *execCommand) Run(ctx context.Context, dir devDir) error {
 		return err
 	}
 	if cmp.Or(c.SQL, "-") == "-" {
-		text, err := io.ReadAll(transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop)))
-		if err != nil {
-			return fmt.Errorf("read standard input: %w", err)
+		if c.SQL, err = readInput(); err != nil {
+			return err
 		}
-		c.SQL = string(text)
 	}
 
 	connection := &config.ConnConfig.Config
@@ -120,6 +118,15 @@ func (c *execCommand) Run(ctx context.Context, dir devDir) error {
 		return errors.New("the transaction was left open, so it is rolled back: end with COMMIT")
 	}
 	return nil
+}
+
+// readInput follows a byte order mark, which Windows programs write.
+func readInput() (string, error) {
+	text, err := io.ReadAll(transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return "", fmt.Errorf("read standard input: %w", err)
+	}
+	return string(text), nil
 }
 
 // printResult leaves a failure to the reader of all results, which reports it too.

@@ -2,17 +2,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgcast/migrations"
 )
 
 type commands struct {
@@ -23,14 +28,26 @@ type commands struct {
 	Exec    execCommand    `cmd:"" help:"Run SQL."`
 	Token   tokenCommand   `cmd:"" help:"Print a JWT."`
 	Tail    tailCommand    `cmd:"" help:"Print a topic's messages as they arrive."`
+	Explain explainCommand `cmd:"" help:"Say why a token may or may not use a topic."`
+	Doctor  doctorCommand  `cmd:"" help:"Check an installation, and say how to fix what is wrong."`
 	Health  healthCommand  `cmd:"" help:"Exit with 0 if the server is ready."`
 
-	DevDir devDir `placeholder:"DIR" help:"Where dev keeps its data and keys, and where other commands look for it."`
+	DevDir  devDir           `placeholder:"DIR" help:"Where dev keeps its data and keys, and where other commands look for it."`
+	Version kong.VersionFlag `env:"-" help:"Print the version."`
+}
+
+// version is set by a release build. Other builds have what Go recorded of the checkout.
+var version string
+
+func versionLine() string {
+	info, _ := debug.ReadBuildInfo()
+	return fmt.Sprintf("pgcast %s (schema version %d, %s, %s/%s)",
+		cmp.Or(version, info.Main.Version), migrations.Latest(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func newParser(cli *commands) *kong.Kong {
 	return kong.Must(cli, kong.Name("pgcast"), kong.Description("Realtime for any Postgres. Start with: pgcast dev"),
-		kong.DefaultEnvars("PGCAST"), kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
+		kong.Vars{"version": versionLine()}, kong.DefaultEnvars("PGCAST"), kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
 }
 
 func main() {
@@ -56,7 +73,9 @@ func main() {
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	command.BindTo(ctx, (*context.Context)(nil))
 	if err := command.Run(cli.DevDir); err != nil {
-		fmt.Fprintln(os.Stderr, "pgcast:", describe(err))
+		if !errors.Is(err, errReported) {
+			fmt.Fprintln(os.Stderr, "pgcast:", describe(err))
+		}
 		os.Exit(1)
 	}
 }

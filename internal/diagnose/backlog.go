@@ -1,0 +1,131 @@
+package diagnose
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	// heldWALBytes is well above what a consumer that keeps up holds.
+	heldWALBytes = 1 << 30
+	// webhookPatience is how long a delivery may be due before that counts as a backlog.
+	webhookPatience = time.Minute
+)
+
+// each collects what judge finds in the rows of a query.
+func each[Row any](ctx context.Context, d *doctor, query string, judge func(Row) []Finding) (findings []Finding, count int, err error) {
+	result, _ := d.pool.Query(ctx, query)
+	rows, err := pgx.CollectRows(result, pgx.RowToStructByPos[Row])
+	for _, row := range rows {
+		findings = append(findings, judge(row)...)
+	}
+	return findings, len(rows), err
+}
+
+func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
+	const upkeep = "A running node sees to this every minute, and its log says what stops it. " +
+		"Or, at a quiet moment, repeat this until it gives NULL: select realtime.upkeep(force => true);"
+	type table struct {
+		Name                                      string
+		HasDefault, HasToday, HasDaysAhead, Stale bool
+	}
+	findings, _, err := each(ctx, d, "select * from realtime.partition_health()", func(t table) (findings []Finding) {
+		switch {
+		case !t.HasDefault:
+			findings = append(findings, failure("realtime.%s has no default partition, so a write fails when its day has none.", t.Name).
+				fix("As the owner: create table realtime.%[1]s_default partition of realtime.%[1]s default; "+
+					"alter table realtime.%[1]s_default enable row level security, replica identity full;", t.Name))
+		case !t.HasDaysAhead:
+			findings = append(findings, warning("realtime.%s has no partition for the days to come. Nothing is lost: rows go to the default one.", t.Name).fix(upkeep))
+		case !t.HasToday:
+			findings = append(findings, warning("realtime.%s has no partition for today. Nothing is lost: rows go to the default one.", t.Name).
+				fix("Keep a node running. The days to come have partitions, and upkeep deletes these rows when they expire."))
+		}
+		if t.Stale {
+			findings = append(findings, warning("realtime.%s has rows that expired over a day ago.", t.Name).
+				fix("Rows stay while webhooks have yet to get them, or while a long transaction locks their partition. %s", upkeep))
+		}
+		return findings
+	})
+	if err != nil {
+		return nil, err
+	}
+	return orFine(findings, "Partitions are ready, and expired rows are gone.")
+}
+
+func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
+	type webhook struct {
+		ID                   int64
+		Channel, State       string
+		Pending, DeadLetters int64
+		Due                  *time.Duration
+		Failing              bool
+	}
+	var pending int64
+	findings, count, err := each(ctx, d, `
+		select webhook_id, channel, state, pending, dead_letters, now() - next_due_at,
+			webhook_id in (select l.webhook_id from (select distinct on (webhook_id) webhook_id, status from realtime.webhook_log
+				where attempted_at > now() - interval '20 minutes' order by webhook_id, attempted_at desc) l
+				where (l.status between 200 and 299) is not true)
+		from realtime.webhook_stats order by webhook_id`, func(w webhook) (findings []Finding) {
+		pending += w.Pending
+		switch {
+		case w.State != "active":
+			findings = append(findings, warning("Webhook %d, for %q, is %s, with %d pending.", w.ID, w.Channel, w.State, w.Pending).
+				fix("Once its endpoint is ready: select realtime.resume_webhook(%d);", w.ID))
+		case w.Pending > 0 && w.Failing:
+			findings = append(findings, warning("Webhook %d, for %q, failed at its last attempt, with %d pending.", w.ID, w.Channel, w.Pending).
+				fix("For the endpoint's answers: select * from realtime.webhook_log where webhook_id = %d order by attempted_at desc limit 10;", w.ID))
+		case w.Due != nil && *w.Due > webhookPatience:
+			findings = append(findings, warning("Webhook %d, for %q, is %s behind, with %d pending.", w.ID, w.Channel, w.Due.Round(time.Second), w.Pending).
+				fix("Check that a node runs with webhooks on. If the endpoint is slow, raise the webhook's concurrency."))
+		}
+		if w.DeadLetters > 0 {
+			findings = append(findings, warning("Webhook %d, for %q, has dead letters: %d.", w.ID, w.Channel, w.DeadLetters).
+				fix("realtime.webhook_dead_letters says why. To send them again: select realtime.redeliver(webhook => %d);", w.ID))
+		}
+		return findings
+	})
+	if err != nil {
+		return nil, err
+	} else if count == 0 {
+		return one(fine("There are no webhooks."))
+	}
+
+	var waiting *time.Duration
+	if err := d.pool.QueryRow(ctx, "select realtime.webhook_enqueue_lag()").Scan(&waiting); err != nil {
+		return findings, err
+	}
+	if waiting != nil && *waiting > webhookPatience {
+		findings = append(findings, warning("Messages have waited %s to be queued for webhooks.", waiting.Round(time.Second)).
+			fix("Start a node with webhooks on: PGCAST_WEBHOOKS must not be false on all of them."))
+	}
+	return orFine(findings, "Webhooks keep up: %d active, with %d pending.", count, pending)
+}
+
+// slots warns of other systems' slots, since a disk full of WAL stops pgcast too.
+func (d *doctor) slots(ctx context.Context) ([]Finding, error) {
+	type slot struct {
+		Name   string
+		Active bool
+		Held   int64
+	}
+	findings, _, err := each(ctx, d, `select slot_name, active, (pg_current_wal_lsn() - restart_lsn)::bigint
+		from pg_replication_slots where restart_lsn is not null order by slot_name`, func(s slot) []Finding {
+		switch {
+		case !s.Active:
+			return []Finding{warning("Replication slot %s has no consumer and holds %d MB of WAL, which grows with every write. pgcast uses no slot.", s.Name, s.Held>>20).
+				fix("Start its consumer or, if that is gone for good: select pg_drop_replication_slot(%s);", literal(s.Name))}
+		case s.Held > heldWALBytes:
+			return []Finding{warning("The consumer of replication slot %s is %d MB of WAL behind. pgcast uses no slot.", s.Name, s.Held>>20).
+				fix("Find out what slows it. max_slot_wal_keep_size bounds what a slot can hold.")}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return orFine(findings, "No replication slot holds back WAL.")
+}

@@ -1,0 +1,149 @@
+package diagnose_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"pgcast/internal/apptest"
+	"pgcast/internal/diagnose"
+	"pgcast/internal/pgtest"
+)
+
+func examine(t *testing.T, db *pgtest.DB) diagnose.Report {
+	return diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: db.URL})
+}
+
+func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
+	t.Parallel()
+	const hook = "select realtime.add_webhook('a', 'http://127.0.0.1:1/');"
+	const dropDays = `do $$ declare day text; begin
+		for day in select 'realtime.messages' || to_char((now() at time zone 'UTC')::date + n, '_YYYY_MM_DD') from generate_series(%s) n loop
+			execute 'drop table ' || day; end loop; end $$`
+	for name, c := range map[string]struct {
+		setup, code string
+		level       diagnose.Level
+		says        string
+		fixable     bool
+	}{
+		"no schema":    {"drop schema realtime cascade", "schema", diagnose.Failure, "pgcast migrate", false},
+		"newer schema": {"create or replace function realtime.schema_version() returns integer language sql return 999", "schema", diagnose.Failure, "newer pgcast", false},
+		"no rls":       {"alter table realtime.messages disable row level security", "grants", diagnose.Failure, "every private topic is open", true},
+		"no select":    {"revoke select on realtime.messages from anon", "grants", diagnose.Failure, "Role anon", true},
+		"no execute":   {"revoke all on function realtime.notify_mode from pgcast_bridge", "wake", diagnose.Failure, "pgcast migrate", false},
+		"always":       {"update realtime.settings set notify = 'always'", "wake", diagnose.Warning, "one at a time", true},
+		"no default":   {"drop table realtime.messages_default", "partitions", diagnose.Failure, "no default partition", true},
+		"no days":      {fmt.Sprintf(dropDays, "1, 2"), "partitions", diagnose.Warning, "days to come", false},
+		"no today":     {fmt.Sprintf(dropDays, "0, 0"), "partitions", diagnose.Warning, "for today", false},
+		"stale": {
+			"insert into realtime.messages (topic, extension, inserted_at) values ('a', 'broadcast', now() - interval '5 days')",
+			"partitions", diagnose.Warning, "expired over a day ago", true,
+		},
+		"paused": {hook + "select realtime.pause_webhook(1)", "webhooks", diagnose.Warning, "is paused", true},
+		"nobody enqueues": {
+			hook + "insert into realtime.messages (topic, extension, inserted_at) values ('a', 'broadcast', now() - interval '5 minutes')",
+			"webhooks", diagnose.Warning, "PGCAST_WEBHOOKS", false,
+		},
+		"nobody sends": {
+			hook + "select realtime.test_webhook(1); update realtime.webhook_deliveries set due_at = now() - interval '5 minutes'",
+			"webhooks", diagnose.Warning, "behind, with 1 pending", false,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := pgtest.New(t)
+			db.Exec(c.setup)
+			login := asBridge(db)
+			finding := problem(t, examine(t, login), c.code, c.level, c.says)
+			if c.fixable {
+				follow(t, db, finding)
+				require.Empty(t, problems(t, examine(t, login)))
+			}
+		})
+	}
+}
+
+func TestDoctorOnConnectionsAndRoles(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	for url, says := range map[string]string{
+		"": "DATABASE_URL is not set", "postgres://u:hunter2@127.0.0.1:1/db": "Postgres is running",
+		strings.Replace(db.URL, db.Name, "nowhere", 1): "database's name",
+	} {
+		report := diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: url})
+		require.NotContains(t, problem(t, report, "connection", diagnose.Failure, says).Summary, "hunter2")
+	}
+	role := db.NewRole("stranger", "")
+	login := db.As(role)
+	follow(t, db, problem(t, examine(t, login), "schema", diagnose.Failure, "may not run the bridge"))
+	require.Empty(t, problems(t, examine(t, login)))
+
+	exempt := db.NewRole("exempt", "bypassrls role pgcast_bridge")
+	db.Exec("grant select on realtime.messages to " + exempt)
+	problem(t, diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: login.URL, Roles: []string{exempt}}), "grants", diagnose.Failure, "do not apply")
+	report := diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: login.URL, ListenURL: pgtest.Empty(t).URL})
+	problem(t, report, "wake", diagnose.Warning, "unheard")
+	db.Exec("alter role " + role + " set default_transaction_read_only = on")
+	problem(t, examine(t, login), "primary", diagnose.Failure, "read-only")
+}
+
+func TestDoctorOnFaultsOfTheWholeServer(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Cluster(t, map[string]string{"wal_level": "replica", "max_wal_senders": "2"}).Install()
+	login := asBridge(db)
+	db.Exec("select pg_create_physical_replication_slot('forgotten', true)")
+	follow(t, db, problem(t, examine(t, login), "slots", diagnose.Warning, "forgotten"))
+
+	deaf := db.Conn()
+	for _, statement := range []string{"listen anything", "begin"} {
+		_, err := deaf.Exec(t.Context(), statement)
+		require.NoError(t, err)
+	}
+	db.Exec("select pg_notify('anything', n || repeat('x', 7900)) from generate_series(1, 1200) n")
+	problem(t, examine(t, db), "notify_queue", diagnose.Warning, fmt.Sprint(deaf.PgConn().PID()))
+	problem(t, examine(t, login), "notify_queue", diagnose.Warning, "listens and does not read")
+	_, err := deaf.Exec(t.Context(), "commit")
+	require.NoError(t, err)
+	require.Empty(t, problems(t, examine(t, login)))
+
+	require.NoError(t, os.WriteFile(filepath.Join(pgtest.Value[string](db, "show data_directory"), "standby.signal"), nil, 0o644))
+	require.NoError(t, db.Server.Restart(t.Context()))
+	problem(t, examine(t, login), "primary", diagnose.Failure, "standby")
+}
+
+func TestRoundTrip(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	login := asBridge(db)
+	node := apptest.Serve(t, login)
+	through := func(server, credential string) diagnose.Report {
+		return diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: login.URL, ServerURL: server, Credential: credential})
+	}
+	report := through(node.URL, apptest.SecretKey)
+	require.Empty(t, problems(t, report))
+	require.Contains(t, fmt.Sprint(report), "A message went from the database")
+	problem(t, through(node.URL, ""), "round_trip", diagnose.Warning, "PGCAST_SECRET_KEY")
+	problem(t, through(node.URL, "sb_secret_wrong"), "round_trip", diagnose.Failure, "InvalidAPIKey")
+	problem(t, through("http://127.0.0.1:1", apptest.SecretKey), "round_trip", diagnose.Failure, "pgcast serve")
+	problem(t, through(apptest.Serve(t, pgtest.New(t)).URL, apptest.SecretKey), "round_trip", diagnose.Failure, "same DATABASE_URL")
+}
+
+func TestDoctorSeesAFailingEndpoint(t *testing.T) {
+	t.Parallel()
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }))
+	defer endpoint.Close()
+	for retries, says := range map[string]string{"1h": "failed at its last attempt", "none": "dead letters: 1"} {
+		db := pgtest.New(t)
+		apptest.Serve(t, db, "PGCAST_WEBHOOK_ALLOW=127.0.0.0/8", "PGCAST_WEBHOOK_RETRIES="+retries)
+		db.Exec("select realtime.add_webhook('a', $1)", endpoint.URL)
+		db.Exec("select realtime.send('{}', 'e', 'a')")
+		db.Await("select exists (select from realtime.webhook_log)")
+		problem(t, examine(t, asBridge(db)), "webhooks", diagnose.Warning, says)
+	}
+}

@@ -1,0 +1,50 @@
+package diagnose_test
+
+import (
+	"os"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"pgcast/internal/apptest"
+	"pgcast/internal/diagnose"
+	"pgcast/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
+
+// asBridge returns the database as a login with the bridge's rights and no others.
+func asBridge(db *pgtest.DB) *pgtest.DB { return db.As(db.NewRole("bridge", "in role pgcast_bridge")) }
+
+// problems returns the warnings and failures, which must all have a fix.
+func problems(t *testing.T, report diagnose.Report) (found []diagnose.Finding) {
+	t.Helper()
+	for _, finding := range report.Findings {
+		if finding.Level != diagnose.OK {
+			require.NotEmpty(t, finding.Fix, finding.Summary)
+			found = append(found, finding)
+		}
+	}
+	return found
+}
+
+// problem returns a report's only problem, after checking its code and level and that it says something.
+func problem(t *testing.T, report diagnose.Report, code string, level diagnose.Level, says string) diagnose.Finding {
+	t.Helper()
+	found := problems(t, report)
+	require.Len(t, found, 1, "%+v", report)
+	require.Equal(t, code, found[0].Code, found[0].Summary)
+	require.Equal(t, level, found[0].Level, found[0].Summary)
+	require.Contains(t, found[0].Summary+"\n"+found[0].Fix, says)
+	require.Equal(t, level != diagnose.Failure, report.OK)
+	return found[0]
+}
+
+// follow runs the SQL of a fix: from its first colon that a statement follows, to its last semicolon.
+func follow(t *testing.T, db *pgtest.DB, finding diagnose.Finding) {
+	t.Helper()
+	statements := regexp.MustCompile(`: ((?:create|grant|update|alter|select) .*;)`).FindStringSubmatch(finding.Fix)
+	require.NotNil(t, statements, finding.Fix)
+	db.Exec(statements[1])
+}

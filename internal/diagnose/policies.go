@@ -1,0 +1,100 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgcast/bridge"
+)
+
+// channelSwitch is the shipped policy that closes disabled channels.
+const channelSwitch = "_pgcast_enabled"
+
+// policy is a policy on realtime.messages for the command that a trial runs.
+type policy struct {
+	Name, Condition string
+	// Applies is false if the policy is for other roles.
+	Permissive, Applies bool
+	// BlankColumns are those that it reads and a probe does not set.
+	// GuardedTables are those that it reads and that have row-level security.
+	BlankColumns, GuardedTables []string
+
+	passes bool
+	err    *bridge.PolicyError
+}
+
+func (p policy) shipped() bool { return strings.HasPrefix(strings.TrimPrefix(p.Name, "_"), "pgcast_") }
+
+// policies tries each policy alone, since the probe gives only their joint answer.
+func (t *trial) policies(ctx context.Context) ([]policy, error) {
+	rows, _ := t.tx.Query(ctx, `
+		select polname, pg_get_expr(condition, polrelid), polpermissive,
+			exists (select from unnest(polroles) role where case when role = 0 then true else pg_has_role($1::name, role, 'usage') end),
+			array(select distinct attname::text from pg_depend join pg_attribute on (attrelid, attnum) = (refobjid, refobjsubid)
+				where classid = p.tableoid and objid = p.oid and refobjid = polrelid and attname not in ('topic', 'extension')),
+			array(select distinct c.oid::regclass::text from pg_depend join pg_class c on (c.tableoid, c.oid) = (refclassid, refobjid)
+				where classid = p.tableoid and objid = p.oid and refobjid <> polrelid and relrowsecurity)
+		from pg_policy p, lateral (select case when $2 then coalesce(polwithcheck, polqual) else polqual end) c(condition)
+		where polrelid = 'realtime.messages'::regclass and condition is not null
+			and polcmd::text in ('*', case when $2 then 'a' else 'r' end)
+		order by polname`, t.Role, t.Write)
+	policies, err := pgx.CollectRows(rows, pgx.RowToStructByPos[policy])
+	for i := 0; err == nil && i < len(policies); i++ {
+		if policies[i].Applies {
+			err = t.try(ctx, &policies[i])
+		}
+	}
+	return policies, err
+}
+
+// try runs a policy's own condition on a row like the probe's. As text, a condition
+// needs USAGE on the schemas that it names, so it can fail here and not in the probe.
+func (t *trial) try(ctx context.Context, p *policy) error {
+	savepoint, err := t.tx.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = savepoint.Exec(ctx, `select set_config('request.jwt.claims', $1, true), set_config('request.jwt.claim.sub', $2, true),
+		set_config('request.jwt.claim.role', $3, true), set_config('request.headers', $4, true),
+		set_config('realtime.topic', $5, true), set_config('role', $3, true)`, t.Claims, t.Subject, t.Role, t.Headers, t.Topic)
+	if err == nil {
+		err = savepoint.QueryRow(ctx, `select (`+p.Condition+`) is true from jsonb_populate_record(null::realtime.messages,
+			jsonb_build_object('topic', $1::text, 'extension', $2::text, 'private', false,
+				'id', gen_random_uuid(), 'inserted_at', now(), 'updated_at', now())) messages`, t.Topic, t.Extension).Scan(&p.passes)
+	}
+	if raised, ok := errors.AsType[*pgconn.PgError](err); ok {
+		p.err, err = &bridge.PolicyError{SQLState: raised.Code, Message: raised.Message}, nil
+	}
+	if err := errors.Join(err, savepoint.Rollback(ctx)); err != nil {
+		return fmt.Errorf("policy %q: %w", p.Name, err)
+	}
+	return nil
+}
+
+// only returns the policies that match, or nil.
+func only(policies []policy, match func(policy) bool) (matching []policy) {
+	for _, p := range policies {
+		if match(p) {
+			matching = append(matching, p)
+		}
+	}
+	return matching
+}
+
+func names(policies []policy) string {
+	var all []string
+	for _, p := range policies {
+		if p.Name == "_pgcast_read" || p.Name == "_pgcast_write" {
+			all = append(all, "its channel or the token's pgcast claim")
+		} else {
+			all = append(all, "policy "+strconv.Quote(p.Name))
+		}
+	}
+	return strings.Join(all, " and ")
+}

@@ -1,0 +1,59 @@
+-- What `pgcast explain` and `pgcast doctor` need beyond the bridge's other rights.
+
+-- A topic's newest message and recent events, the newest of its public or private namesake, and if
+-- both are silent a name that may have been meant. It reads a bounded number of rows.
+create or replace function realtime.recent_sends(name text, is_private boolean,
+  out newest timestamptz, out events text[], out newest_opposite timestamptz, out similar_topic text)
+language plpgsql stable security definer set search_path = '' set enable_seqscan = off set enable_sort = off set jit = off as $$
+begin
+  select max(inserted_at) filter (where private = is_private), (array_agg(distinct event) filter (where private = is_private))[:10],
+    max(inserted_at) filter (where private <> is_private)
+  into newest, events, newest_opposite
+  from (select inserted_at, private, event from realtime.messages
+        where topic collate "C" between name and name and event is not null
+        order by topic collate "C" desc, seq desc limit 1000) recent;
+  if newest is null and newest_opposite is null then
+    select topic into similar_topic from (select topic from realtime.messages order by seq desc limit 10000) recent
+    where topic <> name and lower(btrim(topic)) in (lower(btrim(name)), 'realtime:' || lower(name), substring(lower(name) from '^realtime:(.*)'))
+    limit 1;
+  end if;
+end $$;
+
+-- Takes the way of any other message, but webhooks ignore its extension.
+create or replace function realtime.send_test_message(name text) returns void
+language sql security definer set search_path = '' as $$
+  insert into realtime.messages (topic, extension, event, payload, private)
+  values ('pgcast:doctor:' || name, 'doctor', 'test', jsonb_build_object('name', name), true)
+$$;
+
+create or replace function realtime.notify_mode() returns text
+language sql stable security definer set search_path = '' as $$
+  select notify from realtime.settings
+$$;
+
+create or replace function realtime.partition_health()
+returns table (parent text, has_default boolean, has_today boolean, has_days_ahead boolean, is_stale boolean)
+language plpgsql stable security definer set search_path = '' set timezone = 'UTC' as $$
+declare
+  days boolean[];
+begin
+  foreach parent in array realtime.daily_tables() loop
+    has_default := to_regclass('realtime.' || parent || '_default') is not null;
+    days := array(select to_regclass('realtime.' || parent || to_char(current_date + ahead, '_YYYY_MM_DD')) is not null
+                  from generate_series(0, 2) ahead);
+    has_today := days[1];
+    has_days_ahead := days[2] or days[3];
+    -- A day goes when its last row has expired, so rows outstay their retention by up to a day.
+    execute format('select exists (select from (select inserted_at from realtime.%I order by seq limit 1) oldest where inserted_at < $1)', parent)
+      into is_stale using now() - (select retention from realtime.settings) - interval '25 hours';
+    return next;
+  end loop;
+end $$;
+
+-- The age of the oldest message that no node has yet compared with the webhooks, or NULL.
+create or replace function realtime.webhook_enqueue_lag() returns interval
+language sql stable security definer set search_path = '' as $$
+  select now() - inserted_at from realtime.messages
+  where seq > greatest((select mark_seq from realtime.webhook_enqueuer), (select min(after_seq) from realtime.webhooks))
+  order by seq limit 1
+$$;
