@@ -4,13 +4,18 @@
 -- A silent transaction holds the advisory lock until it ends, which tells may_sleep that
 -- a message can still commit unannounced. The lock comes before the look at the lease, and
 -- may_sleep sets the lease before it tries the lock, so one always sees the other.
-create or replace function realtime.ring(message_id uuid) returns boolean
+-- False, with no ring, for a pausable message while sending is paused.
+create or replace function realtime.ring(message_id uuid, pausable boolean) returns boolean
 language plpgsql as $$
 declare
+  mode bigint := pg_catalog.pg_sequence_last_value('realtime.ring_always');
   ignored text;
 begin
-  if pg_catalog.pg_sequence_last_value('realtime.ring_always') is distinct from 1 then
-    ignored := pg_catalog.set_config('realtime.announced', 'on', true)
+  if mode = 2 and pausable then
+    ignored := pg_catalog.set_config('realtime.announced', 'paused', true);
+    return false;
+  elsif mode is distinct from 1 then
+    ignored := pg_catalog.set_config('realtime.announced', case mode when 2 then 'paused' else 'on' end, true)
       || pg_catalog.pg_try_advisory_xact_lock_shared(1885823859, 1)::text;
     if (pg_catalog.pg_sequence_last_value('realtime.ring_until')
         > pg_catalog.date_part('epoch', pg_catalog.clock_timestamp()) * 1000) is not true then
@@ -24,7 +29,13 @@ end $$;
 -- Always true: the value for messages.announced. Inlined into its callers.
 create or replace function realtime.announce(message_id uuid) returns boolean
 language sql
-return case when current_setting('realtime.announced', true) = 'on' then true else realtime.ring(message_id) end;
+return case when current_setting('realtime.announced', true) = 'on' then true else realtime.ring(message_id, false) end;
+
+-- Like announce, but false while sending is paused: the message must then be left out.
+create or replace function realtime.announce_unless_paused(message_id uuid) returns boolean
+language sql
+return case current_setting('realtime.announced', true)
+  when 'on' then true when 'paused' then false else realtime.ring(message_id, true) end;
 
 -- What send does by itself, for rows that are inserted directly. A CHECK constraint
 -- would be parsed anew for every send.
@@ -59,7 +70,7 @@ end $$;
 create or replace function realtime.apply_settings() returns trigger
 language plpgsql security definer set search_path = '' as $$
 begin
-  perform setval('realtime.ring_always', (notify = 'always')::integer) from realtime.settings;
+  perform setval('realtime.ring_always', case when paused then 2 else (notify = 'always')::integer end) from realtime.settings;
   return null;
 end $$;
 

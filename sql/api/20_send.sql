@@ -39,13 +39,17 @@ begin
   return '{"error": "payload_too_large"}';
 end $$;
 
+-- Text is at most six times the size of jsonb, so small payloads need not be printed.
+create or replace function realtime.is_too_large(payload jsonb) returns boolean
+language sql stable
+return (pg_column_size(payload) > realtime.max_payload_bytes() / 6 or pg_column_compression(payload) is not null)
+  and octet_length(payload::text) > realtime.max_payload_bytes();
+
 -- The payload as it is stored: an object gets the message's id unless it has one.
 create or replace function realtime.stored_payload(payload jsonb, message_id uuid, topic text) returns jsonb
 language sql
 return case
-  -- Text is at most six times the size of jsonb, so small payloads need not be printed.
-  when (pg_column_size(payload) > realtime.max_payload_bytes() / 6 or pg_column_compression(payload) is not null)
-    and octet_length(payload::text) > realtime.max_payload_bytes() then realtime.payload_too_large(topic)
+  when realtime.is_too_large(payload) then realtime.payload_too_large(topic)
   when jsonb_typeof(payload) = 'object' then jsonb_build_object('id', message_id) || payload
   else payload
 end;
@@ -55,17 +59,17 @@ language plpgsql as $$
 declare
   problem text := realtime.send_problem(payload is not null, event, topic, private);
   message_id uuid := pg_catalog.gen_random_uuid();
-  announced boolean;
 begin
   if problem is not null then
     perform realtime.warn_not_sent(problem);
     return;
+  elsif not realtime.announce_unless_paused(message_id) then
+    return;
   end if;
   payload := realtime.stored_payload(payload, message_id, topic);
   topic := pg_catalog.set_config('realtime.topic', topic, true);
-  announced := realtime.announce(message_id);
   insert into realtime.messages (id, topic, extension, event, payload, private, announced)
-  values (message_id, topic, 'broadcast', event, payload, private, announced);
+  values (message_id, topic, 'broadcast', event, payload, private, true);
 end $$;
 
 create or replace function realtime.send_binary(payload bytea, event text, topic text, private boolean default true) returns void
@@ -76,13 +80,14 @@ declare
 begin
   if problem is not null then
     perform realtime.warn_not_sent(problem);
+  elsif not realtime.announce_unless_paused(message_id) then
+    return;
   elsif pg_catalog.octet_length(payload) > realtime.max_payload_bytes() then
-    insert into realtime.messages (topic, extension, event, payload, private)
-    values (pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime.payload_too_large(topic), private);
+    insert into realtime.messages (id, topic, extension, event, payload, private, announced)
+    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime.payload_too_large(topic), private, true);
   else
     insert into realtime.messages (id, topic, extension, event, binary_payload, private, announced)
-    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, payload, private,
-      realtime.announce(message_id));
+    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, payload, private, true);
   end if;
 end $$;
 

@@ -3,12 +3,23 @@ do $pgcast$
 declare
   ours oid := to_regnamespace('realtime');
   users text;
+  generated regprocedure;
 begin
   if ours is null then
     return;
   end if;
   if to_regclass('realtime.pgcast_migrations') is null then
     raise exception 'schema "realtime" is not pgcast''s; nothing was changed';
+  end if;
+
+  -- Those of other owners stay, and are listed below.
+  for generated in
+    select oid from pg_proc where proname like 'pgcast\_%' and prosrc like '-- pgcast %' and pg_has_role(proowner, 'usage')
+  loop
+    execute format('drop function %s cascade', generated);
+  end loop;
+  if exists (select from pg_publication where pubname = 'supabase_realtime' and obj_description(oid, 'pg_publication') like 'Made by pgcast%') then
+    drop publication supabase_realtime;
   end if;
 
   select string_agg(distinct name, E'\n') into users from (

@@ -1,0 +1,169 @@
+-- The one generator behind watch and postgres_changes. It makes a function in the table's schema
+-- that belongs to the table's owner, so that the table's casts and conditions never run with
+-- other rights. The function names no column in its SQL, so no ALTER TABLE can break it.
+--
+-- The catalog is the only record: triggers are named pgcast_<kind>_<operation>, and the function's
+-- first line is "-- pgcast " and its options.
+
+-- A table and the children that need triggers of their own. Partitions get theirs from Postgres.
+create or replace function realtime.trigger_targets(relation oid) returns setof oid
+language sql stable
+begin atomic
+  with recursive family(member) as (
+    select relation
+    union
+    select inhrelid from family join pg_inherits on inhparent = member join pg_class c on c.oid = inhrelid where not c.relispartition)
+  select member from family;
+end;
+
+-- Statement triggers miss writes that enter through a relative of the table.
+create or replace function realtime.needs_row_triggers(relation oid) returns boolean
+language sql stable
+return exists (select from pg_class where oid = relation and relkind = 'p')
+  or exists (select from pg_inherits where inhrelid = relation) or exists (select from pg_inherits where inhparent = relation);
+
+create or replace view realtime.generated_triggers with (security_invoker) as
+  select t.tgrelid::regclass as relation, split_part(t.tgname, '_', 2) as kind, t.tgfoid as function, p.proowner as runs_as,
+    substr(split_part(p.prosrc, E'\n', 1), length('-- pgcast ') + 1) as options,
+    array_agg(split_part(t.tgname, '_', 3)) as operations,
+    case
+      when bool_or(t.tgenabled not in ('O', 'A')) then 'its triggers are disabled'
+      when bool_or(t.tgtype & 1 = 0) and realtime.needs_row_triggers(t.tgrelid) then 'it has gained a parent or a child'
+      when bool_or(exists (
+        select from realtime.trigger_targets(t.tgrelid) target
+        where not exists (select from pg_trigger where tgrelid = target and tgname = t.tgname))) then 'it has gained a child'
+    end as problem
+  from pg_trigger t join pg_proc p on p.oid = t.tgfoid
+  where t.tgname ~ '^pgcast_(watch|changes)_(insert|update|delete)$' and p.prosrc like '-- pgcast %'
+    and realtime.trigger_source(t.tgrelid, t.tgname) = t.tgrelid
+  group by t.tgrelid, 2, t.tgfoid, p.proowner, 5;
+
+-- Refuses what is no table, or not the caller's, and returns the owner.
+create or replace function realtime.owner_of_own_table(relation regclass) returns name
+language plpgsql stable set search_path = '' as $$
+declare
+  class pg_class;
+begin
+  select * into class from pg_class where oid = relation;
+  if not found then
+    raise exception 'the table is NULL, or does not exist' using errcode = 'undefined_table';
+  elsif class.relkind not in ('r', 'p') or class.relpersistence = 't' or class.relnamespace = 'realtime'::regnamespace then
+    raise exception '% is not a table that can be watched', relation using errcode = 'wrong_object_type',
+      hint = 'Views, foreign and temporary tables, and those of schema realtime cannot be. For a view, watch the tables under it.';
+  elsif not pg_has_role(class.relowner, 'usage') then
+    raise exception 'must be owner of table %', relation using errcode = 'insufficient_privilege';
+  end if;
+  return pg_get_userbyid(class.relowner);
+end $$;
+
+-- Drops the triggers of a kind, except those for some operations, and then the caller's generated
+-- functions that no trigger uses: DROP TABLE leaves them behind.
+create or replace function realtime.drop_triggers(relation regclass, kind text, kept text[] default '{}') returns boolean
+language plpgsql set search_path = '' as $$
+declare
+  statement text;
+  dropped boolean;
+begin
+  for statement in
+    select format('drop trigger %I on %s', tgname, tgrelid::regclass) from pg_trigger
+    where tgrelid in (select realtime.trigger_targets(relation)) and tgparentid = 0
+      and tgname ~ format('^pgcast_%s_(insert|update|delete)$', kind) and split_part(tgname, '_', 3) <> all (kept)
+  loop
+    execute statement;
+  end loop;
+  dropped := found;
+  for statement in
+    select format('drop function if exists %s', p.oid::regprocedure) from pg_proc p
+    where proname like 'pgcast\_%' and prosrc like '-- pgcast %'
+      and pg_has_role(proowner, 'usage') and has_schema_privilege(pronamespace, 'usage')
+      and not exists (select from pg_depend where refclassid = 'pg_proc'::regclass and refobjid = p.oid)
+  loop
+    execute statement;
+  end loop;
+  return dropped;
+end $$;
+
+-- The rows that an operation changed, in order: their place, and their images as old_image and new_image.
+create or replace function realtime.changed_rows(operation text, by_row boolean) returns text
+language sql immutable
+return case
+  when by_row then 'select 1 as place, to_jsonb(old) as old_image, to_jsonb(new) as new_image'
+  when operation = 'insert' then 'select row_number() over () as place, null::jsonb as old_image, to_jsonb(r.*) as new_image from pgcast_new r'
+  when operation = 'delete' then 'select row_number() over () as place, to_jsonb(r.*) as old_image, null::jsonb as new_image from pgcast_old r'
+  -- The transition tables are in step. A FULL join is never a nested loop, which a plan
+  -- that was cached for one row would otherwise be.
+  else 'select n.place, o.image as old_image, n.image as new_image
+    from (select row_number() over () as place, to_jsonb(r.*) as image from pgcast_old r) o
+    full join (select row_number() over () as place, to_jsonb(r.*) as image from pgcast_new r) n on n.place = o.place
+    order by n.place'
+end || ' offset 0';
+
+-- Makes or replaces a table's triggers of one kind. The function runs prologue, and then statement,
+-- which reads the changed rows from "changed". Both may use source, the table's oid. Triggers that
+-- are right already are left alone, so a repeated call takes no lock that holds up writers.
+create or replace function realtime.make_triggers(
+  relation regclass, kind text, options jsonb, operations text[], declarations text, prologue text, statement text) returns void
+language plpgsql set search_path = '' as $$
+declare
+  owner name := realtime.owner_of_own_table(relation);
+  by_row boolean := realtime.needs_row_triggers(relation);
+  source oid := realtime.trigger_source(relation, tgname) from pg_trigger
+    where tgrelid = relation and tgname ~ format('^pgcast_%s_', kind) limit 1;
+  function text;
+  step text;
+begin
+  if source <> relation then
+    raise exception '% is covered by the triggers of its parent, %', relation, source::regclass using errcode = 'duplicate_object';
+  end if;
+  select g.function::regprocedure into function from realtime.generated_triggers g
+  where g.relation = make_triggers.relation and g.kind = make_triggers.kind and pg_get_userbyid(g.runs_as) = owner;
+  function := coalesce(function,
+    format('%I.pgcast_%s_%s()', (realtime.address_of(relation))[1], kind, left(replace(gen_random_uuid()::text, '-', ''), 12)));
+
+  -- The settings keep images and topics the same whatever the writer's session has set.
+  execute format($create$create or replace function %s returns trigger language plpgsql security definer
+    set search_path = pg_catalog, pg_temp set jit = off set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'postgres'
+    set extra_float_digits = 1 set bytea_output = 'hex' as %L$create$, function, format($body$-- pgcast %s
+declare
+  source oid := %s;%s
+begin%s
+  if not realtime.trigger_may_run(source, current_user) then
+    return null;
+  end if;%s
+  case tg_op%s
+  else
+  end case;
+  return null;
+end$body$,
+    options, case when by_row then 'realtime.trigger_source(tg_relid, tg_name)' else 'tg_relid' end, declarations,
+    case when not by_row then $empty$
+  if tg_op = 'DELETE' then
+    perform from pgcast_old limit 1;
+  else
+    perform from pgcast_new limit 1;
+  end if;
+  if not found then
+    return null;
+  end if;$empty$ end,
+    prologue,
+    (select string_agg(format(E'\n  when %L then\n    with changed as (%s)%s', upper(operation), realtime.changed_rows(operation, by_row), statement), '')
+     from unnest(operations) operation)));
+  execute format('alter function %s owner to %I', function, owner);
+  -- Whoever may execute it could put it on a table of their own.
+  execute format('revoke all on function %s from %s', function, (
+    select concat_ws(', ', 'public', string_agg(a.grantee::regrole::text, ', ')) from pg_proc p, aclexplode(p.proacl) a
+    where p.oid = function::regprocedure and a.grantee not in (0, p.proowner)));
+
+  for step in
+    select format('create or replace trigger %I after %s on %s %s execute function %s', name, operation, target::regclass,
+      case when by_row then 'for each row' else concat('referencing',
+        case when operation <> 'insert' then ' old table pgcast_old' end,
+        case when operation <> 'delete' then ' new table pgcast_new' end, ' for each statement') end, function)
+    from realtime.trigger_targets(relation) target, unnest(operations) operation, format('pgcast_%s_%s', kind, operation) name
+    where not exists (
+      select from pg_trigger where tgrelid = target and tgname = name and tgfoid = function::regprocedure and (tgtype & 1 = 1) = by_row)
+  loop
+    execute step;
+  end loop;
+  perform realtime.drop_triggers(relation, kind, operations);
+end $$;

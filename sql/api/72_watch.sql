@@ -1,0 +1,203 @@
+-- realtime.watch: a broadcast for each changed row of a table.
+
+-- A column's name, given as it is or else as SQL would read it.
+create or replace function realtime.column_named(relation regclass, given text) returns text
+language plpgsql stable set search_path = '' as $$
+declare
+  names text[] := array(select attname from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped order by attnum);
+  name text;
+begin
+  foreach name in array array[given, btrim(given), lower(btrim(given)), replace(substring(given from '^\s*"(.*)"\s*$'), '""', '"')] loop
+    if name = any (names) then
+      return name;
+    end if;
+  end loop;
+  raise exception 'table % has no column "%"', relation, given
+    using errcode = 'undefined_column', hint = format('Its columns are %s.', array_to_string(names, ', '));
+end $$;
+
+-- A topic template as pieces of text and columns, in order.
+create or replace function realtime.template_parts(relation regclass, template text) returns table (literal text, column_name text)
+language plpgsql stable set search_path = '' as $$
+declare
+  piece text;
+begin
+  if template = '' or octet_length(template) > realtime.max_name_bytes() then
+    raise exception 'the topic must have 1 to % bytes', realtime.max_name_bytes() using errcode = 'invalid_parameter_value';
+  end if;
+  for piece in select m[1] from regexp_matches(template, '\{\{|\}\}|\{[^{}]+\}|[^{}]+|.', 'g') m loop
+    if piece in ('{', '}') then
+      raise exception 'the topic "%" has a stray %', template, piece
+        using errcode = 'invalid_parameter_value', hint = 'Write a column as {name}, and a brace as {{ or }}.';
+    end if;
+    literal := case when piece in ('{{', '}}') then left(piece, 1) when piece not like '{%' then piece end;
+    column_name := case when literal is null then realtime.column_named(relation, substr(piece, 2, length(piece) - 2)) end;
+    return next;
+  end loop;
+end $$;
+
+-- Whether a role can send to some topic at least. Its policies still judge each message.
+create or replace function realtime.can_send(role name) returns boolean
+language sql stable
+return exists (select from pg_roles where rolname = role and rolbypassrls)
+  or pg_has_role(role, (select relowner from pg_class where oid = 'realtime.messages'::regclass), 'usage')
+  or exists (
+    select from pg_policy p, unnest(p.polroles) grantee
+    where p.polrelid = 'realtime.messages'::regclass and p.polpermissive and p.polcmd in ('a', '*') and p.polname <> '_pgcast_write'
+      and (grantee = 0 or pg_has_role(role, grantee, 'usage')));
+
+create or replace function realtime.require_sending_owner(relation regclass) returns void
+language plpgsql stable set search_path = '' as $$
+declare
+  owner name := realtime.owner_of_own_table(relation);
+begin
+  if not realtime.can_send(owner) then
+    raise exception 'role %, which owns %, may not send', quote_ident(owner), relation using errcode = 'insufficient_privilege',
+      hint = format('As the owner of schema realtime, run: select realtime.allow_send(%L);', owner);
+  end if;
+end $$;
+
+create or replace function realtime.warn_topic_too_long() returns boolean
+language plpgsql as $$
+begin
+  perform realtime.warn_not_sent(format('topic is over %s bytes', realtime.max_name_bytes()));
+  return false;
+end $$;
+
+-- The part of a trigger function that fills old_passes and new_passes. A failure must not fail the
+-- write. The block writes nothing, so it takes no transaction id.
+create or replace function realtime.condition_step(relation regclass, condition text, followed text[], schemas name[]) returns text
+language plpgsql set search_path = '' as $$
+declare
+  alias text := (realtime.address_of(relation))[2];
+  path text := (select concat_ws(', ', string_agg(quote_ident(s), ', '), 'pg_temp') from unnest(schemas) s where s !~ '^pg_temp');
+  trial text := realtime.condition_query(condition, alias, followed, followed, relation::text);
+  by_row boolean := realtime.needs_row_triggers(relation);
+begin
+  begin
+    perform set_config('search_path', path, true);
+    -- PREPARE runs none of it.
+    execute 'prepare pgcast_condition as ' || trial;
+    deallocate pgcast_condition;
+    perform pg_catalog.set_config('search_path', '', true);
+  exception when syntax_error_or_access_rule_violation or data_exception then
+    raise exception 'the condition is not valid: %', sqlerrm using errcode = sqlstate,
+      hint = 'Write it as a WHERE clause on the table''s columns, with no NEW or OLD.';
+  end;
+  return format($step$
+  declare
+    old_query text := realtime.condition_query(%1$L, %2$L, %3$L, names, %4$L);
+    new_query text := realtime.condition_query(%1$L, %2$L, %3$L, names, %5$L);
+    has_old boolean := tg_op <> 'INSERT';
+    has_new boolean := tg_op <> 'DELETE';
+  begin
+    perform set_config('search_path', %6$L, true);
+    if has_old then
+      execute old_query into old_passes using old;
+    end if;
+    if has_new then
+      execute new_query into new_passes using new;
+    end if;
+    perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+  exception when others then
+    perform realtime.warn_not_watched(source, 'its condition failed: ' || sqlerrm);
+    return null;
+  end;$step$, condition, alias, followed,
+    case when by_row then '(select ($1).*)' else 'pgcast_old' end, case when by_row then '(select ($1).*)' else 'pgcast_new' end, path);
+end $$;
+
+-- The statement that turns changed rows into messages. In the expressions, %1$s stands for "old" or "new".
+-- A row that changes topic leaves one as a DELETE and enters the other as an INSERT.
+create or replace function realtime.watch_statement(topic text, record text, private boolean, skip_unchanged boolean) returns text
+language sql stable
+return format($sql$,
+    sides as (select %s as old_topic, %s as new_topic, %s as old_record, %s as new_record from changed offset 0),
+    events as (
+      select *, gen_random_uuid() as id, unnest(case when old_topic = new_topic then '{UPDATE}'::text[]
+        when old_topic is null then '{INSERT}' when new_topic is null then '{DELETE}' else '{DELETE,INSERT}' end) as event
+      from sides where coalesce(old_topic, new_topic) is not null %s),
+    messages as (
+      select id, event, case event when 'DELETE' then old_topic else new_topic end as topic,
+        jsonb_build_object('id', id, 'operation', event, 'schema', address[1], 'table', address[2],
+          'record', case when event <> 'DELETE' then new_record end, 'old_record', case when event <> 'INSERT' then old_record end) as payload
+      from events offset 0)
+    insert into realtime.messages (id, topic, extension, event, payload, private, announced)
+    select id, set_config('realtime.topic', topic, true), 'broadcast', event,
+      case when realtime.is_too_large(payload) then realtime.payload_too_large(topic) else payload end, %L, realtime.announce(id)
+    from messages where case when octet_length(topic) <= realtime.max_name_bytes() then true else realtime.warn_topic_too_long() end;$sql$,
+  format(topic, 'old'), format(topic, 'new'), format(record, 'old'), format(record, 'new'),
+  case when skip_unchanged then 'and (old_topic, old_record) is distinct from (new_topic, new_record)' end, private);
+
+create or replace function realtime.make_watch(relation regclass, topic text, operations text[], columns text[], condition text,
+  private boolean, skip_unchanged boolean, schemas name[]) returns void
+language plpgsql set search_path = '' as $$
+declare
+  -- The columns that the function follows through renames. It has their present names in "names".
+  followed text[];
+  topic_columns text[];
+  topic_sql text;
+  record_sql text := '%1$s_image';
+  prologue text;
+begin
+  perform realtime.require_sending_owner(relation);
+  topic := coalesce(topic, regexp_replace(array_to_string(realtime.address_of(relation), ':'), '[{}]', '\&\&', 'g'));
+  operations := array(select distinct lower(btrim(o)) from unnest(operations) o order by 1);
+  if (operations <> '{}' and operations <@ '{insert,update,delete}') is not true then
+    raise exception 'operations must be some of insert, update and delete, not %', operations using errcode = 'invalid_parameter_value';
+  elsif private is null or skip_unchanged is null then
+    raise exception 'private and skip_unchanged must be true or false' using errcode = 'null_value_not_allowed';
+  elsif columns = '{}' then
+    raise exception 'the list of columns is empty' using errcode = 'invalid_parameter_value', hint = 'Leave it out to send every column.';
+  end if;
+  columns := (select array_agg(distinct realtime.column_named(relation, c)) from unnest(columns) c);
+  topic_columns := array(select column_name from realtime.template_parts(relation, topic) where column_name is not null);
+  followed := array(
+    select attname from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped
+      and (attname = any (topic_columns || columns) or strpos(lower(condition), lower(replace(attname, '"', '""'))) > 0)
+    order by attnum);
+
+  select format('case when %s then %s end', case when condition is null then '%1$s_image is not null' else '%1$s_passes[place]' end,
+    string_agg(coalesce(replace(quote_literal(literal), '%', '%%'), '(%1$s_image ->> names[' || array_position(followed, column_name) || '])'),
+      ' || ' order by place))
+  into topic_sql from realtime.template_parts(relation, topic) with ordinality parts(literal, column_name, place);
+  if columns is not null then
+    -- A function takes at most 100 arguments. A column that is gone has the name ''.
+    select format('(%s) - ''''', string_agg(part, ' || ')) into record_sql from (
+      select format('jsonb_build_object(%s)', string_agg(format('names[%1$s], %%1$s_image -> names[%1$s]', array_position(followed, c)), ', '))
+      from unnest(columns) with ordinality listed(c, place) group by place / 50) parts(part);
+  end if;
+
+  prologue := format($step$
+  names := realtime.follow_columns(source, %s, %L, %L);
+  if '' = any (array[%s]::text[]) then
+    perform realtime.warn_not_watched(source, 'a column of its topic is gone');
+    return null;
+  end if;$step$, relation::oid,
+    array(select attnum from pg_attribute where attrelid = relation and attname = any (followed) order by attnum), followed,
+    (select string_agg(format('names[%s]', array_position(followed, c)), ', ') from unnest(topic_columns) c));
+  if condition is not null then
+    prologue := prologue || realtime.condition_step(relation, condition, followed, schemas);
+  end if;
+
+  perform realtime.make_triggers(relation, 'watch',
+    jsonb_build_object('topic', topic, 'columns', columns, 'condition', condition, 'private', private, 'skip_unchanged', skip_unchanged,
+      'followed', followed),
+    operations, E'\n  address text[] := realtime.address_of(source);\n  names text[];\n  old_passes boolean[];\n  new_passes boolean[];',
+    prologue, realtime.watch_statement(topic_sql, record_sql, private, skip_unchanged));
+end $$;
+
+-- Apart from make_watch only to learn the caller's search path, which the condition is read with.
+create or replace function realtime.watch("table" regclass, topic text default null, operations text[] default '{insert,update,delete}',
+  columns text[] default null, condition text default null, private boolean default true, skip_unchanged boolean default false) returns void
+language sql
+begin atomic
+  select realtime.make_watch("table", topic, operations, columns, condition, private, skip_unchanged, current_schemas(false));
+end;
+
+-- False if the table was not watched.
+create or replace function realtime.unwatch("table" regclass) returns boolean
+language plpgsql set search_path = '' as $$
+begin
+  perform realtime.owner_of_own_table("table");
+  return realtime.drop_triggers("table", 'watch');
+end $$;

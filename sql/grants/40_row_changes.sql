@@ -1,0 +1,12 @@
+-- The owner of any table may call these. They run with the caller's rights, except for
+-- trigger_may_run, which only reads.
+grant select (relation, kind, function, runs_as, options, operations, problem) on realtime.generated_triggers to public;
+grant execute on function
+  realtime.announce_unless_paused, realtime.is_too_large,
+  realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.follow_columns, realtime.warn_not_watched,
+  realtime.trigger_may_run, realtime.condition_query,
+  realtime.trigger_targets, realtime.needs_row_triggers, realtime.owner_of_own_table, realtime.drop_triggers,
+  realtime.changed_rows, realtime.make_triggers,
+  realtime.column_named, realtime.template_parts, realtime.can_send, realtime.require_sending_owner, realtime.warn_topic_too_long,
+  realtime.condition_step, realtime.watch_statement, realtime.make_watch, realtime.watch, realtime.unwatch
+to public;
