@@ -2,6 +2,7 @@ package sql
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -17,14 +18,7 @@ import (
 // what is left for an administrator to do.
 func Install(ctx context.Context, config *pgx.ConnConfig, owner string) ([]*pgconn.Notice, error) {
 	var warnings []*pgconn.Notice
-	config = config.Copy()
-	config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
-	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		if notice.SeverityUnlocalized == "WARNING" {
-			warnings = append(warnings, notice)
-		}
-	}
-	db := stdlib.OpenDB(*config)
+	db := open(config, &warnings)
 	defer db.Close()
 
 	// A transaction of its own holds the lock: a pooler would lose a session's.
@@ -52,4 +46,28 @@ func Install(ctx context.Context, config *pgx.ConnConfig, owner string) ([]*pgco
 		return nil, fmt.Errorf("define the functions: %w", err)
 	}
 	return warnings, nil
+}
+
+// Adopt runs [AdoptScript]. It is one transaction, so the application's triggers always find a
+// realtime schema. Besides warnings, it returns a note of what was carried over.
+func Adopt(ctx context.Context, config *pgx.ConnConfig, owner string) ([]*pgconn.Notice, error) {
+	var notices []*pgconn.Notice
+	db := open(config, &notices)
+	defer db.Close()
+	if _, err := db.ExecContext(ctx, AdoptScript(owner)); err != nil {
+		return nil, err
+	}
+	return notices, nil
+}
+
+// open collects the notices that are meant for the operator.
+func open(config *pgx.ConnConfig, notices *[]*pgconn.Notice) *sql.DB {
+	config = config.Copy()
+	config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
+	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
+		if notice.SeverityUnlocalized == "WARNING" || notice.SeverityUnlocalized == "INFO" {
+			*notices = append(*notices, notice)
+		}
+	}
+	return stdlib.OpenDB(*config)
 }

@@ -24,7 +24,13 @@ const (
 
 // Script returns the install or upgrade as a single statement, so that it is
 // atomic however it is run. An empty owner means whoever runs it.
-func Script(owner string) string {
+func Script(owner string) string { return script(owner, false) }
+
+// AdoptScript is [Script] for a database that has self-hosted Supabase's realtime schema.
+// It renames that schema to realtime_supabase, carries its policies over, and deletes nothing.
+func AdoptScript(owner string) string { return script(owner, true) }
+
+func script(owner string, adopt bool) string {
 	var script strings.Builder
 	script.WriteString(`-- Installs or upgrades pgcast's realtime schema. Safe to repeat.
 do $pgcast$
@@ -34,13 +40,22 @@ declare
 begin
 `)
 	execute := func(statements string) { fmt.Fprintf(&script, "execute $pgcast_step$\n%s$pgcast_step$;\n", statements) }
-	execute(lockInstall + settings(owner) + preparation())
+	execute(lockInstall + settings(owner))
+	if adopt {
+		execute(concat("setup/adopt_before.sql"))
+	}
+	execute(preparation())
 	for _, migration := range migrations.All() {
 		fmt.Fprintf(&script, "\nif not exists (select from %s where version_id = %d) then\n", versionTable, migration.Version)
 		execute(migration.SQL)
 		fmt.Fprintf(&script, "insert into %s (version_id, is_applied) values (%d, true);\nend if;\n\n", versionTable, migration.Version)
 	}
 	execute(definitions())
+	if adopt {
+		// As the installer again: the owner may lack rights on what the policies name.
+		script.WriteString("perform set_config('role', before[1], true);\n")
+		execute(concat("setup/adopt_after.sql"))
+	}
 	script.WriteString(`
 -- The caller's transaction goes on as it was.
 perform set_config(name, value, true) from unnest(names, before) setting(name, value);

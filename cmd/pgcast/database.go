@@ -32,13 +32,14 @@ func (f databaseFlag) url(dir devDir) (string, error) {
 	return "", errors.New("no database: set DATABASE_URL, or start `pgcast dev` first")
 }
 
-type ownerFlag struct {
+type installFlags struct {
 	Owner string `placeholder:"ROLE" help:"Role that owns the schema, and so can send and write policies: the one that owns your tables. By default whoever installs."`
+	Adopt bool   `env:"-" help:"Take over from self-hosted Supabase: rename its realtime schema to realtime_supabase and carry its policies over. Deletes nothing."`
 }
 
 type migrateCommand struct {
-	Database  databaseFlag `embed:""`
-	Ownership ownerFlag    `embed:""`
+	Database databaseFlag `embed:""`
+	Install  installFlags `embed:""`
 }
 
 func (c *migrateCommand) Run(ctx context.Context, dir devDir) error {
@@ -46,7 +47,7 @@ func (c *migrateCommand) Run(ctx context.Context, dir devDir) error {
 	if err != nil {
 		return err
 	}
-	if err := install(ctx, url, c.Ownership.Owner); err != nil {
+	if err := c.Install.apply(ctx, url); err != nil {
 		return err
 	}
 	fmt.Println("The realtime schema is up to date.")
@@ -54,26 +55,39 @@ func (c *migrateCommand) Run(ctx context.Context, dir devDir) error {
 }
 
 func install(ctx context.Context, url, owner string) error {
+	return installFlags{Owner: owner}.apply(ctx, url)
+}
+
+func (f installFlags) apply(ctx context.Context, url string) error {
 	config, err := bridge.ParseURL("DATABASE_URL", url)
 	if err != nil {
 		return err
 	}
-	warnings, err := sql.Install(ctx, config.ConnConfig, owner)
-	for _, warning := range warnings {
-		printNotice(warning)
+	run := sql.Install
+	if f.Adopt {
+		run = sql.Adopt
+	}
+	notices, err := run(ctx, config.ConnConfig, f.Owner)
+	for _, notice := range notices {
+		printNotice(notice)
 	}
 	return err
 }
 
 type sqlCommand struct {
-	Ownership ownerFlag `embed:""`
-	Uninstall bool      `env:"-" help:"Print the removal instead."`
+	Install   installFlags `embed:""`
+	Uninstall bool         `env:"-" help:"Print the removal instead."`
 }
 
 func (c *sqlCommand) Run() error {
-	script := sql.Script(c.Ownership.Owner)
-	if c.Uninstall {
+	script := sql.Script(c.Install.Owner)
+	switch {
+	case c.Uninstall && c.Install.Adopt:
+		return errors.New("--adopt and --uninstall cannot be used together")
+	case c.Uninstall:
 		script = sql.UninstallScript()
+	case c.Install.Adopt:
+		script = sql.AdoptScript(c.Install.Owner)
 	}
 	_, err := fmt.Print(script)
 	return err

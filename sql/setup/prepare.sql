@@ -14,7 +14,7 @@ begin
      and exists (select from pg_depend where refclassid = 'pg_namespace'::regclass and refobjid = existing
                  and classid <> 'pg_default_acl'::regclass) then
     raise exception 'this database has a schema "realtime" that is not pgcast''s; nothing was changed'
-      using errcode = 'duplicate_schema', hint = 'Rename or drop that schema first.';
+      using errcode = 'duplicate_schema', hint = 'If it is self-hosted Supabase''s, use --adopt. Otherwise rename or drop it first.';
   end if;
   if wanted <> owner then
     raise exception 'schema "realtime" belongs to role %, not to %', quote_ident(owner), quote_ident(wanted)
