@@ -3,9 +3,9 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-ARG TARGETOS TARGETARCH
+ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags='-s -w' -o /out/pgcast ./cmd/pgcast
+    go build -trimpath -ldflags="-s -w -X main.version=$VERSION" -o /out/pgcast ./cmd/pgcast
 
 FROM scratch
 # For TLS to Postgres, webhook endpoints and identity providers.

@@ -60,6 +60,10 @@ services:
       PGCAST_JWT_SECRET: ${PGCAST_JWT_SECRET:?set it in .env to the secret that signs user tokens, 32 bytes or more, such as the output of openssl rand -hex 32}
       PGCAST_PUBLISHABLE_KEY: ${PGCAST_PUBLISHABLE_KEY:?set it in .env to the key that browsers and apps send, such as the output of openssl rand -hex 32}
       PGCAST_SECRET_KEY: ${PGCAST_SECRET_KEY:?set it in .env to the key that only your servers hold, such as the output of openssl rand -hex 32}
+      # Passed on if .env has them. Add any other setting here in the same way.
+      PGCAST_WEBHOOKS:
+      PGCAST_WEBHOOK_ALLOW:
+      PGCAST_ALLOWED_ORIGINS:
     ports:
       - 127.0.0.1:${PGCAST_HOST_PORT:-4000}:4000
     healthcheck:

@@ -36,13 +36,19 @@ type commands struct {
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 }
 
-// version is set by a release build. Other builds have what Go recorded of the checkout.
+// version is set by a release build. Other builds go by their commit.
 var version string
 
 func versionLine() string {
 	info, _ := debug.ReadBuildInfo()
+	built := info.Main.Version
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.revision" {
+			built = fmt.Sprintf("%.7s", setting.Value)
+		}
+	}
 	return fmt.Sprintf("pgcast %s (schema version %d, %s, %s/%s)",
-		cmp.Or(version, info.Main.Version), migrations.Latest(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		cmp.Or(version, built), migrations.Latest(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func newParser(cli *commands) *kong.Kong {
