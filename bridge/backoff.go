@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 )
@@ -17,6 +18,21 @@ func (b *Backoff) Wait(ctx context.Context) {
 
 // Reset follows a success.
 func (b *Backoff) Reset() { b.pause = 0 }
+
+// outageRetries take about a minute or more, which covers a restart or a failover.
+const outageRetries = 60
+
+// outlastOutage repeats a read that fails for any reason but [ErrGap].
+func outlastOutage(ctx context.Context, read func() error) error {
+	var retry Backoff
+	for retries := 0; ; retries++ {
+		err := read()
+		if err == nil || errors.Is(err, ErrGap) || ctx.Err() != nil || retries == outageRetries {
+			return err
+		}
+		retry.Wait(ctx)
+	}
+}
 
 // Sleep pauses, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool {

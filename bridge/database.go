@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,7 +17,13 @@ import (
 	"pgcast/migrations"
 )
 
-const connectTimeout = 5 * time.Second
+const (
+	connectTimeout = 5 * time.Second
+	// partingTime is how long a connection that was given up may keep its place in a pool.
+	partingTime = time.Second
+	// readOnly is the SQLSTATE of a write on a standby, or on a primary that was demoted.
+	readOnly = "25006"
+)
 
 // ParseURL reads a connection string into settings that work through any pooler.
 // setting names where the string came from, for the error.
@@ -37,9 +46,19 @@ func ParseURL(setting, url string) (*pgxpool.Config, error) {
 	if conn.RuntimeParams["application_name"] == "" {
 		conn.RuntimeParams["application_name"] = "pgcast"
 	}
+	if conn.ValidateConnect == nil && hasSeveralHosts(&conn.Config) {
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	config.PingTimeout = 2 * time.Second
 	config.AfterConnect = speakUTF8
 	return config, nil
+}
+
+// hasSeveralHosts looks past the fallbacks that only try the same host without TLS.
+func hasSeveralHosts(config *pgconn.Config) bool {
+	return slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
+		return other.Host != config.Host || other.Port != config.Port
+	})
 }
 
 // parseProblem keeps the part of pgx's message that is its own words.
@@ -63,8 +82,41 @@ func NewPool(config *pgxpool.Config, size int32) (*pgxpool.Pool, error) {
 	config = config.Copy()
 	config.MaxConns, config.MinConns = size, 0
 	config.MaxConnIdleTime = 5 * time.Minute
+	// After a failover, a new connection may lead to the new primary.
+	staysOpen := config.ConnConfig.OnPgError
+	config.ConnConfig.OnPgError = func(conn *pgconn.PgConn, failure *pgconn.PgError) bool {
+		return failure.Code != readOnly && staysOpen(conn, failure)
+	}
+	// pgx waits 15 s for a silent server to confirm a cancel and a close, and the pool opens no replacement meanwhile.
+	config.BeforeConnect = hurryCancels
+	config.BeforeClose = func(conn *pgx.Conn) { closeSoon(conn.PgConn().Conn()) }
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
+
+// hurryCancels limits what one connection dials once it is established, which can only be a request to cancel.
+func hurryCancels(_ context.Context, config *pgx.ConnConfig) error {
+	var established atomic.Bool
+	config.AfterConnect = func(context.Context, *pgconn.PgConn) error {
+		established.Store(true)
+		return nil
+	}
+	dial := config.DialFunc
+	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if !established.Load() {
+			return dial(ctx, network, addr)
+		}
+		ctx, cancel := context.WithTimeout(ctx, partingTime)
+		defer cancel()
+		socket, err := dial(ctx, network, addr)
+		if err == nil {
+			closeSoon(socket)
+		}
+		return socket, err
+	}
+	return nil
+}
+
+func closeSoon(socket net.Conn) { time.AfterFunc(partingTime, func() { _ = socket.Close() }) }
 
 // SQLState returns the code of an error from Postgres, or "".
 func SQLState(err error) string {
@@ -97,7 +149,7 @@ func checkInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) 
 	err = pool.QueryRow(ctx, "select * from realtime.bridge_start()").Scan(&key, &nextSeq, &newestSeq)
 	switch {
 	case SQLState(err) == "42501":
-		return nil, fmt.Errorf("role %[1]s may not run the bridge: have an administrator run: grant pgcast_bridge to %[1]s;", user) //nolint:revive,staticcheck // It ends with SQL.
+		return nil, fmt.Errorf("role %[1]s may not run the bridge: have an administrator run: grant pgcast_bridge to %[1]s;", user) //nolint:staticcheck // It ends with SQL.
 	case err != nil:
 		return nil, fmt.Errorf("read the installation's state: %w", err)
 	case nextSeq <= newestSeq:

@@ -45,7 +45,7 @@ func (l *listener) run(ctx context.Context) error {
 			reported = false
 		}
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // Stopping is no failure.
 		}
 		if !reported {
 			reported = true

@@ -43,7 +43,7 @@ func (e *PolicyError) Error() string {
 // Temporary reports whether the policy was cut short, and so gave no answer.
 func (e *PolicyError) Temporary() bool {
 	class := e.SQLState[:2]
-	return class == "57" || class == "53" || class == "40" || e.SQLState == "55P03" || e.SQLState == "25006"
+	return class == "57" || class == "53" || class == "40" || e.SQLState == "55P03" || e.SQLState == readOnly
 }
 
 type probeRequest struct {
@@ -62,7 +62,8 @@ type prober struct {
 // Allowed runs a probe. Its error is a *[PolicyError], [ErrBusy], or a failure to reach the database.
 func (b *Bridge) Allowed(ctx context.Context, probe Probe) (bool, error) {
 	if err := b.Health(); err != nil {
-		return false, err
+		// Not wrapped: the reader's timeout, as behind a pooler that waits for its server, is not this probe's.
+		return false, errors.New(err.Error())
 	}
 	request := &probeRequest{Probe: probe, abandoned: ctx.Done(), result: make(chan error, 1)}
 	select {
@@ -163,6 +164,10 @@ func (p *prober) pipeline(ctx context.Context, requests []*probeRequest) (answer
 				return err
 			}
 			answered++
+			// The function reports this error as a value, so the pool has not seen it.
+			if strings.HasPrefix(verdict, readOnly) {
+				p.pool.Reset()
+			}
 			r.answer(verdict)
 			return nil
 		})

@@ -176,18 +176,21 @@ func (s *Subscription) startCatchUp(pending *backlog) {
 // table for as long as more arrive than can be held.
 func (s *Subscription) catchUp(ctx context.Context, pending *backlog) error {
 	for {
-		if err := s.deliverBacklog(ctx, pending); err != nil {
+		if err := outlastOutage(ctx, func() error { return s.deliverBacklog(ctx, pending) }); err != nil {
 			return err
 		}
 		last, err := s.deliverHeld(ctx)
 		if last == nil || err != nil {
 			return err
 		}
-		mark, err := s.holdFromNextMark(ctx)
+		pending = &backlog{from: last.Cursor()}
+		err = outlastOutage(ctx, func() (err error) {
+			pending.to, err = s.holdFromNextMark(ctx)
+			return err
+		})
 		if err != nil {
 			return err
 		}
-		pending = &backlog{from: last.Cursor(), to: mark}
 	}
 }
 
