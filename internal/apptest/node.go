@@ -33,10 +33,9 @@ type Node struct {
 // Serve starts a node on a free port. Settings are given as NAME=value, and override the defaults.
 func Serve(t testing.TB, db *pgtest.DB, settings ...string) *Node {
 	t.Helper()
-	n := &Node{env: append([]string{
-		"DATABASE_URL=" + db.URL, "PGCAST_JWT_SECRET=" + JWTSecret,
-		"PGCAST_PUBLISHABLE_KEY=" + PublishableKey, "PGCAST_SECRET_KEY=" + SecretKey,
-	}, settings...)}
+	n := &Node{env: slices.Concat(route(t, db), []string{
+		"PGCAST_JWT_SECRET=" + JWTSecret, "PGCAST_PUBLISHABLE_KEY=" + PublishableKey, "PGCAST_SECRET_KEY=" + SecretKey,
+	}, settings)}
 	n.start(t, "127.0.0.1:0")
 	return n
 }

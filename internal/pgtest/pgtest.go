@@ -53,8 +53,10 @@ func Main(m *testing.M) int {
 	return code
 }
 
+var baseSettings = map[string]string{"fsync": "off", "max_connections": "300", "shared_buffers": "64MB"}
+
 func start(extra map[string]string) (*localpg.Server, error) {
-	settings := map[string]string{"fsync": "off", "max_connections": "300", "shared_buffers": "64MB"}
+	settings := maps.Clone(baseSettings)
 	maps.Copy(settings, extra)
 	return localpg.Start(context.Background(), localpg.Options{Settings: settings})
 }
