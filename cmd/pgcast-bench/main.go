@@ -1,4 +1,4 @@
-// Command pgcast-bench measures pgcast against Centrifugo and prints a Markdown table.
+// Command pgcast-bench measures pgcast against Centrifugo, or checks it under faults, and prints Markdown.
 package main
 
 import (
@@ -16,7 +16,12 @@ import (
 	"pgcast/internal/bench"
 )
 
-type flags struct {
+type commands struct {
+	Compare compareCommand `cmd:"" default:"withargs" help:"Measure pgcast against Centrifugo (the default). Needs 11,000 open files a process and an otherwise idle machine."`
+	Chaos   chaosCommand   `cmd:"" help:"Run three nodes under faults, and check what clients and webhooks got against what was committed."`
+}
+
+type compareCommand struct {
 	Pgcast      string        `type:"existingfile" placeholder:"PATH" help:"The pgcast binary."`
 	Centrifugo  string        `type:"existingfile" placeholder:"PATH" help:"The Centrifugo v6 binary."`
 	PostgresBin string        `type:"existingdir" placeholder:"DIR" help:"Directory of initdb and postgres, if not the installed ones."`
@@ -30,20 +35,21 @@ type flags struct {
 }
 
 func main() {
-	command := kong.Parse(&flags{},
-		kong.Description("Measure pgcast against Centrifugo on loopback. Needs Linux, 11,000 open files a process and an otherwise idle machine."),
-		kong.Vars{"rows": strings.Join(bench.RowNames(), ", ")})
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	command := kong.Parse(&commands{},
+		kong.Description("Put pgcast under load on loopback. Needs Linux."),
+		kong.Vars{"rows": strings.Join(bench.RowNames(), ", ")},
+		kong.BindTo(ctx, (*context.Context)(nil)))
 	command.FatalIfErrorf(command.Run())
 }
 
-func (f *flags) Run() error {
+func (f *compareCommand) Run(ctx context.Context) error {
 	pgcast, pgcastErr := f.binary("pgcast", f.Pgcast)
 	centrifugo, centrifugoErr := f.binary("centrifugo", f.Centrifugo)
 	if err := errors.Join(pgcastErr, centrifugoErr); err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	return bench.Run(ctx, bench.Config{
 		Pgcast:      pgcast,
 		Centrifugo:  centrifugo,
@@ -58,7 +64,7 @@ func (f *flags) Run() error {
 }
 
 // binary is the path of a server that is to run, and empty for one that is not.
-func (f *flags) binary(server, path string) (string, error) {
+func (f *compareCommand) binary(server, path string) (string, error) {
 	switch {
 	case !slices.Contains(f.Servers, server):
 		return "", nil
