@@ -23,7 +23,9 @@ const (
 	singleRowTimeout = 10 * time.Minute
 
 	// The rest after a pass bounds the cost of a steady stream, and lets its pages grow.
-	enqueueRest = 10 * time.Millisecond
+	enqueueRest = 15 * time.Millisecond
+	// refusedRest follows a page that another node is at.
+	refusedRest = 100 * time.Millisecond
 	// While there is no webhook, the enqueuer only looks for one, and seldom moves the cursor.
 	vacantRest    = 100 * time.Millisecond
 	vacantAdvance = 2 * time.Second
@@ -112,7 +114,7 @@ func (e *enqueuer) pass(ctx context.Context) (rest time.Duration, caughtUp bool,
 		}
 		full, err := e.enqueue(ctx, saved.Version, window)
 		if err != nil || full == nil {
-			return enqueueRest, false, err
+			return refusedRest, false, err
 		}
 		if !*full && !window.Partial {
 			return enqueueRest, true, nil

@@ -1,13 +1,16 @@
 package webhooks
 
 import (
+	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"pgcast/internal/apptest"
 	"pgcast/internal/pgtest"
@@ -195,6 +198,46 @@ func TestTheCapHoldsAcrossNodesBesideAHungEndpoint(t *testing.T) {
 	sendMany(db, 1, 1000, 50)
 	r.expectInOrder(1000)
 	require.Equal(t, []int{5, 3}, []int{r.count(0), hung.count(0)})
+}
+
+func TestNothingIsLostOrReorderedAmidFailuresAndCutConnections(t *testing.T) {
+	t.Parallel()
+	const writers, each = 4, 300
+	var count atomic.Int32
+	db, r := pgtest.New(t), receive(t, func(w http.ResponseWriter, _ call) {
+		if count.Add(1)%17 == 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	r.add(db, "t%", "")
+	for range 2 {
+		serve(t, db, "PGCAST_WEBHOOK_RETRIES="+strings.Repeat("1ms,", maxRetries))
+	}
+	var writing errgroup.Group
+	for writer := range writers {
+		writing.Go(func() (err error) {
+			for n := 1; n <= each && err == nil; n++ {
+				err = db.Try("select realtime.send(jsonb_build_object('n', $1::int), 'e', 't' || $2::int), pg_sleep(0.002)", n, writer)
+				if writer == 0 && n%60 == 0 {
+					err = errors.Join(err, db.Try(`select pg_terminate_backend(pid) from pg_stat_activity
+						where datname = current_database() and application_name = 'pgcast'`))
+				}
+			}
+			return err
+		})
+	}
+	require.NoError(t, writing.Wait())
+
+	// A message may come again, but none before its predecessor.
+	highest := map[string]int64{}
+	for distinct := 0; distinct < writers*each; {
+		if c := r.next(); c.n() > highest[c.topic()] {
+			require.Equal(t, highest[c.topic()]+1, c.n())
+			highest[c.topic()]++
+			distinct++
+		}
+	}
+	db.Await("select (pending, delivered_total) = (0, $1) from realtime.webhook_stats", writers*each)
 }
 
 const sendLongAgo = `insert into realtime.messages (topic, extension, event, private, payload, inserted_at)

@@ -5,6 +5,7 @@ declare
   batch constant integer := 5000;
   cutoff timestamptz := now() - (select webhook_retention from realtime.settings);
   log_cutoff timestamptz := now() - (select webhook_log_retention from realtime.settings);
+  log_rows integer;
   removed bigint[];
   letters tid[];
   deliveries tid[];
@@ -17,7 +18,8 @@ begin
   end if;
   delete from realtime.webhook_attempts where ctid = any (array(
     select ctid from realtime.webhook_attempts where attempted_at < log_cutoff order by attempted_at limit batch));
-  if found then
+  get diagnostics log_rows = row_count;
+  if log_rows = batch then
     return true;
   end if;
 
@@ -26,18 +28,9 @@ begin
   letters := array(select ctid from realtime.webhook_failures
     where failed_at < cutoff or webhook_id = any (removed) limit batch for update skip locked);
   deliveries := array(select ctid from realtime.webhook_deliveries where queued_at < cutoff or webhook_id = any (removed) limit batch);
-  if cardinality(letters) + cardinality(deliveries) = 0 then
-    perform realtime.lock_webhook_queues(removed);
-    delete from realtime.webhook_queues where webhook_id = any (removed);
-    delete from realtime.webhook_nudges n where not exists (select from realtime.webhook_queues q where q.webhook_id = n.webhook_id);
-    update realtime.webhooks set old_secret = null, old_secret_until = null
-    where id in (select id from realtime.webhooks where old_secret_until < now() for update skip locked);
-    return false;
-  end if;
-
   touched := array(select webhook_id from realtime.webhook_failures where ctid = any (letters)
     union select webhook_id from realtime.webhook_deliveries where ctid = any (deliveries));
-  perform realtime.lock_webhook_queues(touched);
+  perform realtime.lock_webhook_queues(touched || removed);
   with expired_letters as (delete from realtime.webhook_failures where ctid = any (letters) returning webhook_id),
   -- The conditions again, since a place may have changed hands before the lock.
   expired_deliveries as (
@@ -52,5 +45,13 @@ begin
   select array_agg(webhook_id), array_agg(lane) into webhooks, lanes from expired_deliveries;
   perform realtime.advance_webhook_lanes(webhooks, lanes);
   insert into realtime.webhook_nudges select unnest(touched), 0;
-  return true;
+  if batch in (cardinality(letters), cardinality(deliveries)) then
+    return true;
+  end if;
+
+  delete from realtime.webhook_queues where webhook_id = any (removed);
+  delete from realtime.webhook_nudges n where not exists (select from realtime.webhook_queues q where q.webhook_id = n.webhook_id);
+  update realtime.webhooks set old_secret = null, old_secret_until = null
+  where id in (select id from realtime.webhooks where old_secret_until < now() for update skip locked);
+  return false;
 end $$;
