@@ -214,13 +214,14 @@ func (d *dispatcher) work(ctx context.Context, e *endpoint, r *run) {
 				break // Not the endpoint's fault, so it does not count.
 			}
 			d.attempts = append(d.attempts, a)
-			d.wake()
 			if e.note(a); a.outcome != delivered {
 				break
 			}
 		}
 		d.ended = append(d.ended, r)
-		d.wake()
+		if e.want() > 0 {
+			d.wake() // Otherwise the attempts wait for a larger batch.
+		}
 		if e.workers > e.target.Concurrency {
 			break
 		}

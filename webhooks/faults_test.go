@@ -3,6 +3,8 @@ package webhooks
 import (
 	"errors"
 	"net/http"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -287,12 +289,43 @@ func TestUpkeepWaitsForALateCommitToBeEnqueued(t *testing.T) {
 	r.expect(1)
 }
 
-func TestWithWebhooksOffNothingIsSentAndMessagesExpire(t *testing.T) {
+// restored returns a copy of the database in a new cluster, whose transaction ids mean something else.
+func restored(t *testing.T, source *pgtest.DB) *pgtest.DB {
+	db, archive := pgtest.Cluster(t, nil), filepath.Join(t.TempDir(), "dump")
+	db.Exec("create role service_role")
+	for _, command := range [][]string{{"pg_dump", "-Fc", "-f", archive, source.URL}, {"pg_restore", "--no-privileges", "-d", db.URL, archive}} {
+		output, err := exec.Command(db.Server.Program(command[0]), command[1:]...).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+	}
+	return db.Install()
+}
+
+func TestARestoredDatabaseGoesOnFromWhereItWasDumped(t *testing.T) {
 	t.Parallel()
-	db, r := pgtest.New(t), receive(t, nil)
-	r.add(db, "t", "")
-	db.Exec("select realtime.test_webhook(1)")
-	db.Exec(sendLongAgo, 1)
+	source, r := pgtest.New(t), receive(t, nil)
+	r.add(source, "t", "")
+	node := serve(t, source)
+	commit := source.Begin(`select realtime.send('{"n": 2}', 'e', 't')`)
+	send(source, "t", 1)
+	r.expect(1)
+	node.Stop()
+	commit()
+	send(source, "t", 3)
+
+	db := restored(t, source)
+	send(db, "t", 4)
+	serve(t, db)
+	r.expect(2, 3, 4)
+	r.expectNoMore(db)
+}
+
+func TestACopyWithWebhooksOffSendsNothingAndLetsMessagesExpire(t *testing.T) {
+	t.Parallel()
+	production, r := pgtest.New(t), receive(t, nil)
+	r.add(production, "t", "")
+	production.Exec("select realtime.test_webhook(1)")
+	production.Exec(sendLongAgo, 1)
+	db := restored(t, production)
 	staging := apptest.Start(t, apptest.Command(t, "DATABASE_URL="+db.URL, "PGCAST_JWT_SECRET="+apptest.JWTSecret,
 		"PGCAST_WEBHOOK_ALLOW="+Loopback, "serve", "--addr", "127.0.0.1:0", "--no-webhooks"))
 	staging.AwaitOutput("webhooks are off")
