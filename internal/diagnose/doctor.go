@@ -51,6 +51,7 @@ func Doctor(ctx context.Context, installation Installation) Report {
 		if d.ServerURL != "" {
 			d.run(ctx, "round_trip", d.roundTrip)
 		}
+		d.run(ctx, "sending", d.sending)
 		d.run(ctx, "partitions", d.partitions)
 		d.run(ctx, "webhooks", d.webhooks)
 	}
@@ -163,9 +164,14 @@ func (d *doctor) schema(ctx context.Context) ([]Finding, error) {
 }
 
 func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
-	var guarded bool
-	if err := d.pool.QueryRow(ctx, "select relrowsecurity from pg_class where oid = 'realtime.messages'::regclass").Scan(&guarded); err != nil {
+	var guarded, feedIsOpen bool
+	if err := d.pool.QueryRow(ctx, `select relrowsecurity, has_function_privilege('public', 'realtime.read_page'::regproc, 'execute')
+		from pg_class where oid = 'realtime.messages'::regclass`).Scan(&guarded, &feedIsOpen); err != nil {
 		return nil, err
+	}
+	if feedIsOpen {
+		return one(failure("Any role may call the bridge's functions, which read every message. A restore without privileges does that.").
+			fix("Run `pgcast migrate`."))
 	}
 	if !guarded {
 		findings = append(findings, failure("Row-level security is off on realtime.messages, so every private topic is open.").

@@ -23,6 +23,7 @@ func examine(t *testing.T, db *pgtest.DB) diagnose.Report {
 func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 	t.Parallel()
 	const hook = "select realtime.add_webhook('a', 'http://127.0.0.1:1/');"
+	const watch = "create table t (id integer primary key); select realtime.watch('t', 'rows');"
 	const dropDays = `do $$ declare day text; begin
 		for day in select 'realtime.messages' || to_char((now() at time zone 'UTC')::date + n, '_YYYY_MM_DD') from generate_series(%s) n loop
 			execute 'drop table ' || day; end loop; end $$`
@@ -45,7 +46,11 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 			"insert into realtime.messages (topic, extension, inserted_at) values ('a', 'broadcast', now() - interval '5 days')",
 			"partitions", diagnose.Warning, "expired over a day ago", true,
 		},
-		"paused": {hook + "select realtime.pause_webhook(1)", "webhooks", diagnose.Warning, "is paused", true},
+		"no privileges":  {"grant execute on all functions in schema realtime to public", "grants", diagnose.Failure, "pgcast migrate", false},
+		"all paused":     {"select realtime.pause()", "sending", diagnose.Failure, "is paused", true},
+		"a table paused": {watch + "select realtime.pause('t')", "sending", diagnose.Warning, "public.t", true},
+		"triggers off":   {watch + "alter table t disable trigger user", "sending", diagnose.Warning, "disabled", false},
+		"paused":         {hook + "select realtime.pause_webhook(1)", "webhooks", diagnose.Warning, "is paused", true},
 		"nobody enqueues": {
 			hook + "insert into realtime.messages (topic, extension, inserted_at) values ('a', 'broadcast', now() - interval '5 minutes')",
 			"webhooks", diagnose.Warning, "PGCAST_WEBHOOKS", false,
@@ -130,7 +135,11 @@ func TestRoundTrip(t *testing.T) {
 	require.Contains(t, fmt.Sprint(report), "A message went from the database")
 	problem(t, through(node.URL, ""), "round_trip", diagnose.Warning, "PGCAST_SECRET_KEY")
 	problem(t, through(node.URL, "sb_secret_wrong"), "round_trip", diagnose.Failure, "InvalidAPIKey")
-	problem(t, through("http://127.0.0.1:1", apptest.SecretKey), "round_trip", diagnose.Failure, "pgcast serve")
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	defer proxy.Close()
+	problem(t, through(proxy.URL, apptest.SecretKey), "round_trip", diagnose.Failure, "leads to a node")
+	proxy.Close()
+	problem(t, through(proxy.URL, apptest.SecretKey), "round_trip", diagnose.Failure, "pgcast serve")
 	problem(t, through(apptest.Serve(t, pgtest.New(t)).URL, apptest.SecretKey), "round_trip", diagnose.Failure, "same DATABASE_URL")
 }
 

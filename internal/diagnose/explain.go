@@ -72,7 +72,11 @@ func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authen
 		if err != nil {
 			return Report{}, fmt.Errorf("look for the topic's messages: %w", err)
 		}
-		findings = append(findings, sends)
+		paused, err := checkPause(ctx, tx)
+		if err != nil {
+			return Report{}, err
+		}
+		findings = append(append(findings, sends), paused...)
 	}
 	return report(findings), nil
 }

@@ -140,6 +140,8 @@ func TestMessagesThatWentElsewhere(t *testing.T) {
 	require.Empty(t, problems(t, ask(private("closed"))))
 	report := explain(t, login, diagnose.Question{Credential: apptest.PublishableKey, Topic: bridge.Topic{Name: "open"}, PrivateOnly: true})
 	problem(t, report, "private_only", diagnose.Failure, "PGCAST_PRIVATE_ONLY")
+	db.Exec("select realtime.pause()")
+	problem(t, ask(private("closed")), "paused", diagnose.Failure, "realtime.unpause")
 }
 
 func TestBadTokensAndRoles(t *testing.T) {

@@ -41,9 +41,11 @@ func (d *doctor) roundTrip(ctx context.Context) ([]Finding, error) {
 			fix("Start `pgcast serve`, or give its address with --addr; a proxy between must not buffer. --no-round-trip checks the database alone."))
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode >= http.StatusInternalServerError {
+		return one(failure("%s answered %s.", d.ServerURL, response.Status).fix("Check that the proxy there leads to a node, and that node's /readyz."))
+	} else if response.StatusCode != http.StatusOK {
 		body, _ := io.ReadAll(io.LimitReader(response.Body, 300))
-		return one(failure("%s refused the subscription: %s", d.ServerURL, cmp.Or(strings.TrimSpace(string(body)), response.Status)).
+		return one(failure("%s refused the subscription: %s", d.ServerURL, cmp.Or(strings.Join(strings.Fields(string(body)), " "), response.Status)).
 			fix("Check that this is pgcast's address, and set PGCAST_SECRET_KEY or PGCAST_JWT_SECRET as the server has it."))
 	}
 

@@ -31,6 +31,19 @@ language sql stable security definer set search_path = '' as $$
   select notify from realtime.settings
 $$;
 
+create or replace function realtime.is_paused() returns boolean
+language sql stable security definer set search_path = '' as $$
+  select paused from realtime.settings
+$$;
+
+-- The triggers that pgcast has made.
+create or replace function realtime.trigger_health() returns table (name text, kind text, paused boolean, problem text)
+language sql stable security definer set search_path = '' as $$
+  select g.relation::regclass::text, g.kind, g.relation in (select relation from realtime.paused_tables), coalesce(w.problem, g.problem)
+  from realtime.generated_triggers g left join realtime.watches w on w."table" = g.relation and g.kind = 'watch'
+  order by 1, 2
+$$;
+
 create or replace function realtime.partition_health()
 returns table (parent text, has_default boolean, has_today boolean, has_days_ahead boolean, is_stale boolean)
 language plpgsql stable security definer set search_path = '' set timezone = 'UTC' as $$
