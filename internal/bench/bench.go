@@ -56,11 +56,11 @@ type row struct {
 }
 
 func scenarios() []scenario {
-	return []scenario{
+	return append([]scenario{
 		commits(), slowDisk(), bulk(), rooms(), hotTopic(), steady(), idle(), joins(),
 		writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
 		storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(),
-	}
+	}, webhookScenarios()...)
 }
 
 // againstCentrifugo runs the same load on both servers.
