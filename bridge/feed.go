@@ -85,6 +85,16 @@ type Page struct {
 // Read returns the next page on the way to a mark that was taken after the
 // cursor was made: of one topic, or with a nil topic of everything.
 func (f *Feed) Read(ctx context.Context, from cursor.Cursor, to cursor.Mark, topic *Topic) (Page, error) {
+	return f.read(ctx, from, to, topic, nil)
+}
+
+// ReadCaptured is Read for the captured rows of some tables, where "" stands for all.
+// Each has its table as its topic.
+func (f *Feed) ReadCaptured(ctx context.Context, from cursor.Cursor, to cursor.Mark, tables []string) (Page, error) {
+	return f.read(ctx, from, to, nil, append([]string{}, tables...))
+}
+
+func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, topic *Topic, tables []string) (Page, error) {
 	w := from.Until(to)
 	page := Page{Next: cursor.At(w.To), Last: !w.Partial}
 	if w.Empty() {
@@ -97,8 +107,8 @@ func (f *Feed) Read(ctx context.Context, from cursor.Cursor, to cursor.Mark, top
 	}
 
 	var batch pgx.Batch
-	batch.Queue("select "+feedColumns+" from realtime.read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10)",
-		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, f.pageRows,
+	batch.Queue("select "+feedColumns+" from realtime.read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10, $11)",
+		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, f.pageRows, tables,
 	).Query(func(rows pgx.Rows) error {
 		page.Messages = scanMessages(rows, w)
 		return rows.Err()

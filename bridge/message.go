@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -55,6 +56,12 @@ func (m *Message) Resumable() bool { return m.window != nil }
 
 // Cursor returns the position just after a resumable message.
 func (m *Message) Cursor() cursor.Cursor { return m.window.After(m.seq, m.xid, m.Time.UnixMicro()) }
+
+// CommittedBy reports whether a stored message was there to be read at a mark.
+func (m *Message) CommittedBy(mark *cursor.Mark) bool {
+	return m.seq <= mark.Seq &&
+		(m.seq <= mark.Floor || !slices.ContainsFunc(mark.Running, func(r cursor.Range) bool { return r.First <= m.xid && m.xid < r.End }))
+}
 
 // Size is about how much memory the message holds.
 func (m *Message) Size() int { return len(m.Payload) + len(m.Topic.Name) + len(m.Event) + 256 }

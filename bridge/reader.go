@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -24,8 +25,12 @@ type reader struct {
 	resetPools func()
 	watchers   watchers
 
-	// position is touched only by run.
+	// onCaptured is told of each mark, and of the tables in captured.
+	onCaptured func(cursor.Mark, []string)
+
+	// position and captured are touched only by run.
 	position cursor.Cursor
+	captured map[string]struct{}
 	started  chan struct{}
 
 	mu      sync.Mutex
@@ -91,6 +96,10 @@ func (r *reader) poll(ctx context.Context) (advanced int64, err error) {
 		return 0, err
 	}
 	r.position = cursor.At(mark)
+	if r.onCaptured != nil {
+		r.onCaptured(mark, slices.Collect(maps.Keys(r.captured)))
+	}
+	r.captured = nil
 	if !r.hasStarted() {
 		close(r.started)
 		return 0, nil
@@ -104,7 +113,7 @@ func (r *reader) readUntil(ctx context.Context, mark cursor.Mark) error {
 		if err != nil {
 			return err
 		}
-		wanted := slices.DeleteFunc(page.Messages, func(m *Message) bool { return m.signal == "" && r.hub.room(m.Topic) == nil })
+		wanted := slices.DeleteFunc(page.Messages, r.passOver)
 		var last *Message
 		err = r.feed.Each(ctx, wanted, func(m *Message) error {
 			r.dispatch(m)
@@ -121,6 +130,28 @@ func (r *reader) readUntil(ctx context.Context, mark cursor.Mark) error {
 			return nil
 		}
 	}
+}
+
+// passOver reports whether a row can do without dispatch, and so without its payload.
+func (r *reader) passOver(m *Message) bool {
+	if m.signal != "change" {
+		return m.signal == "" && r.hub.room(m.Topic) == nil
+	}
+	if r.captured == nil {
+		r.captured = map[string]struct{}{}
+	}
+	r.captured[m.Topic.Name] = struct{}{}
+	return true
+}
+
+// OnCaptured has tell called at each of the reader's marks, with the tables that had rows captured
+// since the last. Whoever reads those rows no further than that mark cannot overtake a revocation.
+// tell must not block, and hears of tables only while some topic has a subscription. Call it before Run.
+func (b *Bridge) OnCaptured(tell func(mark cursor.Mark, tables []string)) { b.reader.onCaptured = tell }
+
+// AtNextMark calls tell, which must not block, between a mark that is yet to be taken and the next.
+func (b *Bridge) AtNextMark(tell func(error)) {
+	b.reader.atNextMark(func(_ cursor.Mark, err error) { tell(err) })
 }
 
 func (r *reader) dispatch(m *Message) {

@@ -26,6 +26,7 @@ type channel struct {
 	topic        string
 	joinRef, ref ref
 	ack          bool
+	changes      *rowChanges
 }
 
 func (c *connection) join(ctx context.Context, p push, name string) {
@@ -52,14 +53,14 @@ func (c *connection) join(ctx context.Context, p push, name string) {
 	if request.Past, err = pastOf(broadcast); request.Past.Resume {
 		ch.encoding = &c.handler.resuming[c.version]
 	}
-	if config.Get("postgres_changes.0").Exists() {
-		err = session.Invalid("postgres_changes is not supported; broadcast from a trigger instead")
+	if err == nil {
+		request.Changes, err = ch.askForChanges(p.payload, request.Topic.Name)
 	}
 	if err == nil {
 		join, err = c.session.Join(ctx, request, ch)
 	}
 	if err != nil {
-		c.refuseJoin(p, ch.topic, err)
+		c.refuseJoin(p, ch.topic, joinError(err))
 		return
 	}
 	if flag(broadcast.Get("replication_ready")) {
@@ -118,11 +119,11 @@ func (c *connection) refuseJoin(p push, topic string, err error) {
 
 // Accepted replies to the join. Swift's and Kotlin's clients wait for a reply that has postgres_changes.
 func (ch *channel) Accepted(start bridge.Start) {
-	response := `{"postgres_changes":[]}`
+	response := `{"postgres_changes":[` + ch.changes.takeEcho() + `]`
 	if ch.encoding.cursors != nil {
-		response = `{"postgres_changes":[],"cursor":"` + start.Cursor + `","gap":` + strconv.FormatBool(start.Gap) + `}`
+		response += `,"cursor":"` + start.Cursor + `","gap":` + strconv.FormatBool(start.Gap)
 	}
-	ch.conn.reply(push{joinRef: ch.joinRef, ref: ch.ref, topic: ch.topic}, "ok", response)
+	ch.conn.reply(push{joinRef: ch.joinRef, ref: ch.ref, topic: ch.topic}, "ok", response+"}")
 }
 
 // Frame returns the shared frame, unless the message is for this join alone.

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"pgcast/bridge"
+	"pgcast/bridge/changes"
 	"pgcast/server/auth"
 )
 
@@ -35,6 +36,7 @@ type Request struct {
 	// Presence asks for the topic's members. PresenceKey is the client's own key among them.
 	Presence    bool
 	PresenceKey string
+	Changes     *ChangesRequest
 }
 
 // Join is a session's membership of one topic.
@@ -51,6 +53,9 @@ type Join struct {
 	self, resume bool
 	presenceKey  string
 	tracked      atomic.Bool
+
+	changesRequest *ChangesRequest
+	changes        atomic.Pointer[changes.Subscription]
 
 	// checking is held through a check of the read rights, and the join itself.
 	checking sync.Mutex
@@ -88,7 +93,7 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 
 	j := &Join{
 		client: client, session: s, topic: request.Topic, identity: identity, wanted: readBroadcast,
-		self: request.Self, resume: request.Past.Resume, presenceKey: request.PresenceKey,
+		self: request.Self, resume: request.Past.Resume, presenceKey: request.PresenceKey, changesRequest: request.Changes,
 	}
 	if request.Presence || !j.topic.Private {
 		j.wanted |= readPresence
@@ -141,6 +146,10 @@ func (j *Join) start(ctx context.Context, past bridge.Past) error {
 	if err := j.checkReads(ctx, nil); err != nil {
 		return err
 	}
+	announceChanges, err := j.followChanges(ctx)
+	if err != nil {
+		return err
+	}
 	if !j.may(readBroadcast) {
 		past.After, past.Replay = "", nil
 	}
@@ -152,6 +161,7 @@ func (j *Join) start(ctx context.Context, past bridge.Past) error {
 	if err := j.subscription.Start(ctx, past, func(start bridge.Start) {
 		j.session.add(j)
 		j.client.Accepted(start)
+		announceChanges()
 	}); err != nil {
 		return err
 	}
@@ -169,6 +179,7 @@ func (j *Join) Leave() bool {
 	j.ended, j.parked = true, nil
 	j.openUntil.Store(0)
 	j.mu.Unlock()
+	j.stopChanges()
 	j.subscription.Close()
 	j.session.remove(j)
 	return wasOn

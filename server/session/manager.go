@@ -15,15 +15,17 @@ import (
 	"golang.org/x/time/rate"
 
 	"pgcast/bridge"
+	"pgcast/bridge/changes"
 	"pgcast/server/auth"
 )
 
 // Manager opens sessions.
 type Manager struct {
-	config Config
-	bridge *bridge.Bridge
-	auth   *auth.Authenticator
-	log    *slog.Logger
+	config  Config
+	bridge  *bridge.Bridge
+	changes *changes.Hub
+	auth    *auth.Authenticator
+	log     *slog.Logger
 	// warnings keeps clients from flooding the log.
 	warnings *rate.Limiter
 
@@ -32,9 +34,13 @@ type Manager struct {
 	background sync.WaitGroup
 }
 
-// NewManager returns a manager that must be closed after its last session.
+// NewManager returns a manager that must be closed after its last session. The bridge must not be running yet.
 func NewManager(config Config, b *bridge.Bridge, authenticator *auth.Authenticator, log *slog.Logger) (*Manager, error) {
-	return &Manager{config: config, bridge: b, auth: authenticator, log: log, warnings: rate.NewLimiter(5, 50)}, config.validate()
+	hub, err := changes.NewHub(b, log)
+	if err != nil {
+		return nil, err
+	}
+	return &Manager{config: config, bridge: b, changes: hub, auth: authenticator, log: log, warnings: rate.NewLimiter(5, 50)}, config.validate()
 }
 
 // Close waits for checks that are under way.

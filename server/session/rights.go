@@ -104,7 +104,9 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 	case !j.session.joinRate.Allow():
 		err = errJoinRate
 	default:
-		err = j.recheck(ctx, identity)
+		if err = j.recheck(ctx, identity); err == nil {
+			err = j.refreshChanges(ctx)
+		}
 	}
 	if err != nil {
 		j.End(err)

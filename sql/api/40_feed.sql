@@ -88,11 +88,12 @@ begin
 end $$;
 
 -- One page of the rows between a cursor and a mark: late rows by (xid, seq), then fresh rows
--- by seq. With a topic, only that topic's messages.
+-- by seq. With a topic, only that topic's messages; with tables, only their captured rows,
+-- where '' stands for all.
 create or replace function realtime.read_page(
   after_seq bigint, late_first bigint[], late_end bigint[], late_after bigint[],
   to_seq bigint, to_floor bigint, to_running int8multirange,
-  only_topic text, only_private boolean, max_rows integer) returns setof realtime.feed
+  only_topic text, only_private boolean, max_rows integer, only_tables text[] default null) returns setof realtime.feed
 language plpgsql stable security definer
 set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
@@ -108,6 +109,7 @@ begin
           where xid >= first_xid and xid < end_xid and seq > seen_seq and seq <= after_seq
             and (seq <= to_floor or not xid <@ to_running)
             and (only_topic is null or (topic = only_topic and private = only_private and kind is null))
+            and (only_tables is null or (kind = 'change' and array[topic, ''] && only_tables))
           order by xid, seq limit max_rows) f
       order by ended.place, f.xid, f.seq limit max_rows;
     get diagnostics late_rows = row_count;
@@ -115,6 +117,12 @@ begin
 
   if to_seq <= after_seq or late_rows = max_rows then
     return;
+  elsif only_tables is not null then
+    return query
+      select * from realtime.feed
+      where kind = 'change' and array[topic, ''] && only_tables
+        and seq > after_seq and seq <= to_seq and (seq <= to_floor or not xid <@ to_running)
+      order by seq limit max_rows - late_rows;
   elsif only_topic is null then
     return query
       select * from realtime.feed

@@ -83,20 +83,20 @@ begin
   return dropped;
 end $$;
 
--- The rows that an operation changed, in order: their place, and their images as old_image and new_image.
+-- The rows that an operation changed, in order, as place, old_row and new_row.
 create or replace function realtime.changed_rows(operation text, by_row boolean) returns text
 language sql immutable
 return case
-  when by_row then 'select 1 as place, to_jsonb(old) as old_image, to_jsonb(new) as new_image'
-  when operation = 'insert' then 'select row_number() over () as place, null::jsonb as old_image, to_jsonb(r.*) as new_image from pgcast_new r'
-  when operation = 'delete' then 'select row_number() over () as place, to_jsonb(r.*) as old_image, null::jsonb as new_image from pgcast_old r'
-  -- The transition tables are in step. A FULL join is never a nested loop, which a plan
-  -- that was cached for one row would otherwise be.
-  else 'select n.place, o.image as old_image, n.image as new_image
-    from (select row_number() over () as place, to_jsonb(r.*) as image from pgcast_old r) o
-    full join (select row_number() over () as place, to_jsonb(r.*) as image from pgcast_new r) n on n.place = o.place
-    order by n.place'
-end || ' offset 0';
+  when by_row then 'select 1 as place, old as old_row, new as new_row'
+  -- COALESCE keeps r.* whole, and unlike a bare r it cannot be taken for a column.
+  when operation = 'insert' then 'select row_number() over () as place, null::text as old_row, coalesce(r.*) as new_row from pgcast_new r'
+  when operation = 'delete' then 'select row_number() over () as place, coalesce(r.*) as old_row, null::text as new_row from pgcast_old r'
+  -- The transition tables are in step. A FULL join cannot be a nested loop, as a plan that was
+  -- cached for one row would be. With hash joins off it is a merge, which keeps the order.
+  else 'select n.place, old_row, new_row
+    from (select row_number() over () as place, coalesce(r.*) as old_row from pgcast_old r) o
+    full join (select row_number() over () as place, coalesce(r.*) as new_row from pgcast_new r) n on n.place = o.place'
+end;
 
 -- Makes or replaces a table's triggers of one kind. The function runs prologue, and then statement,
 -- which reads the changed rows from "changed". Both may use source, the table's oid. Triggers that
@@ -120,10 +120,11 @@ begin
   function := coalesce(function,
     format('%I.pgcast_%s_%s()', (realtime.address_of(relation))[1], kind, left(replace(gen_random_uuid()::text, '-', ''), 12)));
 
-  -- The settings keep images and topics the same whatever the writer's session has set.
+  -- The last settings keep images and topics the same whatever the writer's session has set.
   execute format($create$create or replace function %s returns trigger language plpgsql security definer
-    set search_path = pg_catalog, pg_temp set jit = off set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'postgres'
-    set extra_float_digits = 1 set bytea_output = 'hex' as %L$create$, function, format($body$-- pgcast %s
+    set search_path = pg_catalog, pg_temp set jit = off set enable_hashjoin = off set enable_mergejoin = on set plan_cache_mode = force_generic_plan
+    set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'postgres' set extra_float_digits = 1 set bytea_output = 'hex'
+    as %L$create$, function, format($body$-- pgcast %s
 declare
   source oid := %s;%s
 begin%s

@@ -88,8 +88,6 @@ begin
   declare
     old_query text := realtime.condition_query(%1$L, %2$L, %3$L, names, %4$L);
     new_query text := realtime.condition_query(%1$L, %2$L, %3$L, names, %5$L);
-    has_old boolean := tg_op <> 'INSERT';
-    has_new boolean := tg_op <> 'DELETE';
   begin
     perform set_config('search_path', %6$L, true);
     if has_old then
@@ -106,27 +104,35 @@ begin
     case when by_row then '(select ($1).*)' else 'pgcast_old' end, case when by_row then '(select ($1).*)' else 'pgcast_new' end, path);
 end $$;
 
--- The statement that turns changed rows into messages. In the expressions, %1$s stands for "old" or "new".
+-- The statement that turns changed rows into messages. The payload is drafted whole, in one pass, and
+-- the expressions read it: in them %1$s stands for "old" or "new", and %2$L for that side's key in the draft.
 -- A row that changes topic leaves one as a DELETE and enters the other as an INSERT.
 create or replace function realtime.watch_statement(topic text, record text, private boolean, skip_unchanged boolean) returns text
 language sql stable
-return format($sql$,
-    sides as (select %s as old_topic, %s as new_topic, %s as old_record, %s as new_record from changed offset 0),
-    events as (
-      select *, gen_random_uuid() as id, unnest(case when old_topic = new_topic then '{UPDATE}'::text[]
-        when old_topic is null then '{INSERT}' when new_topic is null then '{DELETE}' else '{DELETE,INSERT}' end) as event
-      from sides where coalesce(old_topic, new_topic) is not null %s),
-    messages as (
-      select id, event, case event when 'DELETE' then old_topic else new_topic end as topic,
-        jsonb_build_object('id', id, 'operation', event, 'schema', address[1], 'table', address[2],
-          'record', case when event <> 'DELETE' then new_record end, 'old_record', case when event <> 'INSERT' then old_record end) as payload
-      from events offset 0)
+return format($sql$
     insert into realtime.messages (id, topic, extension, event, payload, private, announced)
-    select id, set_config('realtime.topic', topic, true), 'broadcast', event,
+    select id, case when policies_apply then set_config('realtime.topic', topic, true) else topic end, 'broadcast', event,
       case when realtime.is_too_large(payload) then realtime.payload_too_large(topic) else payload end, %L, realtime.announce(id)
-    from messages where case when octet_length(topic) <= realtime.max_name_bytes() then true else realtime.warn_topic_too_long() end;$sql$,
-  format(topic, 'old'), format(topic, 'new'), format(record, 'old'), format(record, 'new'),
-  case when skip_unchanged then 'and (old_topic, old_record) is distinct from (new_topic, new_record)' end, private);
+    from (
+      select id, event, topic, case when event = tg_op then payload else payload || jsonb_build_object(
+        'id', id, 'operation', event, case event when 'DELETE' then 'record' else 'old_record' end, null) end as payload
+      from (
+        select case when event = tg_op then id else gen_random_uuid() end as id, event, payload,
+          case event when 'DELETE' then old_topic else new_topic end as topic
+        from (
+          select *, unnest(case when old_topic = new_topic then '{UPDATE}'::text[]
+            when old_topic is null then '{INSERT}' when new_topic is null then '{DELETE}' else '{DELETE,INSERT}' end) as event
+          from (
+            select id, %s as old_topic, %s as new_topic, draft %s as payload
+            from (
+              select place, id, jsonb_build_object('id', id, 'operation', tg_op, 'schema', address[1], 'table', address[2],
+                'record', new_row, 'old_record', old_row) as draft
+              from (select *, gen_random_uuid() as id from changed) identified offset 0) drafts offset 0) sides
+          where coalesce(old_topic, new_topic) is not null %s) events) addressed offset 0) messages
+    where case when octet_length(topic) <= realtime.max_name_bytes() then true else realtime.warn_topic_too_long() end;$sql$,
+  private, format(topic, 'old', 'old_record'), format(topic, 'new', 'record'),
+  '|| jsonb_build_object(''old_record'', ' || format(record, 'old', 'old_record') || ', ''record'', ' || format(record, 'new', 'record') || ')',
+  case when skip_unchanged then $$and (old_topic, payload -> 'old_record') is distinct from (new_topic, payload -> 'record')$$ end);
 
 create or replace function realtime.make_watch(relation regclass, topic text, operations text[], columns text[], condition text,
   private boolean, skip_unchanged boolean, schemas name[]) returns void
@@ -136,7 +142,7 @@ declare
   followed text[];
   topic_columns text[];
   topic_sql text;
-  record_sql text := '%1$s_image';
+  record_sql text;
   prologue text;
 begin
   perform realtime.require_sending_owner(relation);
@@ -156,14 +162,14 @@ begin
       and (attname = any (topic_columns || columns) or strpos(lower(condition), lower(replace(attname, '"', '""'))) > 0)
     order by attnum);
 
-  select format('case when %s then %s end', case when condition is null then '%1$s_image is not null' else '%1$s_passes[place]' end,
-    string_agg(coalesce(replace(quote_literal(literal), '%', '%%'), '(%1$s_image ->> names[' || array_position(followed, column_name) || '])'),
+  select format('case when %s then %s end', case when condition is null then 'has_%1$s' else '%1$s_passes[place]' end,
+    string_agg(coalesce(replace(quote_literal(literal), '%', '%%'), '(draft #>> array[%2$L, names[' || array_position(followed, column_name) || ']])'),
       ' || ' order by place))
   into topic_sql from realtime.template_parts(relation, topic) with ordinality parts(literal, column_name, place);
   if columns is not null then
     -- A function takes at most 100 arguments. A column that is gone has the name ''.
-    select format('(%s) - ''''', string_agg(part, ' || ')) into record_sql from (
-      select format('jsonb_build_object(%s)', string_agg(format('names[%1$s], %%1$s_image -> names[%1$s]', array_position(followed, c)), ', '))
+    select format('case when has_%%1$s then (%s) - '''' end', string_agg(part, ' || ')) into record_sql from (
+      select format('jsonb_build_object(%s)', string_agg(format('names[%1$s], draft #> array[%%2$L, names[%1$s]]', array_position(followed, c)), ', '))
       from unnest(columns) with ordinality listed(c, place) group by place / 50) parts(part);
   end if;
 
@@ -182,8 +188,14 @@ begin
   perform realtime.make_triggers(relation, 'watch',
     jsonb_build_object('topic', topic, 'columns', columns, 'condition', condition, 'private', private, 'skip_unchanged', skip_unchanged,
       'followed', followed),
-    operations, E'\n  address text[] := realtime.address_of(source);\n  names text[];\n  old_passes boolean[];\n  new_passes boolean[];',
-    prologue, realtime.watch_statement(topic_sql, record_sql, private, skip_unchanged));
+    operations, $declare$
+  address text[] := realtime.address_of(source);
+  policies_apply boolean := row_security_active('realtime.messages');
+  has_old boolean := tg_op <> 'INSERT';
+  has_new boolean := tg_op <> 'DELETE';
+  names text[];
+  old_passes boolean[];
+  new_passes boolean[];$declare$, prologue, realtime.watch_statement(topic_sql, record_sql, private, skip_unchanged));
 end $$;
 
 -- Apart from make_watch only to learn the caller's search path, which the condition is read with.

@@ -1,0 +1,153 @@
+package phoenix
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"hash/crc32"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"pgcast/bridge/changes"
+	"pgcast/server/session"
+)
+
+// maxEntriesBytes bounds what a join keeps, and a reply repeats, of its postgres_changes entries.
+const maxEntriesBytes = 256 << 10
+
+// rowChanges is a channel's postgres_changes.
+type rowChanges struct {
+	*channel
+	// ids has the id of each entry. It is nil for a join of the first protocol, whose topic was its one entry.
+	ids []string
+	// echo is the entries for the join's reply, until that is sent.
+	echo string
+	// opening is how each frame begins.
+	opening []byte
+}
+
+// askForChanges returns nil if the join wants none.
+func (ch *channel) askForChanges(payload gjson.Result, name string) (*session.ChangesRequest, error) {
+	config := payload.Get("config")
+	if !config.Exists() {
+		parts := append(strings.SplitN(name, ":", 3), "", "")
+		wish := changes.Wish{Schema: parts[0], Table: cmp.Or(parts[1], "*"), Filter: parts[2]}
+		return &session.ChangesRequest{Wishes: []changes.Wish{wish}, Client: &rowChanges{channel: ch}, IfAny: true}, nil
+	}
+	entries := config.Get("postgres_changes")
+	if !entries.IsArray() || !entries.Get("0").Exists() {
+		return nil, nil
+	}
+	if len(entries.Raw) > maxEntriesBytes {
+		return nil, session.Invalid("postgres_changes is over %d bytes", maxEntriesBytes)
+	}
+
+	client := &rowChanges{channel: ch}
+	request := &session.ChangesRequest{Client: client, Required: flag(config.Get("postgres_changes_options.wait"))}
+	var echo []string
+	// The clone keeps the join from holding its frame.
+	for _, entry := range gjson.Parse(strings.Clone(entries.Raw)).Array() {
+		if !entry.IsObject() {
+			return nil, session.Invalid("Each postgres_changes entry must be an object")
+		}
+		id := entryID(entry)
+		client.ids, echo = append(client.ids, id), append(echo, withID(entry, id))
+		request.Wishes = append(request.Wishes, wishOf(entry))
+	}
+	ch.changes, client.echo = client, strings.Join(echo, ",")
+	client.opening = ch.conn.version.begin(noRef, noRef, ch.topic, "postgres_changes", 0)
+	return request, nil
+}
+
+func wishOf(entry gjson.Result) changes.Wish {
+	wish := changes.Wish{
+		Event: entry.Get("event").Str, Filter: entry.Get("filter").String(),
+		Schema: cmp.Or(entry.Get("schema").String(), "public"), Table: cmp.Or(entry.Get("table").String(), "*"),
+	}
+	for _, column := range entry.Get("select").Array() {
+		wish.Select = append(wish.Select, column.String())
+	}
+	return wish
+}
+
+// entryID is the same in every join, since clients keep ids across a rejoin. It is a positive int32.
+func entryID(entry gjson.Result) string {
+	return strconv.Itoa(int(max(crc32.ChecksumIEEE([]byte(entry.Raw))>>1, 1)))
+}
+
+// withID keeps every other field as it came: clients compare them, and Kotlin's rejects new ones.
+func withID(entry gjson.Result, id string) string {
+	text := []byte{'{'}
+	entry.ForEach(func(name, value gjson.Result) bool {
+		if name.Str != "id" {
+			text = appendAll(text, name.Raw, ":", value.Raw, ",")
+		}
+		return true
+	})
+	return string(appendAll(text, `"id":`, id, "}"))
+}
+
+// takeEcho returns the inside of the reply's postgres_changes.
+func (c *rowChanges) takeEcho() (echo string) {
+	if c != nil {
+		echo, c.echo = c.echo, ""
+	}
+	return echo
+}
+
+// Frames gives entries that see the same data one frame.
+func (c *rowChanges) Frames(changed []changes.Change) (frames []byte) {
+	v := c.conn.version
+	if c.ids == nil {
+		return v.frame(noRef, noRef, c.topic, changed[0].Kind, string(changed[0].JSON))
+	}
+	for i, change := range changed {
+		same := func(other changes.Change) bool { return other.Data == change.Data }
+		if slices.ContainsFunc(changed[:i], same) {
+			continue
+		}
+		f := append(append(make([]byte, 0, len(c.opening)+len(change.JSON)+32), c.opening...), `{"ids":[`...)
+		for _, other := range changed[i:] {
+			if same(other) {
+				f = appendAll(f, c.ids[other.Wish], ",")
+			}
+		}
+		f = append(append(bytes.TrimSuffix(f, []byte(",")), `],"data":`...), change.JSON...)
+		if frame := v.end(append(f, '}')); frames == nil {
+			frames = frame
+		} else {
+			frames = append(frames, frame...)
+		}
+	}
+	return frames
+}
+
+// Checked leaves the channel open either way.
+func (c *rowChanges) Checked(refusal *changes.Refusal) {
+	switch {
+	case c.ids == nil:
+	case refusal == nil:
+		c.system("postgres_changes", "ok", "Subscribed to PostgreSQL")
+	default:
+		c.system("postgres_changes", "error", changesRefused(refusal))
+	}
+}
+
+func changesRefused(refusal *changes.Refusal) string {
+	if refusal.InFilter {
+		return "Error parsing `filter` params: " + refusal.Text
+	}
+	return "Unable to subscribe to changes with given parameters. " + refusal.Text
+}
+
+// joinError words the failure of a join that waited for its changes.
+func joinError(err error) error {
+	if refusal, ok := errors.AsType[*changes.Refusal](err); ok {
+		return &session.Refusal{Code: "RealtimeDisabledForConfiguration", Text: changesRefused(refusal), Status: http.StatusUnprocessableEntity}
+	}
+	return err
+}

@@ -1,0 +1,129 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"pgcast/bridge/changes"
+)
+
+var errChangesTimeout = &Refusal{
+	"PostgresChangesSubscribeTimeout", "The table's changes could not be captured in time, as when a long transaction writes to it; try again",
+	http.StatusServiceUnavailable,
+}
+
+// ChangesClient is a protocol's side of a join's row changes. Its methods must not block.
+type ChangesClient interface {
+	// Frames returns one changed row as the client wants it.
+	Frames(changed []changes.Change) []byte
+	// Checked says, after the join and after each new token, that changes will come, or why not.
+	Checked(refusal *changes.Refusal)
+}
+
+// ChangesRequest asks for row changes along with a topic.
+type ChangesRequest struct {
+	Wishes []changes.Wish
+	Client ChangesClient
+	// Required makes a *[changes.Refusal] fail the join, which otherwise goes on without changes.
+	Required bool
+	// IfAny drops wishes that cover no table at present.
+	IfAny bool
+}
+
+// changeSink is a join as the hub of changes sees it.
+type changeSink struct {
+	sink
+	subscription *changes.Subscription
+	// announced is closed once the client has been told to expect changes.
+	announced chan struct{}
+}
+
+// followChanges checks the join's wishes for its present token, and starts or stops their
+// delivery. The caller holds j.checking, and must call announce if there is no error.
+func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
+	request := j.changesRequest
+	if request == nil {
+		return func() {}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+	defer cancel()
+	hub, next := j.session.manager.changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
+	plan, err := hub.Plan(ctx, request.Wishes, next.Viewer())
+	refusal, refused := errors.AsType[*changes.Refusal](err)
+	switch {
+	case refused && request.Required && !j.isOn():
+		return nil, err
+	case refused, err == nil && request.IfAny && plan.Tables == 0:
+		j.stopChanges()
+		return func() { request.Client.Checked(refusal) }, nil
+	case err == nil && j.changes.Load() == nil:
+		if next.subscription, err = hub.Subscribe(ctx, plan, next); err == nil {
+			j.changes.Store(next.subscription)
+			j.stopChangesIfEnded()
+		}
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, errChangesTimeout
+	}
+	return func() {
+		request.Client.Checked(nil)
+		close(next.announced)
+	}, err
+}
+
+func (j *Join) isOn() bool { return j.session.Joined(j.topic.Name) == j }
+
+// refreshChanges follows a new token.
+func (j *Join) refreshChanges(ctx context.Context) error {
+	j.checking.Lock()
+	defer j.checking.Unlock()
+	announce, err := j.followChanges(ctx)
+	if err == nil {
+		announce()
+	}
+	return err
+}
+
+func (j *Join) stopChanges() {
+	if subscription := j.changes.Swap(nil); subscription != nil {
+		subscription.Close()
+	}
+}
+
+// stopChangesIfEnded covers a Leave that came while the subscription was being made.
+func (j *Join) stopChangesIfEnded() {
+	j.mu.Lock()
+	ended := j.ended
+	j.mu.Unlock()
+	if ended {
+		j.stopChanges()
+	}
+}
+
+func (s *changeSink) Viewer() *changes.Viewer {
+	caller := s.caller()
+	return &changes.Viewer{Role: caller.Role, Subject: caller.Subject, Claims: caller.Claims, Headers: caller.headers}
+}
+
+// Deliver declines while the token has expired or a revocation is unanswered, and what was checked for another token.
+func (s *changeSink) Deliver(changed []changes.Change, checkedFor *changes.Viewer, now int64) bool {
+	select {
+	case <-s.announced:
+	default:
+		return false
+	}
+	s.mu.Lock()
+	open := now < s.openUntil.Load() && s.identity.Claims == checkedFor.Claims
+	s.mu.Unlock()
+	return open && s.session.out.Offer(s.changesRequest.Client.Frames(changed))
+}
+
+func (s *changeSink) WaitForRoom(ctx context.Context) error {
+	select {
+	case <-s.announced:
+		return s.sink.WaitForRoom(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,151 @@
+-- Capturing rows for postgres_changes. They go to realtime.signals, under the table's name.
+
+-- The table that the present role may capture rows of, if any: the one that it names in a setting,
+-- provided that it owns it or owns its trigger function. Only the first test is current under an
+-- old snapshot, and only the second holds after the table has changed hands.
+create or replace function realtime.capturing() returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  relation oid := nullif(current_setting('realtime.capturing', true), '');
+  identity text := realtime.identity_of(relation);
+begin
+  if identity like 'pg\_temp%' then
+    return null;
+  elsif has_table_privilege(relation, 'trigger with grant option') then
+    return identity;
+  end if;
+  return identity from pg_trigger t join pg_proc p on p.oid = t.tgfoid
+    where t.tgrelid = relation and t.tgname = 'pgcast_changes_insert' and pg_has_role(p.proowner, 'usage');
+end $$;
+
+-- The way in for trigger functions. A view and not a policy, which a role with BYPASSRLS would pass.
+-- Only where absent: replacing it would make writers wait.
+do $$
+begin
+  if to_regclass('realtime.capture') is null then
+    create view realtime.capture with (security_barrier) as
+      select kind, topic, payload from realtime.signals where kind = 'change' and topic = (select realtime.capturing())
+      with check option;
+  end if;
+end $$;
+
+-- An image without its large values, for a change that is too large to carry.
+create or replace function realtime.trimmed_image(image jsonb) returns jsonb
+language sql stable strict
+return (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(nullif(image, 'null')) where pg_column_size(value) <= 8192);
+
+-- A table that is not listed in the publication stays captured only if it was enabled by name.
+create or replace function realtime.make_capture(relation regclass, by_name boolean) returns void
+language sql set search_path = ''
+return realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}',
+  E'\n  identity text := realtime.identity_of(source);\n  ignored text;',
+  E'\n  ignored := set_config(''realtime.capturing'', source::text, true) || realtime.announce(null);', $sql$,
+    changes as (
+      select jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row) as change from changed offset 0)
+    insert into realtime.capture (kind, topic, payload)
+    select 'change', identity, case when not realtime.is_too_large(change) then change else change || jsonb_build_object(
+      'trimmed', true, 'old', realtime.trimmed_image(change -> 'old'), 'new', realtime.trimmed_image(change -> 'new')) end
+    from changes;$sql$);
+
+-- The tables of the publication supabase_realtime, with the numbers of their listed columns, if any.
+-- Where a parent is listed too, it stands for its partitions and children.
+create or replace view realtime.published_tables with (security_invoker) as
+  with listed as not materialized (
+    select r.prrelid as relation, r.prattrs::smallint[] as columns
+    from pg_publication p join pg_publication_rel r on r.prpubid = p.oid where p.pubname = 'supabase_realtime'
+    union all
+    select c.oid, null from pg_publication p, pg_class c
+    where p.pubname = 'supabase_realtime' and c.relkind in ('r', 'p') and c.relpersistence = 'p'
+      and c.oid >= 16384 and c.relnamespace <> 'realtime'::regnamespace
+      and (p.puballtables or exists (select from pg_publication_namespace where pnpubid = p.oid and pnnspid = c.relnamespace)))
+  select relation::regclass, columns from listed l
+  where not exists (select from pg_inherits i where inhrelid = l.relation and exists (select from listed where relation = i.inhparent));
+
+-- Every table that is captured or should be. problem is NULL where the triggers are as they should be.
+create or replace view realtime.captured_tables with (security_invoker) as
+  select relation as "table", p.relation is not null or g.options = '{"by_name": true}' as enabled,
+    case
+      when g.relation is null or cardinality(g.operations) < 3 then 'it has no triggers yet'
+      when p.relation is null and g.options <> '{"by_name": true}' then 'it has left the publication'
+      else g.problem
+    end as problem
+  from (select distinct relation from realtime.published_tables) p
+    full join (select * from realtime.generated_triggers where kind = 'changes') g using (relation);
+
+create or replace function realtime.enable_changes("table" regclass) returns void
+language plpgsql set search_path = '' as $$
+begin
+  perform realtime.require_sending_owner("table");
+  perform realtime.make_capture("table", not exists (select from realtime.published_tables where relation = "table"));
+end $$;
+
+-- False if the table was not captured.
+create or replace function realtime.disable_changes("table" regclass) returns boolean
+language plpgsql set search_path = '' as $$
+begin
+  perform realtime.owner_of_own_table("table");
+  if exists (select from realtime.published_tables where relation = "table") then
+    raise exception '% is in the publication supabase_realtime', "table" using errcode = 'object_not_in_prerequisite_state',
+      hint = format('First run: alter publication supabase_realtime drop table %s;', "table");
+  end if;
+  return realtime.drop_triggers("table", 'changes');
+end $$;
+
+-- The captured tables with these names, where '*' is any.
+create or replace function realtime.find_captured(schema_name text, table_name text)
+returns table (relation oid, identity text, enabled boolean, settled boolean)
+language plpgsql stable security definer set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
+begin
+  return query
+    select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null
+    from realtime.captured_tables c, realtime.address_of(c."table") address
+    where schema_name in ('*', address[1]) and table_name in ('*', address[2]);
+end $$;
+
+-- Brings one table's triggers in line with the publication, or says why it cannot. The short lock
+-- timeout bounds how long the table's writers wait; on SQLSTATE 55P03, try again later.
+create or replace function realtime.reconcile(relation oid) returns void
+language plpgsql security definer set search_path = '' set lock_timeout = '100ms' set jit = off as $$
+declare
+  state record;
+begin
+  perform pg_advisory_xact_lock(1885823859, 7);
+  select * into state from realtime.captured_tables where "table" = relation and problem is not null;
+  if not found then
+    return;
+  elsif not pg_has_role((select relowner from pg_class where oid = relation), 'usage') then
+    raise exception 'role % cannot change the triggers of %. As the owner of that table, run: select realtime.%(%);',
+      quote_ident(current_user), state."table", case when state.enabled then 'enable_changes' else 'disable_changes' end,
+      quote_literal(state."table") using errcode = 'insufficient_privilege';
+  elsif not state.enabled then
+    perform realtime.drop_triggers(relation, 'changes');
+  elsif state.problem = 'its triggers are disabled' then
+    raise exception 'the triggers of % are disabled', state."table" using errcode = 'object_not_in_prerequisite_state';
+  else
+    perform realtime.make_capture(relation, not exists (select from realtime.published_tables p where p.relation = state."table"));
+  end if;
+end $$;
+
+-- The publication is only a list. It publishes nothing, or a table with no key could not be updated.
+do $$
+declare
+  owner name := current_user;
+  verbosity text := current_setting('client_min_messages');
+  creator text;
+begin
+  -- Postgres would warn of wal_level, which does not matter here.
+  set local client_min_messages = error;
+  -- Where the owner may not create one, whoever installs may.
+  foreach creator in array array[owner, 'none'] loop
+    exit when exists (select from pg_publication where pubname = 'supabase_realtime');
+    begin
+      perform set_config('role', creator, true);
+      create publication supabase_realtime with (publish = '');
+      comment on publication supabase_realtime is 'Made by pgcast: the tables whose changes postgres_changes delivers.';
+      execute format('alter publication supabase_realtime owner to %I', owner);
+    exception when insufficient_privilege then
+      null; -- realtime.enable_changes needs no publication.
+    end;
+  end loop;
+  perform set_config('role', owner, true), set_config('client_min_messages', verbosity, true);
+end $$;
