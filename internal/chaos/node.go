@@ -1,7 +1,6 @@
 package chaos
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -111,28 +111,29 @@ func (n *node) stop() error {
 
 // nodeLog keeps the end of a node's output, and finds its port there.
 type nodeLog struct {
-	mu        sync.Mutex
-	text      []byte
-	scanned   int
-	listening chan int
+	mu         sync.Mutex
+	lines      []string
+	unfinished string
+	listening  chan int
 }
 
-const logTailBytes = 8 << 10
+const logTailLines = 200
 
 func (l *nodeLog) Write(output []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.text = append(l.text, output...)
-	for line := range bytes.Lines(l.text[l.scanned : bytes.LastIndexByte(l.text, '\n')+1]) {
-		l.scanned += len(line)
-		if l.listening != nil && gjson.GetBytes(line, "msg").Str == "listening" {
-			addr, _ := netip.ParseAddrPort(gjson.GetBytes(line, "addr").Str)
+	lines := strings.Split(l.unfinished+string(output), "\n")
+	l.unfinished = lines[len(lines)-1]
+	for _, line := range lines[:len(lines)-1] {
+		if l.listening != nil && gjson.Get(line, "msg").Str == "listening" {
+			addr, _ := netip.ParseAddrPort(gjson.Get(line, "addr").Str)
 			l.listening <- int(addr.Port())
 			l.listening = nil
 		}
-	}
-	if old := l.scanned - logTailBytes; old > 0 {
-		l.text, l.scanned = l.text[old:], logTailBytes
+		// The outsiders' refusals would crowd out everything else.
+		if !strings.Contains(line, "Unauthorized") {
+			l.lines = append(l.lines[max(0, len(l.lines)-logTailLines):], line)
+		}
 	}
 	return len(output), nil
 }
@@ -147,5 +148,5 @@ func (l *nodeLog) awaitPort() <-chan int {
 func (l *nodeLog) tail() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return string(l.text)
+	return strings.Join(l.lines, "\n")
 }
