@@ -128,32 +128,6 @@ func TestAStrangerWhoListensAndNeverReadsFailsNoSend(t *testing.T) {
 	db.Await("select " + bellIsWanted)
 }
 
-func TestARollingRestartLosesNothingForAClientThatResumes(t *testing.T) {
-	db, first := start(t)
-	nodes := []*apptest.Node{first, apptest.Serve(t, db)}
-	s, sent, got := first.Dial(v2), 0, 0
-	cursor := resume(s, "a", "").Get("response.cursor")
-	send := func() {
-		sendNumbered(db, "a", sent+1, sent+500, 100)
-		sent += 500
-	}
-	for i, node := range nodes {
-		send()
-		node.Stop()
-		send()
-		for frame, err := s.Read(); err == nil; frame, err = s.Read() {
-			got++
-			require.Equal(t, strconv.Itoa(got), frame.Get("event"))
-			cursor = frame.Get("meta.cursor")
-		}
-		s = nodes[1-i].Dial(v2)
-		require.Equal(t, "false", resume(s, "a", cursor).Get("response.gap"))
-		node.Restart()
-	}
-	expectNumbered(s, got+1, sent)
-	s.Sync()
-}
-
 func TestAClientThatIsCatchingUpOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)

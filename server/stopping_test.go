@@ -1,0 +1,65 @@
+package server_test
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/gorilla/websocket"
+	"github.com/stretchr/testify/require"
+
+	"pgcast/internal/apptest"
+)
+
+func TestAStoppingNodeIsUnreadyAndServesEachClientUntilItsTurn(t *testing.T) {
+	db, node := start(t)
+	sockets := make([]*apptest.Socket, 600)
+	for i := range sockets {
+		sockets[i] = node.Dial(v2)
+		sockets[i].Join("a", "", nil)
+	}
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
+	stopping.Go(node.Stop)
+	awaitReadiness(t, node, http.StatusServiceUnavailable, "the server is stopping")
+	sendPublic(db, "a", "during the drain")
+
+	served := 0
+	for _, s := range sockets {
+		_, err := s.Read()
+		if err == nil {
+			served++
+			_, err = s.Read()
+		}
+		require.True(t, websocket.IsCloseError(err, websocket.CloseServiceRestart), "%v", err)
+	}
+	require.Positive(t, served, "all were closed at once")
+	require.Less(t, served, len(sockets), "none was closed early")
+}
+
+func TestARollingRestartLosesNothingForAClientThatResumes(t *testing.T) {
+	db, first := start(t)
+	nodes := []*apptest.Node{first, apptest.Serve(t, db)}
+	s, sent, got := first.Dial(v2), 0, 0
+	cursor := resume(s, "a", "").Get("response.cursor")
+	send := func() {
+		sendNumbered(db, "a", sent+1, sent+500, 100)
+		sent += 500
+	}
+	for i, node := range nodes {
+		send()
+		node.Stop()
+		send()
+		for frame, err := s.Read(); err == nil; frame, err = s.Read() {
+			got++
+			require.Equal(t, strconv.Itoa(got), frame.Get("event"))
+			cursor = frame.Get("meta.cursor")
+		}
+		s = nodes[1-i].Dial(v2)
+		require.Equal(t, "false", resume(s, "a", cursor).Get("response.gap"))
+		node.Restart()
+	}
+	expectNumbered(s, got+1, sent)
+	s.Sync()
+}
