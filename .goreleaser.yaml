@@ -1,6 +1,6 @@
 # Builds the archives into dist/, and publishes nothing:
 #
-#   goreleaser release --clean              on a tagged commit
+#   goreleaser release --clean              on a tagged commit of a clone
 #   goreleaser release --clean --snapshot   on any other
 version: 2
 project_name: pgcast

@@ -59,7 +59,11 @@ func TestAdoptKeepsASupabaseApplicationWorking(t *testing.T) {
 	node := apptest.Serve(t, db.As("developer"))
 	tail := apptest.Start(t, apptest.Command(t, "tail", "room:1", "--addr", node.Addr, "--private", "--token", apptest.Token(t, member)))
 	tail.AwaitOutput("Watching")
+	rows := node.Dial(apptest.V2)
+	rows.Join("db", apptest.Token(t, member), apptest.Object{"postgres_changes": []apptest.Object{{"event": "*", "schema": "public", "table": "posts"}}})
+	require.Equal(t, "ok", rows.Expect("system").Get("status"))
 	post(2)
+	require.Equal(t, "2", rows.Expect("postgres_changes").Get("data.record.id"))
 	tail.AwaitOutput(`INSERT .*"record": ?\{"id": ?2`)
 	fail(t, "permissions", "tail", "room:2", "--addr", node.Addr, "--private", "--token", apptest.Token(t, member))
 

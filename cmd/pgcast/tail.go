@@ -98,7 +98,7 @@ func (w *watcher) open(ctx context.Context) (*http.Response, error) {
 func (w *watcher) follow(ctx context.Context, response *http.Response) error {
 	w.print(response)
 	for bridge.Sleep(ctx, time.Second) {
-		response, err := w.open(ctx) //nolint:bodyclose // print closes it.
+		response, err := w.open(ctx)
 		if err == nil {
 			w.print(response)
 		} else if errors.Is(err, errRefused) {
