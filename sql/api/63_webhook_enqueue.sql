@@ -71,7 +71,8 @@ begin
       from realtime.read_page(from_seq, late_first, late_end, late_after, to_seq, to_floor, to_running, null, null, max_rows) p),
     -- Webhooks are looked up once for each topic.
     topics as (
-      select (p).topic, array_agg(p) as messages, array_agg(place) as places from page where (p).kind is null group by 1),
+      select (p).topic, array_agg(p) as messages, array_agg(place) as places from page
+      where (p).kind is null and (p).extension <> 'doctor' group by 1),
     inserted as (
       insert into realtime.webhook_deliveries
         (webhook_id, lane, id, due_at, sent_at, message_id, private, topic, event, sender, payload, binary_payload)
