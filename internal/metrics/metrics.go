@@ -1,0 +1,113 @@
+// Package metrics counts what a node does, for Prometheus and for the node's heartbeat.
+//
+// No label takes its value from a client. Counting is per message or per write,
+// never per subscriber, and the counters on those paths have their labels resolved in advance.
+package metrics
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+const namespace = "pgcast"
+
+// Node is one node's metrics.
+type Node struct {
+	// Messages that had a subscriber here, by what they are.
+	Stored, Ephemeral, Presence prometheus.Counter
+	Deliveries, CatchUps        prometheus.Counter
+	Frames, Bytes, Connections  prometheus.Counter
+	// Drops, by the reason for which a subscriber was cut off from messages.
+	TooSlow, Stalled, Missed prometheus.Counter
+	ReadFailures             prometheus.Counter
+	Latency                  prometheus.Histogram
+
+	registry                  *prometheus.Registry
+	messages, drops, refusals *prometheus.CounterVec
+	webhookAttempts           *prometheus.CounterVec
+	webhookDuration           prometheus.Histogram
+	sockets                   func() int
+	// behindSince is the time, in epoch nanoseconds, since which rows may have been waiting for the reader, or 0.
+	behindSince atomic.Int64
+	recent      window
+}
+
+// New returns metrics that are all zero.
+func New() *Node {
+	n := &Node{registry: prometheus.NewRegistry(), sockets: func() int { return 0 }}
+	n.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	with := promauto.With(n.registry)
+	counter := func(name, help string) prometheus.Counter {
+		return with.NewCounter(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help})
+	}
+	labelled := func(name, label, help string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, []string{label})
+	}
+	histogram := func(name, help string) prometheus.Histogram {
+		return with.NewHistogram(prometheus.HistogramOpts{Namespace: namespace, Name: name, Help: help, Buckets: secondsBuckets})
+	}
+	gauge := func(name, help string, value func() float64) {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, value)
+	}
+
+	n.messages = labelled("messages_total", "kind", "Messages that had a subscriber on this node.")
+	n.Stored, n.Ephemeral, n.Presence = n.messages.WithLabelValues("stored"), n.messages.WithLabelValues("ephemeral"), n.messages.WithLabelValues("presence")
+	n.Deliveries = counter("deliveries_total", "Messages times the subscriptions that each was offered to.")
+	n.CatchUps = counter("catch_ups_total", "Times that a subscription began on a backlog: a resume, a replay or a full queue.")
+	n.Frames = counter("sent_frames_total", "Frames written to sockets, replies and pings included.")
+	n.Bytes = counter("sent_bytes_total", "Bytes written to sockets.")
+	n.Connections = counter("connections_total", "Sockets and event streams accepted.")
+	n.drops = labelled("drops_total", "reason", "Sockets and subscriptions that were cut off from messages.")
+	n.TooSlow, n.Stalled, n.Missed = n.drops.WithLabelValues("too_slow"), n.drops.WithLabelValues("stalled"), n.drops.WithLabelValues("missed")
+	n.refusals = labelled("refusals_total", "code", "Connections, joins and messages refused, and joins ended, by the code that the client got.")
+	n.ReadFailures = counter("read_failures_total", "Failed attempts to read new messages from the database.")
+	n.Latency = histogram("latency_seconds", "Time from a stored message's insert until it is queued for its subscribers.")
+	n.webhookAttempts = labelled("webhook_attempts_total", "outcome", "Webhook requests made by this node.")
+	for _, outcome := range []string{"delivered", "retry", "dead", "gone"} {
+		n.webhookAttempts.WithLabelValues(outcome)
+	}
+	n.webhookDuration = histogram("webhook_duration_seconds", "Time that a webhook request took.")
+	gauge("sockets", "Open sockets and event streams.", func() float64 { return float64(n.sockets()) })
+	gauge("lag_seconds", "How long committed messages may have been waiting for this node to read them.", n.lag)
+	return n
+}
+
+var secondsBuckets = []float64{.00025, .0005, .001, .002, .004, .008, .016, .032, .064, .125, .25, .5, 1, 2.5, 5, 10, 30, 60}
+
+// CountSockets names the source of the number of open connections. Call it before any metric is read.
+func (n *Node) CountSockets(count func() int) { n.sockets = count }
+
+// Refused counts a refusal. The code must be a constant of the program's.
+func (n *Node) Refused(code string) { n.refusals.WithLabelValues(code).Inc() }
+
+// WebhookAttempted counts a request to an endpoint.
+func (n *Node) WebhookAttempted(outcome string, took time.Duration) {
+	n.webhookAttempts.WithLabelValues(outcome).Inc()
+	n.webhookDuration.Observe(took.Seconds())
+}
+
+// PollBegan starts the lag's clock, unless it is running.
+func (n *Node) PollBegan(at time.Time) { n.behindSince.CompareAndSwap(0, at.UnixNano()) }
+
+// PollEnded stops the clock only if the poll found nothing: else more may have come since it began.
+func (n *Node) PollEnded(began time.Time, found bool, err error) {
+	switch {
+	case err != nil:
+		n.ReadFailures.Inc()
+	case found:
+		n.behindSince.Store(began.UnixNano())
+	default:
+		n.behindSince.Store(0)
+	}
+}
+
+func (n *Node) lag() float64 {
+	if since := n.behindSince.Load(); since != 0 {
+		return max(0, time.Since(time.Unix(0, since)).Seconds())
+	}
+	return 0
+}

@@ -1,0 +1,17 @@
+-- The status has counts only, so monitoring roles may read it. A view's functions run with the reader's rights.
+grant select on realtime.status, realtime.node_status to pg_monitor;
+grant execute on function realtime.node_timeout, realtime.partition_health, realtime.webhook_enqueue_lag to pg_monitor;
+
+-- The admin API acts as service_role, except on webhooks, which stay with the bridge's own role.
+do $$
+begin
+  grant select on realtime.status, realtime.node_status to service_role, pgcast_bridge;
+  grant execute on function realtime.node_timeout, realtime.partition_health, realtime.webhook_enqueue_lag to service_role, pgcast_bridge;
+  grant execute on function realtime.search_messages, realtime.busiest_topics, realtime.set_table_paused, realtime.require_sendable
+  to service_role;
+  grant select on realtime.watches, realtime.paused_tables to service_role;
+  grant select (retention, webhook_retention, webhook_log_retention, notify, paused),
+    update (retention, webhook_retention, webhook_log_retention) on realtime.settings to service_role;
+exception when undefined_object then
+  null; -- The installer has said which roles an administrator must make.
+end $$;
