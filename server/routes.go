@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/labstack/echo/v4"
 
+	"pgcast/server/admin"
 	"pgcast/server/js"
 	"pgcast/server/phoenix"
 	"pgcast/server/rest"
@@ -24,8 +25,21 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
+	dashboard, err := admin.NewHandler(s.bridge, s.sessions, s.sockets, config.Auth, log)
+	if err != nil {
+		return nil, err
+	}
 	e := echo.New()
-	e.Use(origins)
+	// The admin API gets no CORS, so only its own page can call it, whatever origins are listed.
+	e.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
+		guarded := origins(next)
+		return func(c echo.Context) error {
+			if admin.Serves(c.Path()) {
+				return next(c)
+			}
+			return guarded(c)
+		}
+	})
 	e.HTTPErrorHandler = func(err error, c echo.Context) {
 		if _, expected := errors.AsType[*echo.HTTPError](err); !expected {
 			log.Debug("a request failed", "route", c.Path(), "error", err)
@@ -51,6 +65,7 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	e.GET("/pgcast.js", func(c echo.Context) error { return c.Blob(http.StatusOK, "text/javascript; charset=utf-8", js.Module) })
 	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
 	e.GET("/readyz", s.ready)
+	dashboard.Register(e)
 	return e, nil
 }
 

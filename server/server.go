@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pgcast/bridge"
+	"pgcast/internal/metrics"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
@@ -43,6 +44,9 @@ type Config struct {
 
 // Server serves clients from one bridge.
 type Server struct {
+	// Metrics is what this node counts.
+	Metrics *metrics.Node
+
 	bridge   *bridge.Bridge
 	auth     *auth.Authenticator
 	sessions *session.Manager
@@ -53,7 +57,7 @@ type Server struct {
 
 // Listen checks the settings and binds the address. The caller must call Run.
 func Listen(ctx context.Context, config Config, b *bridge.Bridge, log *slog.Logger) (*Server, error) {
-	s := &Server{bridge: b}
+	s := &Server{Metrics: metrics.New(), bridge: b}
 	var err error
 	if s.auth, err = auth.New(config.Auth, log); err != nil {
 		return nil, err
@@ -64,6 +68,8 @@ func Listen(ctx context.Context, config Config, b *bridge.Bridge, log *slog.Logg
 	if s.sockets, err = socket.NewGroup(config.Sockets, log); err != nil {
 		return nil, err
 	}
+	s.Metrics.CountSockets(s.sockets.Count)
+	b.SetStats(func() any { return s.Metrics.Stats() })
 	routes, err := s.routes(config, log)
 	if err != nil {
 		return nil, err

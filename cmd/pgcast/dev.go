@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/url"
 	"os"
 	"strings"
 
@@ -88,7 +89,7 @@ func startPostgres(ctx context.Context, dir devDir, port int) (*localpg.Server, 
 	return postgres, err
 }
 
-func printWelcome(state devState, url, database string, dir devDir) {
+func printWelcome(state devState, address, database string, dir devDir) {
 	program := os.Args[0]
 	if strings.Contains(program, "go-build") {
 		program = "go run ./cmd/pgcast"
@@ -104,11 +105,12 @@ pgcast is ready. Ctrl-C stops it.
   Publishable key  %s
   Secret key       %s
   JWT secret       %s
+  Dashboard        %[1]s/admin/#key=%[7]s
 
 For a first message, run each of these in a terminal of its own:
 
   %[6]s tail hello
   %[6]s exec "select realtime.send(jsonb_build_object('text', 'Hi'), 'greeting', 'hello')"
 
-`, url, database, state.PublishableKey, state.SecretKey, state.JWTSecret, program)
+`, address, database, state.PublishableKey, state.SecretKey, state.JWTSecret, program, url.QueryEscape(state.SecretKey))
 }

@@ -2,14 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
-	_ "net/http/pprof" // Served only on the metrics address.
 	"os"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -24,7 +19,7 @@ type nodeSettings struct {
 	Server   server.Config   `embed:""`
 	Webhooks webhooks.Config `embed:""`
 
-	MetricsAddr string     `placeholder:"HOST:PORT" help:"Address for /debug/pprof. Off by default; keep it private."`
+	MetricsAddr string     `placeholder:"HOST:PORT" help:"Address for /metrics and /debug/pprof. Off by default; keep it private."`
 	LogLevel    slog.Level `default:"info" help:"One of debug, info, warn and error."`
 	LogFormat   string     `default:"" enum:",json,text" help:"json or text. By default serve writes json and dev text."`
 }
@@ -58,9 +53,16 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		return err
 	}
 	defer hooks.Close()
+	statusPool, err := b.AddPool(1) // It connects at the first scrape.
+	if err != nil {
+		return err
+	}
 	srv, err := server.Listen(ctx, n.Server, b, log)
 	if err != nil {
 		return err
+	}
+	if n.MetricsAddr != "" {
+		b.Attach(func(ctx context.Context) error { return srv.Metrics.Serve(ctx, n.MetricsAddr, statusPool, log) })
 	}
 
 	// The bridge outlasts the server, so that clients get messages until they are sent away.
@@ -72,9 +74,6 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		return srv.Run(ctx)
 	})
 	group.Go(func() error { return hooks.Run(ctx) })
-	if n.MetricsAddr != "" {
-		group.Go(func() error { return serveMetrics(ctx, n.MetricsAddr) })
-	}
 	group.Go(func() error {
 		log.Info("listening", "addr", srv.Addr().String())
 		return listening(srv.Addr())
@@ -82,13 +81,4 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	err = group.Wait()
 	log.Info("stopped")
 	return err
-}
-
-func serveMetrics(ctx context.Context, addr string) error {
-	metrics := &http.Server{Addr: addr, ReadHeaderTimeout: 10 * time.Second}
-	defer context.AfterFunc(ctx, func() { _ = metrics.Close() })()
-	if err := metrics.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("PGCAST_METRICS_ADDR must be a free host:port: %w", err)
-	}
-	return nil
 }

@@ -1,0 +1,109 @@
+// Package admin serves the dashboard and the REST API behind it.
+//
+// The API has no logic of its own: an operation is one statement on the SQL
+// package, which checks the input and words the errors. openapi.yaml describes it.
+package admin
+
+import (
+	"embed"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/labstack/echo/v4"
+
+	"pgcast/bridge"
+	"pgcast/server/auth"
+	"pgcast/server/session"
+	"pgcast/server/socket"
+)
+
+const (
+	prefix      = "/admin"
+	connections = 2
+
+	// Trusted Types with no policy make every way of turning text into markup throw.
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+
+var (
+	//go:embed web
+	files embed.FS
+	//go:embed openapi.yaml
+	openAPI []byte
+
+	errNotAdmin = &problem{Status: http.StatusForbidden, Code: "NotAdmin", Text: "The admin API needs the secret key or a service_role token"}
+)
+
+// Handler serves everything under /admin.
+type Handler struct {
+	pool      *pgxpool.Pool
+	sessions  *session.Manager
+	inspector *inspector
+	log       *slog.Logger
+}
+
+// NewHandler must be called before the bridge runs.
+func NewHandler(b *bridge.Bridge, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
+	inspector, err := newInspector(sessions, sockets, tokens, log)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := b.AddPool(connections)
+	return &Handler{pool: pool, sessions: sessions, inspector: inspector, log: log}, err
+}
+
+// Serves reports whether a path is this package's.
+func Serves(path string) bool { return path == prefix || strings.HasPrefix(path, prefix+"/") }
+
+// Register adds the routes.
+func (h *Handler) Register(e *echo.Echo) {
+	e.GET(prefix, func(c echo.Context) error { return c.Redirect(http.StatusFound, "admin/") })
+	e.GET(prefix+"/*", echo.StaticDirectoryHandler(echo.MustSubFS(files, "web"), false), protect)
+
+	const api = prefix + "/api"
+	e.GET(api+"/openapi.yaml", func(c echo.Context) error { return c.Blob(http.StatusOK, "application/yaml", openAPI) }, protect)
+	for _, op := range operations {
+		e.Add(op.method, api+op.path, h.forAdmins(h.perform(op)), protect)
+	}
+	e.GET(api+"/inspector/roles", h.forAdmins(h.inspector.roles), protect)
+	e.POST(api+"/inspector/watch", h.forAdmins(h.inspector.watch), protect)
+	e.POST(api+"/inspector/send", h.forAdmins(h.inspector.send), protect)
+}
+
+func protect(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		header := c.Response().Header()
+		header.Set(echo.HeaderContentSecurityPolicy, contentSecurityPolicy)
+		header.Set(echo.HeaderXContentTypeOptions, "nosniff")
+		header.Set(echo.HeaderReferrerPolicy, "no-referrer")
+		header.Set(echo.HeaderCacheControl, "no-store")
+		return next(c)
+	}
+}
+
+// action is a handler for a caller who is known to be an administrator.
+type action func(c echo.Context, admin session.Caller) error
+
+// forAdmins takes the credential from headers only: proxies log URLs, and other sites can make a browser send cookies.
+func (h *Handler) forAdmins(act action) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		r := c.Request()
+		caller, err := h.sessions.Authenticate(r, r.Header.Get(echo.HeaderAuthorization), r.Header.Get("Apikey"))
+		switch {
+		case err != nil:
+			err = refused(err)
+		case caller.Role != auth.RoleService:
+			err = errNotAdmin
+		default:
+			err = act(c, caller)
+		}
+		if p, ok := errors.AsType[*problem](err); ok {
+			return c.JSON(p.Status, p)
+		}
+		return err
+	}
+}

@@ -1,0 +1,72 @@
+package admin
+
+import (
+	"bufio"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"pgcast/internal/apptest"
+	"pgcast/internal/pgtest"
+)
+
+// watch returns a function that reads the next line.
+func (a api) watch(credential, body string) func() gjson.Result {
+	request, err := http.NewRequest(http.MethodPost, a.URL+"/admin/api/inspector/watch", strings.NewReader(body))
+	require.NoError(a.t, err)
+	request.Header.Set("Apikey", credential)
+	response, err := (&http.Client{Timeout: pgtest.Patience}).Do(request)
+	require.NoError(a.t, err)
+	a.t.Cleanup(func() { _ = response.Body.Close() })
+	require.Equal(a.t, http.StatusOK, response.StatusCode)
+	lines := bufio.NewReader(response.Body)
+	return func() gjson.Result {
+		text, err := lines.ReadString('\n')
+		require.NoError(a.t, err)
+		return gjson.Parse(text)
+	}
+}
+
+func TestInspectorIsAClientLikeAnyOtherWithNoSharedSecret(t *testing.T) {
+	db, a := start(t, "PGCAST_JWT_SECRET=")
+	db.Exec(`create policy reads on realtime.messages for select to authenticated
+			using (realtime.topic() = 'user:' || realtime.subject() and realtime.claims() ->> 'org' = '12345678901234567890');
+		create policy writes on realtime.messages for insert to authenticated with check (realtime.subject() = 'ada')`)
+	as := func(subject string) string {
+		return `{"topic": "user:ada", "role": "authenticated", "claims": {"sub": "` + subject + `", "org": 12345678901234567890}`
+	}
+	require.Equal(t, "Unauthorized", a.watch(apptest.SecretKey, as("bob")+"}")().Get("code").Str)
+	next := a.watch(apptest.SecretKey, as("ada")+"}")
+	require.Equal(t, "joined", next().Get("type").Str)
+
+	a.expect(403, "POST", "/inspector/send", as("bob")+`, "event": "denied", "payload": 1}`)
+	a.expect(204, "POST", "/inspector/send", as("ada")+`, "event": "hello", "payload": [12345678901234567890]}`)
+	require.JSONEq(t, `["hello", "[12345678901234567890]", "ada", false]`, next().Get("[event,payload,sender,stored]").Raw)
+	db.Exec("select realtime.send_binary(convert_to(repeat('x', 70000), 'utf8'), 'large', 'user:ada')")
+	require.JSONEq(t, `[70000, true, true, true]`, next().Get("[bytes,binary,truncated,stored]").Raw)
+
+	db.Exec("drop policy reads on realtime.messages; select realtime.revoke('user:ada')")
+	require.Equal(t, "ended", next().Get("type").Str)
+
+	require.JSONEq(t, `["anon", "authenticated", "service_role"]`, a.get("/inspector/roles").Get("items").Raw)
+	require.Contains(t, a.expect(422, "POST", "/inspector/watch", `{"topic": "t", "role": "postgres"}`).Get("error").Str, "not allowed")
+	a.expect(422, "POST", "/inspector/watch", `{"topic": "t", "claims": []}`)
+}
+
+func TestInspectorShowsPresenceAndEndsWithTheAdministratorsToken(t *testing.T) {
+	_, a := start(t)
+	member := a.Dial(apptest.V2)
+	member.Join("lobby", "", apptest.Object{"presence": apptest.Object{"key": "ada"}})
+	member.Push("lobby", "presence", apptest.Object{"event": "track", "payload": apptest.Object{"here": true}})
+	member.Expect("presence_diff")
+
+	token := apptest.Token(t, "", apptest.Object{"role": "service_role", "exp": time.Now().Unix() + 4})
+	next := a.watch(token, `{"topic": "lobby", "private": false, "presence": true}`)
+	require.Equal(t, "joined", next().Get("type").Str)
+	require.JSONEq(t, `{"joins": {"ada": [{"here": true}]}, "leaves": {}}`, next().Get("payload").Str)
+	require.Contains(t, next().Get("error").Str, "expired")
+}
