@@ -16,15 +16,18 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
+	"pgcast/bridge/bus"
 	"pgcast/bridge/cursor"
 )
 
 // Config says how to reach the database.
 type Config struct {
-	DatabaseURL        string `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The primary database, directly or through a pooler."`
-	ListenURL          string `name:"listen-url" placeholder:"URL" help:"A direct connection for LISTEN, if the database URL leads to a pooler. Without one the bridge polls."`
-	ProbeConnections   int32  `default:"8" help:"Connections that check policies, at most."`
-	HistoryConnections int32  `default:"4" help:"Connections that read the past for replay, resume and clients that fell behind, at most."`
+	DatabaseURL        string   `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The primary database, directly or through a pooler."`
+	ListenURL          string   `name:"listen-url" placeholder:"URL" help:"A direct connection for LISTEN, if the database URL leads to a pooler. Without one the bridge polls."`
+	NATSURL            string   `name:"nats-url" placeholder:"URL" help:"NATS servers, separated by commas, to carry broadcasts and presence between nodes. Without any, the database does."`
+	Forward            []string `placeholder:"CHANNEL" help:"A NOTIFY channel to relay to the private topic of that name. May be repeated."`
+	ProbeConnections   int32    `default:"8" help:"Connections that check policies, at most."`
+	HistoryConnections int32    `default:"4" help:"Connections that read the past for replay, resume and clients that fell behind, at most."`
 }
 
 // Bridge is one node's connection to the database.
@@ -38,6 +41,7 @@ type Bridge struct {
 	attached []func(context.Context) error
 	chores   *pgxpool.Pool
 	hub      hub
+	node     *node
 	reader   *reader
 	listener *listener
 	history  *Feed
@@ -68,6 +72,11 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 		}
 	}
 
+	forwarded, err := parseForwards(config.Forward)
+	if err != nil {
+		return nil, err
+	}
+
 	b := &Bridge{log: log, database: database, hub: hub{rooms: map[Topic]*room{}}}
 	// A pool for each kind of work, so that none can starve another.
 	for _, size := range []int32{1, config.HistoryConnections, config.ProbeConnections, 3} {
@@ -90,6 +99,14 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 	b.listener = &listener{config: listen.ConnConfig, direct: config.ListenURL != "", pool: chores, pacer: pace, log: log}
 	b.prober = &prober{pool: probes, queue: make(chan *probeRequest, maxQueuedProbes)}
 	b.store = &store{pool: chores, pacer: pace, queue: make(chan storeRequest, maxQueuedStores)}
+	b.listener.forwarder = newForwarder(forwarded, &b.hub)
+	if err = b.listener.checkForwarding(ctx); err == nil {
+		err = b.openNode(ctx, config.NATSURL)
+	}
+	if err != nil {
+		b.Close()
+		return nil, err
+	}
 	return b, nil
 }
 
@@ -112,11 +129,17 @@ const operatorWarning = "01PC0"
 // Run works until ctx ends, reconnecting whenever it has to.
 func (b *Bridge) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return b.reader.run(ctx) })
+	group.Go(func() error {
+		// Joins and readiness wait for the reader, and so for whatever else brings messages.
+		b.node.awaitGreeting()
+		b.listener.forwarder.awaitListening(ctx)
+		return b.reader.run(ctx)
+	})
 	group.Go(func() error { return b.listener.run(ctx) })
 	group.Go(func() error { return b.prober.run(ctx) })
 	group.Go(func() error { return b.store.run(ctx) })
 	group.Go(func() error { return runUpkeep(ctx, b.chores, b.log) })
+	group.Go(func() error { return b.node.run(ctx) })
 	for _, run := range b.attached {
 		group.Go(func() error { return run(ctx) })
 	}
@@ -126,6 +149,9 @@ func (b *Bridge) Run(ctx context.Context) error {
 // Close releases the connections, once Run has returned and every subscription is closed.
 func (b *Bridge) Close() {
 	b.catchUps.Wait()
+	if b.node != nil && b.node.nats != nil {
+		b.node.nats.Close()
+	}
 	for _, pool := range b.pools {
 		pool.Close()
 	}
@@ -148,5 +174,8 @@ func (b *Bridge) Ready(ctx context.Context) error {
 	return b.Health()
 }
 
-// Publish delivers a message that is not stored.
-func (b *Bridge) Publish(m *Message) { b.hub.publish(m) }
+// Publish delivers a message that is not stored, on every node.
+func (b *Bridge) Publish(m *Message) {
+	b.hub.bus.Broadcast(bus.Topic(m.Topic), m.encodeForBus)
+	b.hub.publish(m)
+}

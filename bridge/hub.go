@@ -3,24 +3,35 @@ package bridge
 import (
 	"sync"
 	"time"
+
+	"pgcast/bridge/bus"
 )
 
 // hub knows who on this node is subscribed to what.
 type hub struct {
 	mu    sync.RWMutex
 	rooms map[Topic]*room
-	node  identity
+	// bus reaches the hubs of the other nodes.
+	bus *bus.Bus
 }
 
-// room is one topic's subscribers. Locks are taken in the order presence, hub, room, subscription.
+// room is one topic's subscribers. Locks are taken in the order bus, presence, hub, room, subscription.
 type room struct {
 	presence presence
+	// The first subscriber has the bus listen to the topic, and the others wait for that.
+	listen        sync.Once
+	stopListening func()
 
 	mu          sync.RWMutex
 	subscribers []*Subscription
 }
 
 func (h *hub) add(s *Subscription) {
+	r := h.enter(s)
+	r.listen.Do(func() { r.stopListening = h.bus.Listen(bus.Topic(s.topic)) })
+}
+
+func (h *hub) enter(s *Subscription) *room {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r := h.rooms[s.topic]
@@ -32,9 +43,17 @@ func (h *hub) add(s *Subscription) {
 	defer r.mu.Unlock()
 	s.room, s.place = r, len(r.subscribers)
 	r.subscribers = append(r.subscribers, s)
+	return r
 }
 
 func (h *hub) remove(s *Subscription) {
+	if r := s.room; h.leave(s) {
+		r.listen.Do(func() { r.stopListening = func() {} })
+		r.stopListening()
+	}
+}
+
+func (h *hub) leave(s *Subscription) (wasLast bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r := s.room
@@ -48,6 +67,7 @@ func (h *hub) remove(s *Subscription) {
 	if last == 0 {
 		delete(h.rooms, s.topic)
 	}
+	return last == 0
 }
 
 func (h *hub) room(topic Topic) *room {
@@ -64,10 +84,12 @@ func (h *hub) empty() bool {
 
 // publish hands a message to its topic's subscribers. It waits for no peer.
 func (h *hub) publish(m *Message) {
-	r := h.room(m.Topic)
-	if r == nil {
-		return
+	if r := h.room(m.Topic); r != nil {
+		r.publish(m)
 	}
+}
+
+func (r *room) publish(m *Message) {
 	now := time.Now().UnixMilli()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -87,6 +109,18 @@ func (h *hub) subscriptions(match func(Topic) bool) []*Subscription {
 		}
 	}
 	return found
+}
+
+// tellMissed ends the subscriptions to the topics that match. One that has not started has missed nothing.
+func (h *hub) tellMissed(match func(Topic) bool, reason error) {
+	for _, s := range h.subscriptions(match) {
+		s.mu.Lock()
+		started := s.started
+		s.mu.Unlock()
+		if started {
+			s.fail(reason)
+		}
+	}
 }
 
 func (r *room) appendSubscribers(list []*Subscription) []*Subscription {

@@ -25,14 +25,15 @@ const (
 
 var errPooled = errors.New("DATABASE_URL leads to a pooler; set PGCAST_LISTEN_URL to a direct connection for lower latency when idle")
 
-// listener turns notifications into rings of the pacer's bell.
+// listener turns notifications into rings of the pacer's bell, and hands those of other channels to the forwarder.
 type listener struct {
 	config *pgx.ConnConfig
 	// direct is true if the operator vouches that config keeps its session.
-	direct bool
-	pool   *pgxpool.Pool
-	pacer  *pacer
-	log    *slog.Logger
+	direct    bool
+	pool      *pgxpool.Pool
+	pacer     *pacer
+	log       *slog.Logger
+	forwarder *forwarder
 }
 
 func (l *listener) run(ctx context.Context) error {
@@ -47,11 +48,15 @@ func (l *listener) run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Stopping is no failure.
 		}
-		if !reported {
-			reported = true
+		l.forwarder.setListening(false)
+		forwarding := len(l.forwarder.topics) > 0
+		if !reported && forwarding {
+			l.log.Error("cannot LISTEN, so nothing is forwarded; retrying", "error", err)
+		} else if !reported {
 			l.log.Info("polling instead of LISTEN", "reason", err)
 		}
-		if errors.Is(err, errPooled) {
+		reported = true
+		if errors.Is(err, errPooled) && !forwarding {
 			return nil
 		}
 		retry.Wait(ctx)
@@ -71,6 +76,10 @@ func (l *listener) listen(ctx context.Context) error {
 		l.pacer.ring()
 		return nil
 	}))
+
+	for channel := range l.forwarder.topics {
+		notifications.Handle(channel, l.forwarder)
+	}
 
 	var running sync.WaitGroup
 	running.Go(func() { stop(notifications.Listen(ctx)) })
@@ -98,6 +107,20 @@ func (l *listener) connect(ctx context.Context) (*pgx.Conn, error) {
 	return conn, nil
 }
 
+// checkForwarding refuses to forward through a connection that cannot LISTEN.
+func (l *listener) checkForwarding(ctx context.Context) error {
+	if len(l.forwarder.topics) == 0 {
+		return nil
+	}
+	conn, err := l.connect(ctx)
+	if errors.Is(err, errPooled) {
+		return errors.New("--forward needs LISTEN, and DATABASE_URL leads to a pooler: set PGCAST_LISTEN_URL to a direct connection")
+	} else if err != nil {
+		return fmt.Errorf("connect for --forward: %w", err)
+	}
+	return conn.Close(ctx)
+}
+
 // watch returns when an echo stays unheard.
 func (l *listener) watch(ctx context.Context, echo *echoHandler) error {
 	select {
@@ -114,6 +137,7 @@ func (l *listener) watch(ctx context.Context, echo *echoHandler) error {
 		select {
 		case <-echo.heard:
 			l.pacer.listening.Store(true)
+			l.forwarder.setListening(true)
 		case <-time.After(echoTimeout):
 			return errors.New("notifications do not arrive")
 		case <-ctx.Done():

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 // MaxPresenceBytes bounds a topic's presence, since every member is sent all of it.
@@ -52,13 +54,18 @@ func (m *Member) size() int {
 	return len(m.Key) + len(m.State) + 100
 }
 
-// presence holds a topic's members by their subscriptions' origins. Changes are
-// published under its lock, so that subscribers see snapshots and changes in one order.
+// presence holds a topic's members by their subscriptions' origins. Changes are published, and
+// sent to other nodes, under its lock, so that everybody sees snapshots and changes in one order.
 type presence struct {
-	mu      sync.Mutex
-	members map[int64]*Member
-	entries map[person]int
-	bytes   int
+	// fetch asks the other nodes for their members, when somebody here first wants them.
+	fetch sync.Once
+
+	mu             sync.Mutex
+	members        map[int64]*Member
+	remote         map[uuid.UUID]map[int64]remoteMember
+	entries        map[person]int
+	bytes          int
+	asked, fetched bool
 }
 
 // Track sets the subscription's entry. An unchanged state changes nothing.
@@ -81,29 +88,47 @@ func (s *Subscription) track(member *Member) error {
 
 	previous := p.members[s.origin]
 	member.Ref, member.Since = rand.Text()[:16], time.Now()
-	change := &PresenceChange{Joins: []*Member{member}}
 	growth := member.size() - previous.size()
 	switch {
 	case isClosed, previous != nil && bytes.Equal(previous.State, member.State):
 		return nil
-	case p.bytes+growth > MaxPresenceBytes:
+	case growth > 0 && p.bytes+growth > MaxPresenceBytes:
 		return ErrPresenceFull
 	case previous != nil:
-		member.PreviousRef, member.Since, change.Leaves = previous.Ref, previous.Since, []*Member{previous}
+		member.PreviousRef, member.Since = previous.Ref, previous.Since
 	case p.members == nil:
-		p.members, p.entries = map[int64]*Member{}, map[person]int{}
+		p.members = map[int64]*Member{}
 	}
-	change.Arrived, change.Departed = p.count(member, 1), p.count(previous, -1)
 	p.members[s.origin] = member
-	p.bytes += growth
-	s.bridge.hub.publish(&Message{Topic: s.topic, Presence: change})
+	s.announce(previous, member)
 	return nil
+}
+
+// announce tells this node and the others that the subscription's entry was replaced. Either may be nil.
+func (s *Subscription) announce(previous, member *Member) {
+	change := &PresenceChange{}
+	s.room.presence.replace(change, previous, member)
+	s.room.publish(&Message{Topic: s.topic, Presence: change})
+	s.bridge.hub.shareMember(s.topic, s.origin, member)
+}
+
+// replace accounts for one entry taking another's place, and adds that to change.
+func (p *presence) replace(change *PresenceChange, previous, member *Member) {
+	p.bytes += member.size() - previous.size()
+	if member != nil {
+		change.Joins = append(change.Joins, member)
+		change.Arrived = append(change.Arrived, p.count(member, 1)...)
+	}
+	if previous != nil {
+		change.Leaves = append(change.Leaves, previous)
+		change.Departed = append(change.Departed, p.count(previous, -1)...)
+	}
 }
 
 // count adds or removes an entry of a person, and returns it if it is the first or the last.
 func (p *presence) count(member *Member, step int) []*Member {
-	if member == nil {
-		return nil
+	if p.entries == nil {
+		p.entries = map[person]int{}
 	}
 	who := member.person()
 	before := p.entries[who]
@@ -122,9 +147,7 @@ func (s *Subscription) Untrack() {
 	defer p.mu.Unlock()
 	if member := p.members[s.origin]; member != nil {
 		delete(p.members, s.origin)
-		p.bytes -= member.size()
-		change := &PresenceChange{Leaves: []*Member{member}, Departed: p.count(member, -1)}
-		s.bridge.hub.publish(&Message{Topic: s.topic, Presence: change})
+		s.announce(member, nil)
 	}
 }
 
@@ -136,11 +159,19 @@ func (s *Subscription) SendPresence() {
 }
 
 // WithPresence calls use with a snapshot, oldest member first. No change is published until it has returned.
+// The first call for a topic waits for the members on other nodes.
 func (s *Subscription) WithPresence(use func(snapshot *PresenceChange)) {
 	p := &s.room.presence
+	p.fetch.Do(func() { s.bridge.hub.fetchMembers(s.topic, p) })
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	members := slices.SortedFunc(maps.Values(p.members), func(a, b *Member) int { return a.Since.Compare(b.Since) })
+	members := slices.Collect(maps.Values(p.members))
+	for _, ofNode := range p.remote {
+		for _, m := range ofNode {
+			members = append(members, m.Member)
+		}
+	}
+	slices.SortFunc(members, func(a, b *Member) int { return a.Since.Compare(b.Since) })
 	use(&PresenceChange{Snapshot: true, Joins: members})
 }
 

@@ -1,0 +1,249 @@
+package bus
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+const (
+	maxQueuedBytes = 64 << 20
+	// A batch or a packet ends with the record that takes it past its size.
+	batchBytes  = 2 << 20
+	packetBytes = 128 << 10
+	// sendPatience is how long a batch is tried. Then it is dropped, with all that waits behind it.
+	sendPatience = 5 * time.Second
+	leaveTimeout = 2 * time.Second
+	// batchPause lets records gather on a busy bus. An idle one sends at once.
+	batchPause = time.Millisecond
+)
+
+// outbox queues records and numbers them into packets. No other lock is taken under its own.
+type outbox struct {
+	shared atomic.Bool
+	// sentAlone is set once a broadcast has stayed on this node for lack of others.
+	sentAlone atomic.Bool
+	filled    chan struct{}
+	dropped   atomic.Int64
+
+	mu      sync.Mutex
+	records []record
+	bytes   int
+	last    header
+	// lastByTopic has the serial of the last broadcast, sent or dropped, in each bucket of topics.
+	lastByTopic [topicBuckets]uint64
+}
+
+func (o *outbox) wantsBroadcast() bool {
+	if !o.shared.Load() && !o.sentAlone.Load() {
+		o.sentAlone.Store(true)
+	}
+	return o.shared.Load()
+}
+
+// setShared owns up to what was not sent meanwhile: a node that was thought gone may only have been cut off.
+func (o *outbox) setShared(shared bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.shared.Swap(shared) || !shared {
+		return
+	}
+	o.last.lastPresence = o.makeHole()
+	if o.sentAlone.Swap(false) {
+		o.last.lastBroadcast = o.last.serial
+		for bucket := range o.lastByTopic {
+			o.lastByTopic[bucket] = o.last.serial
+		}
+	}
+}
+
+// makeHole uses up a serial that every node will miss.
+func (o *outbox) makeHole() uint64 {
+	o.last.serial++
+	o.last.lastForAll = o.last.serial
+	return o.last.serial
+}
+
+func (o *outbox) add(r record) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// The margin is for the pulses that show the hole.
+	if o.bytes > maxQueuedBytes && (r.hasTopic() || o.bytes > maxQueuedBytes+batchBytes*8) {
+		o.drop(r)
+		return
+	}
+	o.records = append(o.records, r)
+	o.bytes += r.size()
+	signal(o.filled)
+}
+
+func (o *outbox) drop(records ...record) {
+	o.makeHole()
+	for _, r := range records {
+		if o.note(&r); r.hasTopic() {
+			o.dropped.Add(1)
+		}
+	}
+}
+
+// note remembers that the latest serial stands for a record.
+func (o *outbox) note(r *record) {
+	switch serial := o.last.serial; r.kind {
+	case kindBroadcast:
+		o.last.lastBroadcast, o.lastByTopic[bucketOf(r.to.topic)] = serial, serial
+	case kindPresence:
+		o.last.lastPresence = serial
+	}
+}
+
+// giveUp drops a batch that could not be sent, and the queue.
+func (o *outbox) giveUp(batch []draft) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, d := range batch {
+		o.drop(d.records...)
+	}
+	o.drop(o.records...)
+	o.records, o.bytes = nil, 0
+}
+
+func (o *outbox) hasRoom() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.bytes < maxQueuedBytes/4
+}
+
+// topicsAfter returns the topics of the broadcasts that followed a serial.
+func (o *outbox) topicsAfter(serial uint64) (topics topicSet) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for bucket := range uint32(topicBuckets) {
+		if o.lastByTopic[bucket] > serial {
+			topics.add(bucket)
+		}
+	}
+	return topics
+}
+
+// draft is a packet that has its place in the stream.
+type draft struct {
+	header  header
+	to      address
+	records []record
+}
+
+// take returns the next batch. Only neighbours share a packet, which keeps the order across topics.
+func (o *outbox) take(routed bool) (batch []draft) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	n := 0
+	for limit := o.bytes - batchBytes; n < len(o.records) && o.bytes > limit; n++ {
+		o.bytes -= o.records[n].size()
+	}
+	records := latestSyncs(slices.Clone(o.records[:n]))
+	o.records = slices.Delete(o.records, 0, n)
+
+	for len(records) > 0 {
+		d := draft{}
+		if routed {
+			d.to = records[0].to
+		}
+		o.last.serial++
+		o.last.forAll = d.to == address{}
+		if d.header = o.last; o.last.forAll {
+			o.last.lastForAll = o.last.serial
+		}
+		n := 0
+		for bytes := 0; n < len(records) && bytes < packetBytes && (!routed || records[n].to == d.to); n++ {
+			o.note(&records[n])
+			bytes += records[n].size()
+		}
+		d.records, records = records[:n], records[n:]
+		batch = append(batch, d)
+	}
+	return batch
+}
+
+// latestSyncs leaves out the syncs, and answers to them, that a later one makes needless.
+func latestSyncs(records []record) []record {
+	seen := map[uuid.UUID]bool{}
+	kept := len(records)
+	for _, r := range slices.Backward(records) {
+		if r.kind == kindSync || r.kind == kindSynced {
+			if seen[r.to.node] {
+				continue
+			}
+			seen[r.to.node] = true
+		}
+		kept--
+		records[kept] = r
+	}
+	return records[kept:]
+}
+
+func (b *Bus) seal(batch []draft) []packet {
+	packets := make([]packet, len(batch))
+	var plain Fields
+	for i, d := range batch {
+		d.header.sender = b.id
+		plain = d.header.appendTo(plain[:0])
+		for _, r := range d.records {
+			plain = r.appendTo(plain)
+		}
+		packets[i] = packet{serial: d.header.serial, sealed: b.keys.seal(plain), idle: len(d.records) == 1 && d.records[0].kind == kindPulse}
+		if b.transport.routed() {
+			packets[i].route = b.keys.route(d.to)
+		}
+	}
+	return packets
+}
+
+// sendQueued outlasts ctx by up to leaveTimeout.
+func (b *Bus) sendQueued(ctx context.Context) {
+	sending, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	context.AfterFunc(ctx, func() { time.AfterFunc(leaveTimeout, stop) })
+
+	var failing bool
+	var reportedAt time.Time
+	for leaving := false; !leaving; {
+		select {
+		case <-b.out.filled:
+		case <-ctx.Done():
+			if leaving = true; b.Shared() {
+				b.out.add(control(kindGoodbye, uuid.Nil))
+			}
+		}
+		for batch := b.out.take(b.transport.routed()); batch != nil; batch = b.out.take(b.transport.routed()) {
+			err := b.send(sending, b.seal(batch))
+			if err != nil {
+				b.out.giveUp(batch)
+			}
+			if err != nil && !failing {
+				b.log.Error("cannot send to the other nodes; broadcasts reach only this one", "error", err)
+			} else if err == nil && failing {
+				b.log.Info("sending to the other nodes again")
+			}
+			failing = err != nil
+			if b.out.dropped.Load() > 0 && (leaving || time.Since(reportedAt) > silentAfter) {
+				reportedAt = time.Now()
+				b.log.Warn("the bus was away or too slow; the other nodes will tell the subscribers who missed something",
+					"dropped", b.out.dropped.Swap(0))
+			}
+			time.Sleep(batchPause)
+		}
+	}
+}
+
+func (b *Bus) send(ctx context.Context, packets []packet) error {
+	for deadline := time.Now().Add(sendPatience); ; {
+		err := b.transport.send(ctx, packets)
+		if err == nil || time.Now().After(deadline) || !sleep(ctx, retryPause) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package bus
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
+	queryTimeout = 3 * time.Second
+	// Polls grow rarer as the bus stays quiet.
+	minPollPause = time.Millisecond
+	maxPollPause = 25 * time.Millisecond
+	turnInterval = 5 * time.Second
+)
+
+// table is the bus in realtime.bus. It holds no session state, so any pooler will do.
+type table struct {
+	pool *pgxpool.Pool
+	node uuid.UUID
+	// sent tells the reader to expect an answer.
+	sent chan struct{}
+}
+
+// Postgres returns the transport that needs nothing but the database. It uses two connections at most.
+func Postgres(pool *pgxpool.Pool, node uuid.UUID) Transport {
+	return &table{pool: pool, node: node, sent: make(chan struct{}, 1)}
+}
+
+func (*table) routed() bool                { return false }
+func (*table) listen(string) (stop func()) { return func() {} }
+
+func (t *table) send(ctx context.Context, packets []packet) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	serials, sealed := make([]uint64, len(packets)), make([][]byte, len(packets))
+	for i, p := range packets {
+		serials[i], sealed[i] = p.serial, p.sealed
+	}
+	if _, err := t.pool.Exec(ctx, "select realtime.bus_write($1, $2, $3)", t.node, serials, sealed); err != nil {
+		return fmt.Errorf("write to realtime.bus: %w", err)
+	}
+	if slices.ContainsFunc(packets, func(p packet) bool { return !p.idle }) {
+		signal(t.sent)
+	}
+	return nil
+}
+
+func (t *table) receive(ctx context.Context, b *Bus) {
+	var positions map[uuid.UUID]int64
+	var busyAt, turnedAt time.Time
+	for ctx.Err() == nil {
+		senders := b.senders()
+		pause := pulseInterval
+		if len(senders) > 0 {
+			rows, err := t.read(ctx, senders, positions)
+			positions = keepOnly(positions, senders)
+			for _, row := range rows {
+				if positions[row.Sender] = row.Serial; row.Packet != nil && b.accept(row.Packet) {
+					busyAt = time.Now()
+				}
+			}
+			if err == nil && time.Since(turnedAt) > turnInterval {
+				turnedAt, err = time.Now(), t.turn(ctx)
+			}
+			if err != nil {
+				b.log.Debug("cannot read realtime.bus", "error", err)
+				b.away()
+				sleep(ctx, 2*retryPause)
+			}
+			sleep(ctx, minPollPause)
+			pause = min(time.Since(busyAt)/8, maxPollPause-minPollPause)
+		}
+		select {
+		case <-t.sent:
+			busyAt = time.Now()
+		case <-time.After(pause):
+		case <-b.met:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func keepOnly(positions map[uuid.UUID]int64, senders []uuid.UUID) map[uuid.UUID]int64 {
+	kept := make(map[uuid.UUID]int64, len(senders))
+	for _, sender := range senders {
+		if position, known := positions[sender]; known {
+			kept[sender] = position
+		}
+	}
+	return kept
+}
+
+type tableRow struct {
+	Sender uuid.UUID
+	Serial int64
+	Packet []byte
+}
+
+// read starts at the end of a sender that has no position yet.
+func (t *table) read(ctx context.Context, senders []uuid.UUID, positions map[uuid.UUID]int64) ([]tableRow, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	after := slices.Repeat([]int64{-1}, len(senders))
+	for i, sender := range senders {
+		if position, known := positions[sender]; known {
+			after[i] = position
+		}
+	}
+	rows, _ := t.pool.Query(ctx, "select * from realtime.bus_read($1, $2)", senders, after)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[tableRow])
+}
+
+func (t *table) turn(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	_, err := t.pool.Exec(ctx, "select realtime.bus_turn()")
+	return err
+}

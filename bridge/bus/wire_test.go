@@ -1,0 +1,70 @@
+package bus
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+func TestRecordsSurviveEncodingAndACutIsNoticed(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		r := record{kind: kind(rapid.IntRange(0, int(kindRepaired)).Draw(t, "kind")), body: rapid.SliceOfN(rapid.Byte(), 1, 300).Draw(t, "body")}
+		if r.hasTopic() {
+			r.to.topic = Topic{rapid.String().Draw(t, "name"), rapid.Bool().Draw(t, "private")}
+		} else {
+			r.to.node = uuid.UUID{3: rapid.Byte().Draw(t, "node")}
+		}
+		encoded := r.appendTo(nil)
+		whole := Scanner{Rest: encoded}
+		require.Equal(t, r, whole.record())
+		require.False(t, whole.Broken || whole.More())
+
+		cut := Scanner{Rest: encoded[:rapid.IntRange(0, len(encoded)-1).Draw(t, "cut")]}
+		cut.record()
+		require.True(t, cut.Broken)
+	})
+}
+
+func TestOnlyAnUntouchedPacketOfTheSameKeyOpens(t *testing.T) {
+	ours, err := newKeys([]byte("ours"))
+	require.NoError(t, err)
+	theirs, err := newKeys([]byte("theirs"))
+	require.NoError(t, err)
+	sealed := ours.seal([]byte("text"))
+	for i := range sealed {
+		damaged := slices.Clone(sealed)
+		damaged[i]++
+		for _, packet := range [][]byte{damaged, slices.Clone(sealed[:i]), theirs.seal([]byte("text"))} {
+			_, err := ours.open(packet)
+			require.Error(t, err)
+		}
+	}
+	plain, err := ours.open(sealed)
+	require.NoError(t, err)
+	require.Equal(t, "text", string(plain))
+}
+
+func TestAFullQueueLeavesAHoleThatNamesItsTopic(t *testing.T) {
+	var out outbox
+	kept, lost := Topic{Name: "kept"}, Topic{Name: "lost"}
+	out.add(record{to: address{topic: kept}})
+	had := out.take(false)[0].header.serial
+
+	body := make([]byte, 1<<20)
+	for range maxQueuedBytes / len(body) {
+		out.add(record{kind: kindPresence, body: body})
+	}
+	require.Zero(t, out.dropped.Load())
+	out.add(record{to: address{topic: lost}})
+	require.EqualValues(t, 1, out.dropped.Load())
+
+	next := out.take(false)[0].header
+	require.Greater(t, next.lastForAll, had)
+	require.Greater(t, next.lastBroadcast, had)
+	topics := out.topicsAfter(had)
+	require.True(t, topics.has(bucketOf(lost)))
+	require.False(t, topics.has(bucketOf(kept)))
+}
