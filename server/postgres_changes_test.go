@@ -357,6 +357,16 @@ func TestAJoinWaitsUntilChangesAreCaptured(t *testing.T) {
 	s.Sync()
 }
 
+func TestAWildcardIsToldOfATableThatWasListedBeforeItWasCaptured(t *testing.T) {
+	db, node := start(t)
+	everything := follow(t, node, "", object{})
+	db.Exec(notesTable + "insert into notes values (1)")
+	s := follow(t, node, "", notes)
+	expectRejoin(t, everything, "MessagesMissed")
+	db.Exec("insert into notes values (2)")
+	expectIDs(t, s, 2)
+}
+
 func TestChangesNeedNoSuperuserAndCannotBeForgedOrRead(t *testing.T) {
 	t.Parallel()
 	admin := pgtest.Cluster(t, map[string]string{"wal_level": "minimal", "max_wal_senders": "0"})

@@ -30,16 +30,16 @@ type Wish struct {
 	Select []string
 }
 
-// Refusal is why a wish cannot be met. Its text is for the subscriber.
-type Refusal struct {
+// WishError is why a wish cannot be met. Its text is for the subscriber.
+type WishError struct {
 	Text string
 	// InFilter says that the filter could not be parsed.
 	InFilter bool
 }
 
-func (r *Refusal) Error() string { return r.Text }
+func (r *WishError) Error() string { return r.Text }
 
-func refuse(format string, args ...any) error { return &Refusal{Text: fmt.Sprintf(format, args...)} }
+func refuse(format string, args ...any) error { return &WishError{Text: fmt.Sprintf(format, args...)} }
 
 // Plan is wishes that have been checked against the database.
 type Plan struct {
@@ -63,7 +63,7 @@ type plannedWish struct {
 }
 
 // Plan checks wishes for a viewer, and returns once their tables are being captured.
-// Its error is a *[Refusal], or else may pass.
+// Its error is a *[WishError], or else may pass.
 func (h *Hub) Plan(ctx context.Context, wishes []Wish, viewer *Viewer) (*Plan, error) {
 	if len(wishes) > MaxWishes {
 		return nil, refuse("a channel may have at most %d postgres_changes entries", MaxWishes)
@@ -107,7 +107,7 @@ func readWish(wish Wish) (*plannedWish, error) {
 	}
 	var err error
 	if w.conditions, err = parseFilter(wish.Filter); err != nil {
-		return nil, &Refusal{Text: err.Error(), InFilter: true}
+		return nil, &WishError{Text: err.Error(), InFilter: true}
 	}
 	switch {
 	case max(len(wish.Schema), len(wish.Table)) > bridge.MaxNameBytes || len(wish.Select) > maxSelected:

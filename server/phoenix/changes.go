@@ -127,7 +127,7 @@ func (c *rowChanges) Frames(changed []changes.Change) (frames []byte) {
 }
 
 // Checked leaves the channel open either way.
-func (c *rowChanges) Checked(refusal *changes.Refusal) {
+func (c *rowChanges) Checked(refusal *changes.WishError) {
 	switch {
 	case c.ids == nil:
 	case refusal == nil:
@@ -137,7 +137,7 @@ func (c *rowChanges) Checked(refusal *changes.Refusal) {
 	}
 }
 
-func changesRefused(refusal *changes.Refusal) string {
+func changesRefused(refusal *changes.WishError) string {
 	if refusal.InFilter {
 		return "Error parsing `filter` params: " + refusal.Text
 	}
@@ -146,7 +146,7 @@ func changesRefused(refusal *changes.Refusal) string {
 
 // joinError words the failure of a join that waited for its changes.
 func joinError(err error) error {
-	if refusal, ok := errors.AsType[*changes.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*changes.WishError](err); ok {
 		return &session.Refusal{Code: "RealtimeDisabledForConfiguration", Text: changesRefused(refusal), Status: http.StatusUnprocessableEntity}
 	}
 	return err

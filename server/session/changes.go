@@ -18,14 +18,14 @@ type ChangesClient interface {
 	// Frames returns one changed row as the client wants it.
 	Frames(changed []changes.Change) []byte
 	// Checked says, after the join and after each new token, that changes will come, or why not.
-	Checked(refusal *changes.Refusal)
+	Checked(refusal *changes.WishError)
 }
 
 // ChangesRequest asks for row changes along with a topic.
 type ChangesRequest struct {
 	Wishes []changes.Wish
 	Client ChangesClient
-	// Required makes a *[changes.Refusal] fail the join, which otherwise goes on without changes.
+	// Required makes a *[changes.WishError] fail the join, which otherwise goes on without changes.
 	Required bool
 	// IfAny drops wishes that cover no table at present.
 	IfAny bool
@@ -50,7 +50,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	defer cancel()
 	hub, next := j.session.manager.changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
 	plan, err := hub.Plan(ctx, request.Wishes, next.Viewer())
-	refusal, refused := errors.AsType[*changes.Refusal](err)
+	refusal, refused := errors.AsType[*changes.WishError](err)
 	switch {
 	case refused && request.Required && !j.isOn():
 		return nil, err

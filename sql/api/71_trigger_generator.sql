@@ -12,7 +12,8 @@ begin atomic
   with recursive family(member) as (
     select relation
     union
-    select inhrelid from family join pg_inherits on inhparent = member join pg_class c on c.oid = inhrelid where not c.relispartition)
+    select inhrelid from family join pg_inherits on inhparent = member
+    where not (select relispartition from pg_class where oid = inhrelid))
   select member from family;
 end;
 
@@ -28,13 +29,14 @@ create or replace view realtime.generated_triggers with (security_invoker) as
     array_agg(split_part(t.tgname, '_', 3)) as operations,
     case
       when bool_or(t.tgenabled not in ('O', 'A')) then 'its triggers are disabled'
-      when bool_or(t.tgtype & 1 = 0) and realtime.needs_row_triggers(t.tgrelid) then 'it has gained a parent or a child'
-      when bool_or(exists (
+      when not realtime.needs_row_triggers(t.tgrelid) then null
+      when bool_or(t.tgtype & 1 = 0) then 'it has gained a parent or a child'
+      when exists (
         select from realtime.trigger_targets(t.tgrelid) target
-        where not exists (select from pg_trigger where tgrelid = target and tgname = t.tgname))) then 'it has gained a child'
+        where not exists (select from pg_trigger where tgrelid = target and tgfoid = t.tgfoid)) then 'it has gained a child'
     end as problem
   from pg_trigger t join pg_proc p on p.oid = t.tgfoid
-  where t.tgname ~ '^pgcast_(watch|changes)_(insert|update|delete)$' and p.prosrc like '-- pgcast %'
+  where t.tgname ~ '^pgcast_(watch|changes)_(insert|update|delete)$' and t.tgparentid = 0 and p.prosrc like '-- pgcast %'
     and realtime.trigger_source(t.tgrelid, t.tgname) = t.tgrelid
   group by t.tgrelid, 2, t.tgfoid, p.proowner, 5;
 
@@ -98,6 +100,10 @@ return case
     full join (select row_number() over () as place, coalesce(r.*) as new_row from pgcast_new r) n on n.place = o.place'
 end;
 
+-- Lets one transaction at a time change a table's generated triggers. Writers do not wait for it.
+create or replace function realtime.lock_triggers(relation oid) returns void
+language sql return pg_advisory_xact_lock(1885823860, relation::integer);
+
 -- Makes or replaces a table's triggers of one kind. The function runs prologue, and then statement,
 -- which reads the changed rows from "changed". Both may use source, the table's oid. Triggers that
 -- are right already are left alone, so a repeated call takes no lock that holds up writers.
@@ -112,6 +118,7 @@ declare
   function text;
   step text;
 begin
+  perform realtime.lock_triggers(relation);
   if source <> relation then
     raise exception '% is covered by the triggers of its parent, %', relation, source::regclass using errcode = 'duplicate_object';
   end if;

@@ -14,6 +14,14 @@ begin
   end if;
 end $$;
 
+-- Tells the subscribers to a table's postgres_changes that they may have missed some.
+create or replace function realtime.signal_gap(relation oid) returns void
+language sql set search_path = ''
+begin atomic
+  insert into realtime.signals (kind, topic, payload)
+  select 'change', realtime.identity_of(relation), '{"type": "GAP"}' where realtime.announce(null);
+end;
+
 -- With NULL, ends the pause of all sending; tables that were paused by name stay so.
 create or replace function realtime.unpause("table" regclass default null) returns void
 language plpgsql set search_path = '' as $$
@@ -23,11 +31,8 @@ begin
   else
     delete from realtime.paused_tables where relation = "table";
   end if;
-  -- Subscribers to postgres_changes are told that they have missed some.
   if found then
-    insert into realtime.signals (kind, topic, payload)
-    select 'change', realtime.identity_of(relation), '{"type": "GAP"}' from realtime.generated_triggers
-    where kind = 'changes' and relation = coalesce("table", relation) and realtime.announce(null);
+    perform realtime.signal_gap(relation) from realtime.generated_triggers where kind = 'changes' and relation = coalesce("table", relation);
   end if;
 end $$;
 

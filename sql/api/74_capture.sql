@@ -63,14 +63,19 @@ create or replace view realtime.published_tables with (security_invoker) as
 
 -- Every table that is captured or should be. problem is NULL where the triggers are as they should be.
 create or replace view realtime.captured_tables with (security_invoker) as
-  select relation as "table", p.relation is not null or g.options = '{"by_name": true}' as enabled,
+  select relation as "table", bool_or(published or by_name) as enabled,
     case
-      when g.relation is null or cardinality(g.operations) < 3 then 'it has no triggers yet'
-      when p.relation is null and g.options <> '{"by_name": true}' then 'it has left the publication'
-      else g.problem
+      when bool_or(operations = 3) is not true then 'it has no triggers yet'
+      when not bool_or(published or by_name) then 'it has left the publication'
+      else max(problem)
     end as problem
-  from (select distinct relation from realtime.published_tables) p
-    full join (select * from realtime.generated_triggers where kind = 'changes') g using (relation);
+  from (
+    select relation, true, false, null::integer, null::text from realtime.published_tables
+    union all
+    select relation, false, options = '{"by_name": true}', cardinality(operations), problem
+    from realtime.generated_triggers where kind = 'changes'
+  ) known(relation, published, by_name, operations, problem)
+  group by relation;
 
 create or replace function realtime.enable_changes("table" regclass) returns void
 language plpgsql set search_path = '' as $$
@@ -91,15 +96,29 @@ begin
   return realtime.drop_triggers("table", 'changes');
 end $$;
 
+-- Unlike to_regclass, this needs no right on the schema.
+create or replace function realtime.table_named(schema_name text, table_name text) returns oid
+language plpgsql stable set search_path = '' as $$
+begin
+  return c.oid from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = schema_name::name and relname = table_name::name;
+end $$;
+
 -- The captured tables with these names, where '*' is any.
 create or replace function realtime.find_captured(schema_name text, table_name text)
 returns table (relation oid, identity text, enabled boolean, settled boolean)
 language plpgsql stable security definer set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
+declare
+  named regclass := realtime.table_named(schema_name, table_name);
 begin
-  return query
-    select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null
-    from realtime.captured_tables c, realtime.address_of(c."table") address
-    where schema_name in ('*', address[1]) and table_name in ('*', address[2]);
+  if '*' not in (schema_name, table_name) then
+    return query
+      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null from realtime.captured_tables c where c."table" = named;
+  else
+    return query
+      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null
+      from (select * from realtime.captured_tables offset 0) c, realtime.address_of(c."table") address
+      where schema_name in ('*', address[1]) and table_name in ('*', address[2]);
+  end if;
 end $$;
 
 -- Brings one table's triggers in line with the publication, or says why it cannot. The short lock
@@ -109,8 +128,8 @@ language plpgsql security definer set search_path = '' set lock_timeout = '100ms
 declare
   state record;
 begin
-  perform pg_advisory_xact_lock(1885823859, 7);
-  select * into state from realtime.captured_tables where "table" = relation and problem is not null;
+  perform realtime.lock_triggers(relation);
+  select * into state from realtime.captured_tables where "table" = relation::regclass and problem is not null;
   if not found then
     return;
   elsif not pg_has_role((select relowner from pg_class where oid = relation), 'usage') then
@@ -123,6 +142,8 @@ begin
     raise exception 'the triggers of % are disabled', state."table" using errcode = 'object_not_in_prerequisite_state';
   else
     perform realtime.make_capture(relation, not exists (select from realtime.published_tables p where p.relation = state."table"));
+    -- Nothing was captured since the table was listed.
+    perform realtime.signal_gap(relation);
   end if;
 end $$;
 

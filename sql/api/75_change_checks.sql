@@ -19,7 +19,7 @@ declare
   replica_key smallint[];
   judged integer[];
 begin
-  select c.* into class from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = address[1]::name and relname = address[2]::name;
+  select * into class from pg_class where oid = realtime.table_named(address[1], address[2]);
   if not found then
     return null;
   end if;

@@ -8,7 +8,7 @@ grant execute on function
   realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.follow_columns, realtime.warn_not_watched,
   realtime.trigger_may_run, realtime.condition_query,
   realtime.trigger_targets, realtime.needs_row_triggers, realtime.owner_of_own_table, realtime.drop_triggers,
-  realtime.changed_rows, realtime.make_triggers,
+  realtime.changed_rows, realtime.lock_triggers, realtime.make_triggers,
   realtime.column_named, realtime.template_parts, realtime.can_send, realtime.require_sending_owner, realtime.warn_topic_too_long,
   realtime.condition_step, realtime.watch_statement, realtime.make_watch, realtime.watch, realtime.unwatch,
   realtime.capturing, realtime.trimmed_image, realtime.make_capture, realtime.enable_changes, realtime.disable_changes,
