@@ -60,6 +60,7 @@ func scenarios() []scenario {
 		commits(), slowDisk(), bulk(), rooms(), hotTopic(), steady(), idle(), joins(),
 		writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
 		storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(),
+		watchedUpdate(), sharedChanges(), ownChanges(),
 	}, webhookScenarios()...)
 }
 

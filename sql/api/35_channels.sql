@@ -60,7 +60,6 @@ declare
   problem text := realtime.send_problem(payload is not null, event, channel, true);
   message_id uuid := pg_catalog.gen_random_uuid();
   enabled boolean;
-  announced boolean;
 begin
   if problem is not null then
     perform realtime.warn_not_sent(problem);
@@ -74,11 +73,13 @@ begin
     raise exception 'channel "%" is disabled', channel using errcode = 'object_not_in_prerequisite_state',
       hint = 'Enable it in realtime.channels, or use realtime.send, which does not ask.';
   end if;
+  if not realtime.announce_unless_paused(message_id) then
+    return null;
+  end if;
   payload := realtime.stored_payload(payload, message_id, channel);
   channel := pg_catalog.set_config('realtime.topic', channel, true);
-  announced := realtime.announce(message_id);
   insert into realtime.messages (id, topic, extension, event, payload, private, announced)
-  values (message_id, channel, 'broadcast', event, payload, true, announced);
+  values (message_id, channel, 'broadcast', event, payload, true, true);
   return message_id;
 end $$;
 

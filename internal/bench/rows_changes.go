@@ -1,0 +1,141 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strconv"
+)
+
+const watchedRows = 100_000
+
+func watchedUpdate() scenario {
+	const byHand = `
+		create function announce() returns trigger language plpgsql security definer as $$ begin
+			perform realtime.broadcast_changes('order:' || coalesce(new.id, old.id), tg_op, tg_op, tg_table_name, tg_table_schema, new, old);
+			return null;
+		end $$;
+		create trigger announce after insert or update or delete on orders for each row execute function announce()`
+	return scenario{
+		load:     fmt.Sprintf("one UPDATE of %d rows of about %d bytes, a topic each, no reader", watchedRows, payloadSize),
+		subject:  contender{"watch", pgcastProgram, updateRate("select realtime.watch('orders', 'order:{id}')")},
+		baseline: contender{"row trigger", pgcastProgram, updateRate(byHand)},
+		rows:     []row{{"watch", "rows/s", atLeast(2)}},
+	}
+}
+
+// updateRate times the whole statement and its commit, and checks that each row gave its message.
+func updateRate(makeTrigger string) func(context.Context, *trial) (figures, error) {
+	return func(ctx context.Context, t *trial) (figures, error) {
+		if err := migratePgcast(ctx, t); err != nil {
+			return nil, err
+		}
+		conn, err := t.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if _, err := conn.Exec(ctx, fmt.Sprintf(`
+			create table orders (id bigint primary key, version integer, status text, note text);
+			insert into orders select n, 1, 'open', repeat('x', %d) from generate_series(1, %d) n;
+			analyze orders; %s`, payloadSize-60, watchedRows, makeTrigger)); err != nil {
+			return nil, err
+		}
+		if err := t.measure(ctx, func() error {
+			_, err := conn.Exec(ctx, "update orders set version = 2")
+			return err
+		}); err != nil {
+			return nil, err
+		}
+		var sent, topics int
+		if err := conn.QueryRow(ctx, `select count(*), count(distinct topic) from realtime.messages
+			where topic = 'order:' || (payload #>> '{old_record,id}') and payload #> '{record,version}' = '2'`).Scan(&sent, &topics); err != nil {
+			return nil, err
+		}
+		if sent != watchedRows || topics != watchedRows {
+			return nil, fmt.Errorf("%d rows gave %d messages on %d topics", watchedRows, sent, topics)
+		}
+		return figures{"watch": watchedRows / t.outcome.usage.wall}, nil
+	}
+}
+
+// changesClient follows the rows of its topic in the table posts.
+type changesClient struct{ *pgcastServer }
+
+func (changesClient) joinFrame(m member) []byte {
+	return clientFrame(opText, fmt.Appendf(nil,
+		`["1","1","realtime:%s","phx_join",{"access_token":%q,"config":{"postgres_changes":[{"event":"*","table":"posts","filter":"topic=eq.%[1]s"}]}}]`,
+		m.topic, m.token))
+}
+
+func (c changesClient) interpret(message []byte) (reaction, error) {
+	if bytes.Contains(message, []byte("Subscribed to PostgreSQL")) {
+		return reaction{}, nil
+	}
+	return c.pgcastServer.interpret(message)
+}
+
+func sharedChanges() scenario {
+	return changesUnderRLS("postgres-changes", "every subscriber gets every row", func(int) int { return 1 })
+}
+
+// With a row or so for each subscriber in a batch, no work can be shared between them.
+func ownChanges() scenario {
+	return changesUnderRLS("postgres-changes-own", "each subscriber filters for rows of its own", func(sockets int) int { return sockets })
+}
+
+func changesUnderRLS(rowName, who string, topics func(sockets int) int) scenario {
+	const batch = 100
+	side := func(sockets int) contender {
+		load := flood{sockets: sockets, topics: topics(sockets), senders: 1, batch: batch, backlog: 10 * batch}
+		return contender{fmt.Sprintf("%d subscribers", sockets), pgcastProgram, func(ctx context.Context, t *trial) (figures, error) {
+			cost, err := changesCost(ctx, t, load)
+			return figures{rowName: cost}, err
+		}}
+	}
+	return scenario{
+		load: fmt.Sprintf("a token each, a membership policy, %d rows in 10 rooms per commit and one that the policy hides; %s; CPU of pgcast and Postgres",
+			batch, who),
+		subject:  side(1000),
+		baseline: side(10),
+		rows:     []row{{rowName, "µs/delivery", atMost(1)}},
+	}
+}
+
+// changesCost fails if a hidden row arrives, since that is a copy of a message.
+func changesCost(ctx context.Context, t *trial, load flood) (microseconds float64, err error) {
+	s, err := startPgcast(ctx, t)
+	if err != nil {
+		return 0, err
+	}
+	if err := t.exec(ctx, fmt.Sprintf(`
+		create table posts (id bigint generated always as identity primary key, room integer, topic text, body text);
+		create table members (subject text, room integer, primary key (subject, room));
+		insert into members select s, r from generate_series(0, %d) s, generate_series(0, 9) r;
+		analyze members;
+		grant select on posts, members to authenticated;
+		alter table posts enable row level security;
+		create policy members on posts for select to authenticated
+			using (exists (select from members m where m.subject = (select realtime.subject()) and m.room = posts.room));
+		alter publication supabase_realtime add table posts`, load.sockets-1)); err != nil {
+		return 0, err
+	}
+	l := newLedger(topicNames(load.topics))
+	members := l.members(load.sockets)
+	for i := range members {
+		if members[i].token, err = s.token(strconv.Itoa(i)); err != nil {
+			return 0, err
+		}
+	}
+	f, err := t.join(ctx, changesClient{s}, l, members, paceRelaxed)
+	if err != nil {
+		return 0, err
+	}
+	writers, err := t.statementWriters(ctx, load.senders, "", `insert into posts (room, topic, body)
+		select n % 10, topic, body from unnest($1::text[], $2::text[]) with ordinality m(topic, body, n) union all select -1, $1[1], $2[1]`)
+	if err != nil {
+		return 0, err
+	}
+	result, err := load.run(ctx, t, f, writers)
+	used := t.outcome.usage
+	return 1e6 / result.perCPUSecond * (used.server + used.postgres) / used.server, err
+}
