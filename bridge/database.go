@@ -149,7 +149,7 @@ func checkInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) 
 	err = pool.QueryRow(ctx, "select * from realtime.bridge_start()").Scan(&key, &nextSeq, &newestSeq)
 	switch {
 	case SQLState(err) == "42501":
-		return nil, fmt.Errorf("role %[1]s may not run the bridge: have an administrator run: grant pgcast_bridge to %[1]s;", user) //nolint:staticcheck // It ends with SQL.
+		return nil, fmt.Errorf("role %[1]s may not run the bridge: have an administrator run: grant pgcast_bridge to %[1]s;", user)
 	case err != nil:
 		return nil, fmt.Errorf("read the installation's state: %w", err)
 	case nextSeq <= newestSeq:

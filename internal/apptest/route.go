@@ -17,7 +17,7 @@ const routeVariable = "PGCAST_TEST_ROUTE"
 // route returns the settings by which a node reaches db.
 func route(t testing.TB, db *pgtest.DB) []string {
 	t.Helper()
-	const backends = 10
+	const backends = 20 // PgBouncer's default.
 	switch chosen := os.Getenv(routeVariable); chosen {
 	case "pooler":
 		return []string{"DATABASE_URL=" + db.Pooled(backends).URL}
