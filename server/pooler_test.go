@@ -34,7 +34,8 @@ func TestNodesShareOneBackendWithAnotherClientAndLeaveNothingOnIt(t *testing.T) 
 	for i, node := range nodes {
 		node.AwaitOutput("leads to a pooler")
 		ann := node.Dial(v2, "X-Tenant", "acme")
-		ann.Join("a", apptest.Token(t, "ann"), privateWithAck)
+		// A resuming join starts at a new mark, so the other node's message cannot still be on its way.
+		ann.Join("a", apptest.Token(t, "ann"), object{"private": true, "broadcast": object{"ack": true, "resume": true}})
 		require.Equal(t, "ok", ann.Reply(ann.BroadcastFrame("a", strconv.Itoa(i+1), `{"persist":true}`, []byte("{}"), true)).Get("status"))
 		requireRefused(t, node.Dial(v2).TryJoin("a", apptest.Token(t, "eve"), private), denied)
 		require.Equal(t, before, pgtest.Value[string](pooled, sessionState))
