@@ -88,7 +88,6 @@ test('a channel opens a topic that the inspector was refused, and payloads stay 
   await picture('channels')
 
   await page.getByRole('link', { name: 'Test' }).click()
-  await page.getByLabel('Role').selectOption('authenticated')
   await press('Join')
   await see('joined as authenticated')
   await type('Payload', `{"html": "${markup}", "n": 12345678901234567890}`)

@@ -46,7 +46,7 @@ export function channels({ query }) {
     ['Access', (c) => h('span', { title: accesses[c.access] }, c.access)],
     ['Client messages', (c) => `${c.store_client_messages ? 'stored' : 'not stored'}, up to ${bytes(c.max_payload_bytes)}`],
     ['', (c) => row(
-      h('a', { class: 'button small', href: `#/inspector?${queryOf({ topic: c.pattern.replaceAll('%', 'test') })}` }, 'Test'),
+      h('a', { class: 'button small', href: `#/inspector?${queryOf({ topic: c.pattern.replaceAll('%', 'test'), role: 'authenticated' })}` }, 'Test'),
       button('Edit', () => edit(c, reload), 'small'),
       button(c.enabled ? 'Disable' : 'Enable', () => change('PATCH', `channels/${c.id}`, { enabled: !c.enabled }).then(reload), 'small'),
       button('Delete', () => remove(c, reload), 'small')), 'actions'],

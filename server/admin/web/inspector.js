@@ -98,8 +98,8 @@ export async function inspector({ query }, signal) {
     watch(client, 'presence' in values, watching.signal)
   },
   input('Topic', 'topic', { required: true, value: query.topic, placeholder: 'room:7', 'data-search': true }),
-  select('Role', 'role', roles.map((role) => [role, role]), 'service_role'),
-  textarea('Claims', 'claims', { rows: 2, value: exampleClaims, help: 'What policies see in auth.jwt().' }),
+  select('Role', 'role', roles.map((role) => [role, role]), query.role ?? 'service_role'),
+  textarea('Claims', 'claims', { rows: 5, value: exampleClaims, help: 'What policies see in auth.jwt().' }),
   row(checkbox('Private', 'private', query.public === undefined), checkbox('Presence', 'presence', false)),
   row(submit('Join'), button('Leave', leave)))
 
@@ -111,15 +111,16 @@ export async function inspector({ query }, signal) {
     toast('Sent')
   },
   input('Event', 'event', { required: true, value: 'greeting' }),
-  textarea('Payload', 'payload', { value: '{"text": "Hi"}' }),
-  select('Send as', 'via', [['client', 'This client, under its policies'], ['sql', 'The database, with realtime.send']], 'client'),
-  row(submit('Send')))
+  select('From', 'via', [['client', 'This client, under its policies'], ['sql', 'The database, with realtime.send']], 'client'),
+  textarea('Payload', 'payload', { rows: 2, value: '{"text": "Hi"}' }),
+  row(submit('Send'), h('small', {}, 'or Ctrl+Enter')))
+  what.className = 'compose'
 
   const freeze = button('Freeze', () => (freeze.ariaPressed = String((frozen = !frozen))), 'small')
   return [
     heading('Inspector', 'Join a topic as any role, watch it, and send to it.'),
     h('div', { class: 'bench' },
-      h('div', { class: 'stack' }, card('Client', state, who), card('Message', '', what)),
-      card('Received', row(tally, freeze, button('Clear', clear, 'small')), note, feed)),
+      card('Client', state, who),
+      h('div', { class: 'stack' }, card('Send', '', what), card('Received', row(tally, freeze, button('Clear', clear, 'small')), note, feed))),
   ]
 }

@@ -62,7 +62,7 @@ export function overview(_, signal) {
   const charts = [
     chart('Sockets', [{ name: 'open', value: (sample) => sample.sockets }], count, 3),
     chart('Messages per second', [
-      { name: 'delivered', value: total('deliveries_per_second') }, { name: 'in', value: total('messages_per_second') }], count, 3),
+      { name: 'out', value: total('deliveries_per_second') }, { name: 'in', value: total('messages_per_second') }], count, 3),
     chart('Latency, slowest node', [
       { name: 'p50', value: worst('latency_p50_seconds') }, { name: 'p99', value: worst('latency_p99_seconds') }], duration, 0.005),
     chart('Lag', [{ name: 'behind Postgres', value: (sample) => sample.lag }], duration, 0.09),

@@ -41,7 +41,7 @@ export const failure = (error) =>
 /** @param {Child} message */
 export function toast(message) {
   const note = h('div', { class: 'toast' }, message)
-  document.getElementById('toasts')?.append(note)
+  document.getElementById('toasts')?.replaceChildren(note)
   setTimeout(() => note.remove(), message instanceof Node ? 8000 : 3000)
 }
 
