@@ -33,7 +33,9 @@ type Node struct {
 	sockets                   func() int
 	// behindSince is the time, in epoch nanoseconds, since which rows may have been waiting for the reader, or 0.
 	behindSince atomic.Int64
-	recent      window
+	// lastPoll is how long the last poll took, if it found rows. Only the reader touches it.
+	lastPoll time.Duration
+	recent   window
 }
 
 // New returns metrics that are all zero.
@@ -56,7 +58,7 @@ func New() *Node {
 
 	n.messages = labelled("messages_total", "kind", "Messages that had a subscriber on this node.")
 	n.Stored, n.Ephemeral, n.Presence = n.messages.WithLabelValues("stored"), n.messages.WithLabelValues("ephemeral"), n.messages.WithLabelValues("presence")
-	n.Deliveries = counter("deliveries_total", "Messages times the subscriptions that each was offered to.")
+	n.Deliveries = counter("deliveries_total", "Messages times the subscriptions that each was offered to, and row changes delivered.")
 	n.CatchUps = counter("catch_ups_total", "Times that a subscription began on a backlog: a resume, a replay or a full queue.")
 	n.Frames = counter("sent_frames_total", "Frames written to sockets, replies and pings included.")
 	n.Bytes = counter("sent_bytes_total", "Bytes written to sockets.")
@@ -90,18 +92,20 @@ func (n *Node) WebhookAttempted(outcome string, took time.Duration) {
 	n.webhookDuration.Observe(took.Seconds())
 }
 
-// PollBegan starts the lag's clock, unless it is running.
-func (n *Node) PollBegan(at time.Time) { n.behindSince.CompareAndSwap(0, at.UnixNano()) }
+// PollBegan starts the lag's clock, unless a failure has left it running. Rows may have waited all through the last poll.
+func (n *Node) PollBegan(at time.Time) {
+	n.behindSince.CompareAndSwap(0, at.Add(-n.lastPoll).UnixNano())
+}
 
-// PollEnded stops the clock only if the poll found nothing: else more may have come since it began.
+// PollEnded stops the clock, unless the poll failed.
 func (n *Node) PollEnded(began time.Time, found bool, err error) {
-	switch {
-	case err != nil:
+	if err != nil {
 		n.ReadFailures.Inc()
-	case found:
-		n.behindSince.Store(began.UnixNano())
-	default:
-		n.behindSince.Store(0)
+		return
+	}
+	n.behindSince.Store(0)
+	if n.lastPoll = 0; found {
+		n.lastPoll = time.Since(began)
 	}
 }
 

@@ -45,18 +45,20 @@ func TestStatsCoverTheLastHeartbeats(t *testing.T) {
 	})
 }
 
-func TestLagGrowsUntilAPollFindsNothing(t *testing.T) {
+func TestLagRunsThroughSlowAndFailedPolls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := New()
 		poll := func(found bool, err error) float64 {
 			began := time.Now()
 			n.PollBegan(began)
 			time.Sleep(time.Second)
-			n.PollEnded(began, found, err)
+			defer n.PollEnded(began, found, err)
 			return n.lag()
 		}
 		down := errors.New("down")
-		require.Equal(t, []float64{1, 2, 1, 2, 0}, []float64{poll(false, down), poll(false, down), poll(true, nil), poll(false, down), poll(false, nil)})
+		require.Equal(t, []float64{1, 2, 3, 2, 1}, []float64{poll(false, down), poll(false, down), poll(true, nil), poll(false, nil), poll(true, nil)})
+		time.Sleep(time.Second)
+		require.Zero(t, n.lag(), "a reader that waits for its bell is not behind")
 	})
 }
 

@@ -627,7 +627,7 @@ components:
         event: { type: string }
         private: { type: boolean }
         sender: { type: [string, "null"] }
-        preview: { type: string, description: "The first 200 characters of the payload" }
+        preview: { type: string, description: "The first 200 characters of the payload, without the id that send adds" }
     Message:
       type: object
       properties:

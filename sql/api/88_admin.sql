@@ -45,7 +45,8 @@ begin
         and m.inserted_at >= since and m.inserted_at <= until) is not false and m.event is not null then
       items := items || jsonb_build_object('seq', m.seq, 'id', m.id, 'inserted_at', m.inserted_at, 'topic', m.topic, 'event', m.event,
         'private', m.private, 'sender', m.sender,
-        'preview', coalesce(left(m.payload::text, 200), octet_length(m.binary_payload) || ' bytes'));
+        'preview', coalesce(left(case when m.payload ->> 'id' = m.id::text then m.payload - 'id' else m.payload end::text, 200),
+          octet_length(m.binary_payload) || ' bytes'));
       exit when id is not null;
     end if;
     scanned := scanned + 1;
@@ -57,7 +58,7 @@ begin
 end $$;
 
 -- The topics with the most stored messages in the last five minutes. Where those are over 20,000,
--- the newest stand for them, and the rate is over the time that they took.
+-- the newest stand for them. Rates run from the first message counted.
 create or replace function realtime.busiest_topics()
 returns table (topic text, private boolean, messages bigint, per_second float8, bytes bigint, last_at timestamptz)
 language sql stable security definer set search_path = '' set jit = off set enable_seqscan = off set enable_bitmapscan = off as $$
@@ -65,7 +66,7 @@ language sql stable security definer set search_path = '' set jit = off set enab
     select topic, private, inserted_at, coalesce(pg_column_size(payload), pg_column_size(binary_payload)) as bytes
     from realtime.messages where seq >= (select realtime.seq_at(now() - interval '5 minutes')) order by seq desc limit 20000),
   span as (
-    select case when count(*) < 20000 then 300 else greatest(extract(epoch from now() - min(inserted_at)), 0.001) end as seconds from recent)
+    select greatest(extract(epoch from now() - min(inserted_at)), case when count(*) < 20000 then 10 else 0.001 end) as seconds from recent)
   select topic, private, count(*), (count(*) / (select seconds from span))::float8, sum(bytes), max(inserted_at)
   from recent group by topic, private order by count(*) desc, topic limit 10
 $$;

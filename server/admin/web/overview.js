@@ -20,10 +20,10 @@ const worst = (measure) => (/** @type {Sample} */ sample) => {
 
 /** @type {Column<NodeStatus>[]} */
 const nodeColumns = [
-  ['Host', (node) => code(node.host), 'wide'],
-  ['Version', (node) => h('span', { class: 'clip', title: node.version }, node.version)],
+  ['Host', (node) => row(code(node.host), h('span', { class: 'muted' }, node.version)), 'wide'],
   ['Up', (node) => duration((Date.parse(node.last_seen) - Date.parse(node.started_at)) / 1000), 'number'],
   ['Sockets', (node) => count(node.sockets ?? 0), 'number'],
+  ['Messages/s', (node) => count(node.messages_per_second ?? 0), 'number'],
   ['Deliveries/s', (node) => count(node.deliveries_per_second ?? 0), 'number'],
   ['Refusals/s', (node) => count(node.refusals_per_second ?? 0), 'number'],
   ['Drops/s', (node) => count(node.drops_per_second ?? 0), 'number'],
@@ -62,7 +62,7 @@ export function overview(_, signal) {
   const charts = [
     chart('Sockets', [{ name: 'open', value: (sample) => sample.sockets }], count, 3),
     chart('Messages per second', [
-      { name: 'out', value: total('deliveries_per_second') }, { name: 'in', value: total('messages_per_second') }], count, 3),
+      { name: 'delivered', value: total('deliveries_per_second') }, { name: 'refused', value: total('refusals_per_second') }], count, 3),
     chart('Latency, slowest node', [
       { name: 'p50', value: worst('latency_p50_seconds') }, { name: 'p99', value: worst('latency_p99_seconds') }], duration, 0.005),
     chart('Lag', [{ name: 'behind Postgres', value: (sample) => sample.lag }], duration, 0.09),
