@@ -58,6 +58,8 @@ type Handler interface {
 type Transport interface {
 	// routed is false if every node gets every packet, whatever its route.
 	routed() bool
+	// batchPause lets records gather on a busy bus. An idle one sends at once.
+	batchPause() time.Duration
 	// send returns nil once the packets have been taken.
 	send(ctx context.Context, packets []packet) error
 	// receive feeds b until ctx ends.

@@ -64,7 +64,8 @@ func DialNATS(urls string, node uuid.UUID, log *slog.Logger) (*NATS, error) {
 // Close ends the connection.
 func (n *NATS) Close() { n.conn.Close() }
 
-func (*NATS) routed() bool { return true }
+func (*NATS) routed() bool              { return true }
+func (*NATS) batchPause() time.Duration { return 0 }
 
 func (n *NATS) listen(route string) (stop func()) {
 	subscription, err := n.conn.ChanSubscribe(subjectPrefix+route, n.arrivals)

@@ -18,8 +18,6 @@ const (
 	// sendPatience is how long a batch is tried. Then it is dropped, with all that waits behind it.
 	sendPatience = 5 * time.Second
 	leaveTimeout = 2 * time.Second
-	// batchPause lets records gather on a busy bus. An idle one sends at once.
-	batchPause = time.Millisecond
 )
 
 // outbox queues records and numbers them into packets. No other lock is taken under its own.
@@ -185,6 +183,8 @@ func latestSyncs(records []record) []record {
 	return records[kept:]
 }
 
+func isQuestion(r record) bool { return r.kind == kindSync || r.kind == kindRepair }
+
 func (b *Bus) seal(batch []draft) []packet {
 	packets := make([]packet, len(batch))
 	var plain Fields
@@ -194,7 +194,7 @@ func (b *Bus) seal(batch []draft) []packet {
 		for _, r := range d.records {
 			plain = r.appendTo(plain)
 		}
-		packets[i] = packet{serial: d.header.serial, sealed: b.keys.seal(plain), idle: len(d.records) == 1 && d.records[0].kind == kindPulse}
+		packets[i] = packet{serial: d.header.serial, sealed: b.keys.seal(plain), asks: slices.ContainsFunc(d.records, isQuestion)}
 		if b.transport.routed() {
 			packets[i].route = b.keys.route(d.to)
 		}
@@ -234,7 +234,7 @@ func (b *Bus) sendQueued(ctx context.Context) {
 				b.log.Warn("the bus was away or too slow; the other nodes will tell the subscribers who missed something",
 					"dropped", b.out.dropped.Swap(0))
 			}
-			time.Sleep(batchPause)
+			time.Sleep(b.transport.batchPause())
 		}
 	}
 }

@@ -14,8 +14,9 @@ import (
 const (
 	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
 	queryTimeout = 3 * time.Second
+	// queryPause bounds how often a node writes, and reads, however busy the bus is.
+	queryPause = 4 * time.Millisecond
 	// Polls grow rarer as the bus stays quiet.
-	minPollPause = time.Millisecond
 	maxPollPause = 25 * time.Millisecond
 	turnInterval = 5 * time.Second
 )
@@ -24,16 +25,17 @@ const (
 type table struct {
 	pool *pgxpool.Pool
 	node uuid.UUID
-	// sent tells the reader to expect an answer.
-	sent chan struct{}
+	// asked tells the reader to expect an answer.
+	asked chan struct{}
 }
 
 // Postgres returns the transport that needs nothing but the database. It uses two connections at most.
 func Postgres(pool *pgxpool.Pool, node uuid.UUID) Transport {
-	return &table{pool: pool, node: node, sent: make(chan struct{}, 1)}
+	return &table{pool: pool, node: node, asked: make(chan struct{}, 1)}
 }
 
 func (*table) routed() bool                { return false }
+func (*table) batchPause() time.Duration   { return queryPause }
 func (*table) listen(string) (stop func()) { return func() {} }
 
 func (t *table) send(ctx context.Context, packets []packet) error {
@@ -46,8 +48,8 @@ func (t *table) send(ctx context.Context, packets []packet) error {
 	if _, err := t.pool.Exec(ctx, "select realtime.bus_write($1, $2, $3)", t.node, serials, sealed); err != nil {
 		return fmt.Errorf("write to realtime.bus: %w", err)
 	}
-	if slices.ContainsFunc(packets, func(p packet) bool { return !p.idle }) {
-		signal(t.sent)
+	if slices.ContainsFunc(packets, func(p packet) bool { return p.asks }) {
+		signal(t.asked)
 	}
 	return nil
 }
@@ -74,11 +76,11 @@ func (t *table) receive(ctx context.Context, b *Bus) {
 				b.away()
 				sleep(ctx, 2*retryPause)
 			}
-			sleep(ctx, minPollPause)
-			pause = min(time.Since(busyAt)/8, maxPollPause-minPollPause)
+			sleep(ctx, queryPause)
+			pause = min(time.Since(busyAt)/8, maxPollPause-queryPause)
 		}
 		select {
-		case <-t.sent:
+		case <-t.asked:
 			busyAt = time.Now()
 		case <-time.After(pause):
 		case <-b.met:

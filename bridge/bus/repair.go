@@ -36,7 +36,7 @@ func (b *Bus) finishRepair(p *peer, number uint64, missed []byte) {
 	if copy(topics[:], missed); p.repair.missedBroadcasts() && topics != (topicSet{}) {
 		b.handler.Missed(func(topic Topic) bool { return topics.has(bucketOf(topic)) })
 	}
-	if number == p.repair.number && number == p.repairing {
+	if heardStart := p.repairing == number; heardStart && p.repair.number == number {
 		p.repair = repairRequest{}
 		b.handler.Forget(p.Source)
 	}

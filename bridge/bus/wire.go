@@ -144,8 +144,8 @@ type packet struct {
 	route  string
 	serial uint64
 	sealed []byte
-	// idle is true of a mere pulse.
-	idle bool
+	// asks is true if an answer is to come.
+	asks bool
 }
 
 // topicSet holds topics by their hashes, so its size is fixed and it may hold more than were added.
