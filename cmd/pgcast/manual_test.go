@@ -1,0 +1,108 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/alecthomas/kong"
+	"github.com/stretchr/testify/require"
+
+	"pgcast/internal/apptest"
+	"pgcast/internal/pgtest"
+)
+
+var update = flag.Bool("update", false, "rewrite the table in docs/settings.md")
+
+// manual returns the text of each page by its path.
+func manual(t *testing.T) map[string]string {
+	t.Helper()
+	pages := map[string]string{}
+	for _, pattern := range []string{"README.md", "docs/*.md", "examples/*/README.md"} {
+		paths, err := filepath.Glob(filepath.Join(apptest.Root(), pattern))
+		require.NoError(t, err)
+		require.NotEmpty(t, paths)
+		for _, path := range paths {
+			text, err := os.ReadFile(path)
+			require.NoError(t, err)
+			pages[path] = string(text)
+		}
+	}
+	return pages
+}
+
+// Each page's SQL runs from top to bottom on a new installation.
+func TestTheManualsSQLRuns(t *testing.T) {
+	t.Parallel()
+	blocks := regexp.MustCompile("(?s)```sql\n(.*?)```")
+	for path, text := range manual(t) {
+		if !blocks.MatchString(text) {
+			continue
+		}
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			db := pgtest.New(t)
+			for _, block := range blocks.FindAllStringSubmatch(text, -1) {
+				require.NoError(t, db.Try(block[1]), block[1])
+			}
+		})
+	}
+}
+
+func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	pages := manual(t)
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for path, text := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(text, -1) {
+			target := path
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(path), link[1])
+			}
+			_, err := os.Stat(target)
+			require.NoError(t, err, "in %s", path)
+			anchors := []string{""}
+			for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(pages[target], -1) {
+				anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+			}
+			require.Contains(t, anchors, link[2], "%s in %s", link[0], path)
+		}
+	}
+}
+
+func TestTheSettingsPageMatchesTheCode(t *testing.T) {
+	const header = "| Variable | Default | Meaning |\n|---|---|---|\n"
+	commands := newParser(&commands{}).Model.Children
+	table := header
+	for _, setting := range commands[slices.IndexFunc(commands, func(n *kong.Node) bool { return n.Name == "serve" })].Flags {
+		fallback := ""
+		if setting.Default != "" {
+			fallback = "`" + setting.Default + "`"
+		}
+		table += fmt.Sprintf("| `%s` | %s | %s |\n", setting.Envs[0], fallback, strings.ReplaceAll(setting.Help, "*", `\*`))
+	}
+
+	path := filepath.Join(apptest.Root(), "docs", "settings.md")
+	page := manual(t)[path]
+	prose, _, _ := strings.Cut(page, header)
+	if *update {
+		page = prose + table
+		require.NoError(t, os.WriteFile(path, []byte(page), 0o644))
+	}
+	require.Equal(t, prose+table, page, "run: go test ./cmd/pgcast -run SettingsPage -update")
+}
+
+func TestTheSQLReferenceNamesOnlyWhatExists(t *testing.T) {
+	t.Parallel()
+	existing := pgtest.Value[[]string](pgtest.New(t), `select array(
+		select proname::text from pg_proc where pronamespace = 'realtime'::regnamespace
+		union select relname from pg_class where relnamespace = 'realtime'::regnamespace)`)
+	rows := regexp.MustCompile("(?m)^\\| `(\\w+)[(`]").FindAllStringSubmatch(manual(t)[filepath.Join(apptest.Root(), "docs", "sql.md")], -1)
+	require.NotEmpty(t, rows)
+	for _, row := range rows {
+		require.Contains(t, existing, row[1])
+	}
+}
