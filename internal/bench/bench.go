@@ -61,7 +61,7 @@ func scenarios() []scenario {
 		writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
 		storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(),
 		watchedUpdate(), sharedChanges(), ownChanges(),
-	}, webhookScenarios()...)
+	}, append(webhookScenarios(), nodeScenarios()...)...)
 }
 
 // againstCentrifugo runs the same load on both servers.
