@@ -47,7 +47,6 @@ func TestNodesShareOneBackendWithAnotherClientAndLeaveNothingOnIt(t *testing.T) 
 		replayed.Join("a", apptest.SecretKey, replaying(object{"since": 0}))
 		expectNumbered(resumed, 1, 10)
 		expectNumbered(replayed, 1, 10)
-		node.Kill()
 	}
 	require.Equal(t, before, pgtest.Value[string](pooled, sessionState))
 }
