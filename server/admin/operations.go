@@ -29,7 +29,7 @@ func list(query string) string {
 const settingsColumns = "retention, webhook_retention, webhook_log_retention, notify, paused"
 
 var installation = []operation{{
-	method: http.MethodGet, path: "/status",
+	method: http.MethodGet, path: "/status", asBridge: true,
 	query: `select to_jsonb(s) || jsonb_build_object('lag', extract(epoch from lag), 'retention', extract(epoch from retention),
 		'webhook_overdue', extract(epoch from webhook_overdue), 'webhook_enqueue_lag', extract(epoch from webhook_enqueue_lag),
 		'nodes', (select coalesce(jsonb_agg(n order by started_at), '[]') from realtime.node_status n)) from realtime.status s`,

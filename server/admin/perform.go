@@ -35,7 +35,7 @@ type operation struct {
 	// input declares the fields as SQL columns, with ! after those that are required. They come from
 	// the path, and from the query of a GET or the body of anything else. The statement finds them in the table "input".
 	input string
-	// asBridge is for webhooks, on which service_role has no rights.
+	// asBridge is for webhooks and the status, on which service_role has no rights.
 	asBridge bool
 	// with is more common table expressions. query gives one JSON value; no row means 404.
 	with, query string

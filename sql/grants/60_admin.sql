@@ -2,11 +2,11 @@
 grant select on realtime.status, realtime.node_status to pg_monitor;
 grant execute on function realtime.node_timeout, realtime.partition_health, realtime.webhook_enqueue_lag to pg_monitor;
 
--- The admin API acts as service_role, except on webhooks, which stay with the bridge's own role.
+-- The admin API acts as service_role, except on webhooks and the status that counts them, which stay with the bridge's own role.
 do $$
 begin
-  grant select on realtime.status, realtime.node_status to service_role, pgcast_bridge;
-  grant execute on function realtime.node_timeout, realtime.partition_health, realtime.webhook_enqueue_lag to service_role, pgcast_bridge;
+  grant select on realtime.status, realtime.node_status to pgcast_bridge;
+  grant execute on function realtime.node_timeout, realtime.partition_health, realtime.webhook_enqueue_lag to pgcast_bridge;
   grant execute on function realtime.search_messages, realtime.busiest_topics, realtime.set_table_paused, realtime.require_sendable
   to service_role;
   grant select on realtime.watches, realtime.paused_tables to service_role;
