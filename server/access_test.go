@@ -180,10 +180,11 @@ func TestAStormOfJoinsOnASlowPolicyAllGetIn(t *testing.T) {
 		s.Push("a", "phx_join", object{"access_token": token, "config": private})
 	}
 
+	const probing = "select count(*) > 0 from pg_stat_activity where datname = current_database() and query like '%realtime.probe%' and state = 'active' and pid <> pg_backend_pid()"
+	db.Await(probing) // Or the message may come before the first probe has a connection.
 	sendPublic(db, "live", "during the storm")
 	live.ExpectBroadcast("during the storm")
-	require.Positive(t, pgtest.Value[int](db, "select count(*) from pg_stat_activity where datname = current_database() and query like '%realtime.probe%' and state = 'active' and pid <> pg_backend_pid()"),
-		"the message came only after the storm")
+	require.True(t, pgtest.Value[bool](db, probing), "the message came only after the storm")
 	for _, s := range crowd {
 		// On a slow machine some are told to try again, as clients then do.
 		for reply := s.Expect("phx_reply"); reply.Get("status") != "ok"; reply = s.TryJoin("a", token, private) {

@@ -130,6 +130,9 @@ func TestAChangeToOneChannelChecksNoOthersJoins(t *testing.T) {
 	t.Parallel()
 	db, node := serveChat(t)
 	ann := joinChat(t, node, "chat:1", "ann")
+	// A node that polls may not have heard of the channel's creation yet.
+	db.Exec("select realtime.publish('chat:1', 'settled', '{}')")
+	ann.ExpectBroadcast("settled")
 	db.Exec(`create sequence probes; grant usage on sequence probes to public;
 		create policy counting on realtime.messages as restrictive for select using (nextval('public.probes') > 0)`)
 	probesAfter := func(change string) int {

@@ -31,6 +31,16 @@ create or replace view realtime.feed with (security_invoker) as
   ) entries
   where event is not null and private is not null and (payload is not null or binary_payload is not null);
 
+-- A standby may lack rows that a mark covers, and a primary that was made read-only has been replaced.
+create or replace function realtime.require_primary() returns void
+language plpgsql stable as $$
+begin
+  if pg_catalog.current_setting('transaction_read_only') = 'on' then
+    raise exception 'the database is %, and pgcast needs the primary',
+      case when pg_catalog.pg_is_in_recovery() then 'a standby' else 'read-only' end using errcode = 'read_only_sql_transaction';
+  end if;
+end $$;
+
 -- The parts of a mark. The floor is worked out only when the server is not the one that the
 -- caller knows, as after a failover or a restore.
 create or replace function realtime.take_mark(known_server text,
@@ -43,9 +53,7 @@ as $$
 declare
   seen pg_snapshot := pg_current_snapshot();
 begin
-  if pg_is_in_recovery() then
-    raise exception 'the database is a standby, and pgcast needs the primary' using errcode = 'read_only_sql_transaction';
-  end if;
+  perform realtime.require_primary();
   snapshot := seen;
   assigned := age(pg_snapshot_xmax(seen)::xid);
   select case when newest.seq > e.seq then newest.seq else e.seq end,
@@ -77,6 +85,7 @@ as $$
 declare
   gone realtime.expired;
 begin
+  perform realtime.require_primary();
   select * into gone from realtime.expired where only_row;
   if at_seq < gone.seq or (gone.removals <> known_removals and gone.seq > floor and gone.xid >= oldest_late_xid
                            and gone.xid < pg_snapshot_xmax(pg_current_snapshot())::text::bigint) then

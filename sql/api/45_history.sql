@@ -10,6 +10,7 @@ set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 begin
+  perform realtime.require_primary();
   return query
     select * from (
       select * from (
