@@ -14,11 +14,13 @@ import (
 
 const (
 	maxQueuedProbes = 50_000
-	maxProbeBatch   = 32
+	maxProbeBatch   = 64
 	// probeTimeout is how long one policy may take.
 	probeTimeout = 2 * time.Second
 	// A batch is sized to take about this long, so that a slow policy holds up few others.
 	probeBatchTime = 20 * time.Millisecond
+	// cancelled is the SQLSTATE of a timeout.
+	cancelled = "57014"
 )
 
 // ErrBusy means that a queue is full; a later attempt may succeed.
@@ -130,58 +132,60 @@ func (p *prober) collect(ctx context.Context, size int) []*probeRequest {
 
 func (p *prober) runBatch(ctx context.Context, requests []*probeRequest) {
 	for len(requests) > 0 {
-		answered, err := p.pipeline(ctx, requests)
-		requests = requests[answered:]
-		if err == nil || len(requests) == 0 {
-			return
-		}
-		if SQLState(err) == "" {
+		verdicts, err := p.ask(ctx, requests)
+		switch {
+		case err == nil:
+			// The others used up some of the time of one that was cancelled, so it gets another turn.
+			if last := len(verdicts) - 1; last > 0 && strings.HasPrefix(verdicts[last], cancelled) {
+				verdicts = verdicts[:last]
+			}
+			for i, verdict := range verdicts {
+				p.answer(requests[i], verdict)
+			}
+			requests = requests[len(verdicts):]
+		case SQLState(err) != "" && len(requests) > 1:
+			// An error that escapes the function may belong to one probe, which must fail alone.
+			p.runBatch(ctx, requests[:len(requests)/2])
+			requests = requests[len(requests)/2:]
+		default:
 			for _, request := range requests {
 				request.result <- fmt.Errorf("probe: %w", err)
 			}
 			return
 		}
-		// An error can escape the function, as a timeout does that strikes its handler.
-		// It belongs to one probe; the others get another connection.
-		requests[0].result <- fmt.Errorf("probe: %w", err)
-		requests = requests[1:]
 	}
 }
 
-// pipeline sends a statement per probe, since the timeout fires only once a statement.
-func (p *prober) pipeline(ctx context.Context, requests []*probeRequest) (answered int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout+time.Duration(len(requests))*probeTimeout)
+// ask returns the verdicts of at least the first request.
+func (p *prober) ask(ctx context.Context, requests []*probeRequest) (verdicts []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
+	var roles, claims, subjects, headers, topics, extensions []string
+	var writes []bool
+	for _, r := range requests {
+		roles, claims, subjects, headers = append(roles, r.Role), append(claims, r.Claims), append(subjects, r.Subject), append(headers, r.Headers)
+		topics, extensions, writes = append(topics, r.Topic), append(extensions, r.Extension), append(writes, r.Write)
+	}
 	var batch pgx.Batch
 	batch.Queue("begin isolation level read committed")
 	batch.Queue(fmt.Sprintf("set local statement_timeout = %d", probeTimeout.Milliseconds()))
-	for _, r := range requests {
-		batch.Queue("select realtime.probe($1, $2, $3, $4, $5, $6, $7)",
-			r.Role, r.Claims, r.Subject, r.Headers, r.Topic, r.Extension, r.Write,
-		).QueryRow(func(row pgx.Row) error {
-			var verdict string
-			if err := row.Scan(&verdict); err != nil {
-				return err
-			}
-			answered++
-			// The function reports this error as a value, so the pool has not seen it.
-			if strings.HasPrefix(verdict, readOnly) {
-				p.pool.Reset()
-			}
-			r.answer(verdict)
-			return nil
-		})
-	}
+	batch.Queue("select realtime.probe_all($1, $2, $3, $4, $5, $6, $7)", roles, claims, subjects, headers, topics, extensions, writes).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
 	batch.Queue("rollback")
 	err = p.pool.SendBatch(ctx, &batch).Close()
-	return answered, err
+	return verdicts, err
 }
 
-func (r *probeRequest) answer(verdict string) {
+func (p *prober) answer(r *probeRequest, verdict string) {
 	r.allowed = verdict == "allowed"
-	if state, message, failed := strings.Cut(verdict, " "); failed {
-		r.result <- &PolicyError{SQLState: state, Message: message}
-	} else {
+	state, message, failed := strings.Cut(verdict, " ")
+	if !failed {
 		r.result <- nil
+		return
 	}
+	// The function reports this error as a value, so the pool has not seen it.
+	if state == readOnly {
+		p.pool.Reset()
+	}
+	r.result <- &PolicyError{SQLState: state, Message: message}
 }

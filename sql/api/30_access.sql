@@ -1,4 +1,4 @@
--- Who may use a private topic: what policies can ask, and the probe that tries them.
+-- Who may use a private topic: what policies can ask, and how rights are given and taken.
 
 create or replace function realtime.topic() returns text
 language sql stable return nullif(current_setting('realtime.topic', true), '');
@@ -59,50 +59,3 @@ begin atomic
   select 'revoke', coalesce(topic, ''), jsonb_build_object('subject', subject)
   where realtime.announce(null);
 end;
-
--- The row that a read probe looks for. It takes no number from the sequence.
-create or replace function realtime.plant_probe(topic text, extension text, out planted_at timestamptz, out place tid)
-language plpgsql security definer set search_path = '' as $$
-begin
-  insert into realtime.messages (topic, extension, announced, seq) values (topic, extension, true, 0)
-  returning inserted_at, ctid into planted_at, place;
-end $$;
-
--- Tries a read or a write as a client and undoes it. Gives 'allowed', 'denied', or an
--- error's SQLSTATE and text. Not SECURITY DEFINER, which forbids a change of role, and with
--- the caller's search_path, which users' policy helpers may rely on.
-create or replace function realtime.probe(
-  as_role text, claims text, subject text, headers text, on_topic text, on_extension text, write boolean) returns text
-language plpgsql as $$
-declare
-  planted record;
-  allowed boolean := true;
-  ignored text;
-begin
-  -- To Postgres both of these mean the bridge's own role.
-  if as_role is null or as_role = 'none' then
-    return 'denied';
-  end if;
-  if not write then
-    planted := realtime.plant_probe(on_topic, on_extension);
-  end if;
-  ignored := pg_catalog.concat(
-    pg_catalog.set_config('request.jwt.claims', claims, true),
-    pg_catalog.set_config('request.jwt.claim.sub', subject, true),
-    pg_catalog.set_config('request.jwt.claim.role', as_role, true),
-    pg_catalog.set_config('request.headers', headers, true),
-    pg_catalog.set_config('realtime.topic', on_topic, true),
-    pg_catalog.set_config('role', as_role, true));
-  if write then
-    insert into realtime.messages (topic, extension, announced) values (on_topic, on_extension, true);
-  else
-    allowed := exists (select from realtime.messages where inserted_at = planted.planted_at and ctid = planted.place);
-  end if;
-  raise sqlstate 'PC000';
-exception
-  when sqlstate 'PC000' then
-    return case when allowed then 'allowed' else 'denied' end;
-  when query_canceled or assert_failure or others then
-    return case when write and sqlstate = '42501' and sqlerrm like '%row-level security%' then 'denied'
-      else sqlstate || ' ' || sqlerrm end;
-end $$;
