@@ -16,9 +16,11 @@ import (
 // MaxMessageBytes is the largest WebSocket message that a client may send.
 const MaxMessageBytes = 5_000_000
 
+// readBufferBytes must be over 256, or gorilla makes a buffer of its own.
+const readBufferBytes = 320
+
 var (
 	upgrader = websocket.Upgrader{
-		ReadBufferSize:  512,
 		WriteBufferPool: new(sync.Pool),                           // Never drawn on, but it keeps gorilla from holding a buffer.
 		CheckOrigin:     func(*http.Request) bool { return true }, // The server has checked it.
 		Error: func(w http.ResponseWriter, _ *http.Request, status int, reason error) {
@@ -46,6 +48,7 @@ type Receiver interface {
 // WebSocket reads with gorilla and writes through its outbox.
 type WebSocket struct {
 	*Outbox
+	input     *bufio.Reader
 	reader    *websocket.Conn
 	receiver  Receiver
 	stopPings func() bool
@@ -74,7 +77,7 @@ func (g *Group) UpgradeWith(w http.ResponseWriter, r *http.Request, farewells *F
 		}
 		return nil, err
 	}
-	return &WebSocket{Outbox: handshake.outbox, reader: reader}, nil
+	return &WebSocket{Outbox: handshake.outbox, input: handshake.input, reader: reader}, nil
 }
 
 // Serve reads in the background, so that the request and its grown stack can go.
@@ -95,8 +98,7 @@ func (ws *WebSocket) Serve(receiver Receiver) {
 // readOne hands on to a new goroutine after each message: a socket then waits
 // on a small stack, however deep its last message went.
 func (ws *WebSocket) readOne() {
-	kind, message, err := ws.reader.NextReader()
-	if err == nil && ws.receive(kind, message) {
+	if ws.awaitMessage() && ws.receive() {
 		go ws.readOne()
 		return
 	}
@@ -106,7 +108,28 @@ func (ws *WebSocket) readOne() {
 	ws.finish()
 }
 
-func (ws *WebSocket) receive(kind int, message io.Reader) bool {
+// awaitMessage waits outside gorilla, whose calls would double the stack of every
+// idle socket. For the same reason it takes the answers to our pings itself.
+func (ws *WebSocket) awaitMessage() bool {
+	// A final pong with an empty, masked body: these two bytes, and four of the mask.
+	const emptyPong, pongSize = "\x8a\x80", 6
+	for {
+		header, err := ws.input.Peek(len(emptyPong))
+		if err != nil || string(header) != emptyPong {
+			return err == nil
+		}
+		if _, err := ws.input.Discard(pongSize); err != nil {
+			return false
+		}
+		ws.silence.Store(0)
+	}
+}
+
+func (ws *WebSocket) receive() bool {
+	kind, message, err := ws.reader.NextReader()
+	if err != nil {
+		return false
+	}
 	data, err := io.ReadAll(io.LimitReader(message, MaxMessageBytes+1))
 	if len(data) > MaxMessageBytes {
 		ws.Close(tooBigFrame)
@@ -135,6 +158,7 @@ type handshakeWriter struct {
 	group     *Group
 	farewells *Farewells
 	outbox    *Outbox
+	input     *bufio.Reader
 }
 
 func (h *handshakeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
@@ -143,6 +167,11 @@ func (h *handshakeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	h.outbox = outbox
+	// Gorilla refuses a client that has sent frames before the handshake's end.
+	if buffered.Reader.Buffered() == 0 {
+		h.input = bufio.NewReaderSize(outbox.conn, readBufferBytes)
+		buffered.Reader = h.input
+	}
 	return queuedConn{outbox.conn, outbox}, buffered, nil
 }
 
