@@ -41,11 +41,11 @@ type reader struct {
 
 func (r *reader) run(ctx context.Context) error {
 	var retry Backoff
-	for ctx.Err() == nil {
+	for {
 		began := time.Now()
 		advanced, err := r.poll(ctx)
 		if ctx.Err() != nil {
-			break
+			return nil //nolint:nilerr // Stopping is no failure.
 		}
 		r.report(err)
 		if err != nil {
@@ -56,7 +56,6 @@ func (r *reader) run(ctx context.Context) error {
 		retry.Reset()
 		r.pacer.wait(ctx, advanced, time.Since(began))
 	}
-	return nil
 }
 
 // poll delivers everything up to a new mark, and returns how far the sequence has moved.
@@ -84,10 +83,14 @@ func (r *reader) poll(ctx context.Context) (advanced int64, err error) {
 	}
 	before := r.position.Seq
 	// Whoever subscribes from here on is promised only what commits after the mark.
-	if !r.hub.empty() {
+	if r.hasStarted() && !r.hub.empty() {
 		err = r.readUntil(ctx, mark)
 	}
 	if errors.Is(err, ErrGap) {
+		// The mark may be from before the rewind.
+		if mark, err = r.feed.Mark(ctx); err != nil {
+			return 0, err
+		}
 		r.log.Warn("history was rewound or has expired unread; subscribers are told to rejoin")
 		for _, s := range r.hub.subscriptions(func(Topic) bool { return true }) {
 			s.fail(ErrGap)
