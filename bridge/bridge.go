@@ -18,6 +18,7 @@ import (
 
 	"pgcast/bridge/bus"
 	"pgcast/bridge/cursor"
+	"pgcast/internal/metrics"
 )
 
 // Config says how to reach the database.
@@ -34,6 +35,8 @@ type Config struct {
 type Bridge struct {
 	// Cursors encodes the cursors that clients hold.
 	Cursors *cursor.Codec
+	// Metrics is what every part of the node counts in.
+	Metrics *metrics.Node
 
 	log      *slog.Logger
 	database *pgxpool.Config
@@ -77,7 +80,8 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 		return nil, err
 	}
 
-	b := &Bridge{log: log, database: database, hub: hub{rooms: map[Topic]*room{}}}
+	counts := metrics.New()
+	b := &Bridge{Metrics: counts, log: log, database: database, hub: hub{rooms: map[Topic]*room{}, metrics: counts}}
 	// A pool for each kind of work, so that none can starve another.
 	for _, size := range []int32{1, config.HistoryConnections, config.ProbeConnections, 3} {
 		if _, err := b.AddPool(size); err != nil {

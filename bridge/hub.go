@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"pgcast/bridge/bus"
+	"pgcast/internal/metrics"
 )
 
 // hub knows who on this node is subscribed to what.
@@ -12,12 +13,14 @@ type hub struct {
 	mu    sync.RWMutex
 	rooms map[Topic]*room
 	// bus reaches the hubs of the other nodes.
-	bus *bus.Bus
+	bus     *bus.Bus
+	metrics *metrics.Node
 }
 
 // room is one topic's subscribers. Locks are taken in the order bus, presence, hub, room, subscription.
 type room struct {
 	presence presence
+	metrics  *metrics.Node
 	// The first subscriber has the bus listen to the topic, and the others wait for that.
 	listen        sync.Once
 	stopListening func()
@@ -36,7 +39,7 @@ func (h *hub) enter(s *Subscription) *room {
 	defer h.mu.Unlock()
 	r := h.rooms[s.topic]
 	if r == nil {
-		r = &room{}
+		r = &room{metrics: h.metrics}
 		h.rooms[s.topic] = r
 	}
 	r.mu.Lock()
@@ -95,6 +98,16 @@ func (r *room) publish(m *Message) {
 	defer r.mu.RUnlock()
 	for _, s := range r.subscribers {
 		s.offer(m, now)
+	}
+	r.metrics.Deliveries.Add(float64(len(r.subscribers)))
+	switch {
+	case m.Resumable():
+		r.metrics.Stored.Inc()
+		r.metrics.Latency.Observe(max(0, time.Since(m.Time).Seconds()))
+	case m.Presence != nil:
+		r.metrics.Presence.Inc()
+	default:
+		r.metrics.Ephemeral.Inc()
 	}
 }
 

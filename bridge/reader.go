@@ -43,10 +43,12 @@ func (r *reader) run(ctx context.Context) error {
 	var retry Backoff
 	for {
 		began := time.Now()
+		r.hub.metrics.PollBegan(began)
 		advanced, err := r.poll(ctx)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Stopping is no failure.
 		}
+		r.hub.metrics.PollEnded(began, advanced > 0, err)
 		r.report(err)
 		if err != nil {
 			r.resetPools()

@@ -164,6 +164,7 @@ func (s *Subscription) fail(err error) {
 func (s *Subscription) startCatchUp(pending *backlog) {
 	ctx, cancel := context.WithCancel(context.Background())
 	s.stopCatchUp = cancel
+	s.bridge.Metrics.CatchUps.Inc()
 	s.bridge.catchUps.Go(func() {
 		defer cancel()
 		if err := s.catchUp(ctx, pending); err != nil && ctx.Err() == nil {

@@ -9,11 +9,13 @@ import (
 
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
+
+	"pgcast/internal/metrics"
 )
 
 // guardOrigins refuses browsers on pages that are not listed, and answers CORS for the rest.
 // CORS alone would not do: it does not apply to WebSockets.
-func guardOrigins(listed []string) (echo.MiddlewareFunc, error) {
+func guardOrigins(listed []string, counts *metrics.Node) (echo.MiddlewareFunc, error) {
 	var patterns []string
 	for _, origin := range listed {
 		pattern := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(origin)), "/")
@@ -21,7 +23,7 @@ func guardOrigins(listed []string) (echo.MiddlewareFunc, error) {
 		switch {
 		case pattern == "":
 		case pattern == "*":
-			return guardOrigins(nil)
+			return guardOrigins(nil, counts)
 		case scheme == "" || host == "" || strings.Contains(host, "/"):
 			return nil, fmt.Errorf("PGCAST_ALLOWED_ORIGINS: %q is not an origin like https://app.example.com or https://*.example.com", origin)
 		default:
@@ -45,6 +47,7 @@ func guardOrigins(listed []string) (echo.MiddlewareFunc, error) {
 		next = cors(next)
 		return func(c echo.Context) error {
 			if !allowed(c.Request().Header.Get(echo.HeaderOrigin)) {
+				counts.Refused("OriginNotAllowed")
 				return c.JSON(http.StatusForbidden, echo.Map{"error": "This origin is not in PGCAST_ALLOWED_ORIGINS"})
 			}
 			return next(c)

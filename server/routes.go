@@ -21,7 +21,7 @@ import (
 
 // There is no request log: query strings hold tokens.
 func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
-	origins, err := guardOrigins(config.AllowedOrigins)
+	origins, err := guardOrigins(config.AllowedOrigins, s.bridge.Metrics)
 	if err != nil {
 		return nil, err
 	}

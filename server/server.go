@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pgcast/bridge"
-	"pgcast/internal/metrics"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
@@ -44,9 +43,6 @@ type Config struct {
 
 // Server serves clients from one bridge.
 type Server struct {
-	// Metrics is what this node counts.
-	Metrics *metrics.Node
-
 	bridge   *bridge.Bridge
 	auth     *auth.Authenticator
 	sessions *session.Manager
@@ -57,7 +53,7 @@ type Server struct {
 
 // Listen checks the settings and binds the address. The caller must call Run.
 func Listen(ctx context.Context, config Config, b *bridge.Bridge, log *slog.Logger) (*Server, error) {
-	s := &Server{Metrics: metrics.New(), bridge: b}
+	s := &Server{bridge: b}
 	var err error
 	if s.auth, err = auth.New(config.Auth, log); err != nil {
 		return nil, err
@@ -65,11 +61,11 @@ func Listen(ctx context.Context, config Config, b *bridge.Bridge, log *slog.Logg
 	if s.sessions, err = session.NewManager(config.Sessions, b, s.auth, log); err != nil {
 		return nil, err
 	}
-	if s.sockets, err = socket.NewGroup(config.Sockets, log); err != nil {
+	if s.sockets, err = socket.NewGroup(config.Sockets, b.Metrics, log); err != nil {
 		return nil, err
 	}
-	s.Metrics.CountSockets(s.sockets.Count)
-	b.SetStats(func() any { return s.Metrics.Stats() })
+	b.Metrics.CountSockets(s.sockets.Count)
+	b.SetStats(func() any { return b.Metrics.Stats() })
 	routes, err := s.routes(config, log)
 	if err != nil {
 		return nil, err

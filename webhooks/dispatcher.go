@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"pgcast/bridge"
+	"pgcast/internal/metrics"
 )
 
 const (
@@ -41,6 +42,7 @@ type dispatcher struct {
 	sender  *sender
 	changes <-chan struct{}
 	log     *slog.Logger
+	metrics *metrics.Node
 
 	bell     chan struct{}
 	workers  sync.WaitGroup
@@ -56,9 +58,9 @@ type dispatcher struct {
 	stopping bool
 }
 
-func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, sender *sender, changes <-chan struct{}, log *slog.Logger) *dispatcher {
+func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, sender *sender, changes <-chan struct{}, counts *metrics.Node, log *slog.Logger) *dispatcher {
 	return &dispatcher{
-		pool: pool, node: node, sender: sender, changes: changes, log: log,
+		pool: pool, node: node, sender: sender, changes: changes, metrics: counts, log: log,
 		bell: make(chan struct{}, 1), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
 	}
 }
@@ -207,6 +209,7 @@ func (d *dispatcher) work(ctx context.Context, e *endpoint, r *run) {
 			a := d.sender.send(ctx, r.target, &r.deliveries[i])
 			cutOff := a.status == 0 && ctx.Err() != nil
 			if !cutOff {
+				d.metrics.WebhookAttempted(string(a.outcome), a.took)
 				d.warn(a)
 			}
 			d.mu.Lock()

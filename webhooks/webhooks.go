@@ -64,7 +64,7 @@ func New(config Config, databaseURL string, b *bridge.Bridge, log *slog.Logger) 
 		return nil, fmt.Errorf("make the webhooks' pool: %w", err)
 	}
 	node := uuid.New()
-	d := newDispatcher(pool, node, sender, b.Changes(), log)
+	d := newDispatcher(pool, node, sender, b.Changes(), b.Metrics, log)
 	e := &enqueuer{pool: pool, feed: bridge.NewFeed(pool), node: node, changes: b.Changes(), queued: d.wake, log: log, pageRows: firstPageRows}
 	return &Service{enabled: config.Enabled, pool: pool, log: log, enqueuer: e, dispatcher: d}, nil
 }

@@ -179,8 +179,8 @@ func (b *batch) admit() {
 	})
 }
 
-// deliver calls declined with each subscription that could not take a row, and that row.
-func (b *batch) deliver(declined func(*Subscription, *row)) {
+// deliver calls declined with each subscription that could not take a row, and that row. It returns how many were taken.
+func (b *batch) deliver(declined func(*Subscription, *row)) (taken int) {
 	bySubscription := map[*Subscription][]*match{}
 	for _, m := range b.matches {
 		if m.policy != nil && m.policy.err != nil {
@@ -206,8 +206,10 @@ func (b *batch) deliver(declined func(*Subscription, *row)) {
 				declined(s, r)
 				break
 			}
+			taken += min(len(changes), 1)
 		}
 	}
+	return taken
 }
 
 // nextRow returns the earliest row that any of the matches has left.

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
+	"pgcast/internal/metrics"
 )
 
 const (
@@ -21,8 +22,9 @@ const (
 
 // database asks its questions in pipelines, and keeps no session state.
 type database struct {
-	pool *pgxpool.Pool
-	feed *bridge.Feed
+	pool    *pgxpool.Pool
+	feed    *bridge.Feed
+	metrics *metrics.Node
 }
 
 // view names a table, quoted and qualified, and a role that looks at it.

@@ -72,7 +72,7 @@ func NewHub(b *bridge.Bridge, log *slog.Logger) (*Hub, error) {
 		if err != nil {
 			return nil, err
 		}
-		*db = database{pool, bridge.NewFeed(pool)}
+		*db = database{pool, bridge.NewFeed(pool), b.Metrics}
 	}
 	b.OnCaptured(h.reached)
 	b.Attach(h.run)
@@ -254,10 +254,11 @@ func (d database) deliverPage(ctx context.Context, x *index, from cursor.Cursor,
 		if err := b.judge(ctx, d); err != nil {
 			return err
 		}
-		b.deliver(func(s *Subscription, r *row) {
+		taken := b.deliver(func(s *Subscription, r *row) {
 			x.remove(s)
 			declined(s, r)
 		})
+		d.metrics.Deliveries.Add(float64(taken))
 		if len(x.subscriptions) == 0 {
 			return errNobodyLeft
 		}

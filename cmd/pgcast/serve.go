@@ -62,7 +62,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		return err
 	}
 	if n.MetricsAddr != "" {
-		b.Attach(func(ctx context.Context) error { return srv.Metrics.Serve(ctx, n.MetricsAddr, statusPool, log) })
+		b.Attach(func(ctx context.Context) error { return b.Metrics.Serve(ctx, n.MetricsAddr, statusPool, log) })
 	}
 
 	// The bridge outlasts the server, so that clients get messages until they are sent away.

@@ -21,7 +21,7 @@ groups:
         annotations: { summary: "Messages take over a second. Look for long transactions that send, and at load." }
 
       - alert: PgcastDroppingSubscribers
-        expr: sum by (reason) (rate(pgcast_drops_total[5m])) > 1
+        expr: sum by (reason) (rate(pgcast_drops_total{reason!="silent"}[5m])) > 1
         for: 10m
         labels: { severity: ticket }
         annotations: { summary: "Subscribers are being cut off ({{ $labels.reason }})." }

@@ -22,9 +22,9 @@ type Node struct {
 	Deliveries, CatchUps        prometheus.Counter
 	Frames, Bytes, Connections  prometheus.Counter
 	// Drops, by the reason for which a subscriber was cut off from messages.
-	TooSlow, Stalled, Missed prometheus.Counter
-	ReadFailures             prometheus.Counter
-	Latency                  prometheus.Histogram
+	TooSlow, Stalled, Silent, Missed prometheus.Counter
+	ReadFailures                     prometheus.Counter
+	Latency                          prometheus.Histogram
 
 	registry                  *prometheus.Registry
 	messages, drops, refusals *prometheus.CounterVec
@@ -64,7 +64,8 @@ func New() *Node {
 	n.Bytes = counter("sent_bytes_total", "Bytes written to sockets.")
 	n.Connections = counter("connections_total", "Sockets and event streams accepted.")
 	n.drops = labelled("drops_total", "reason", "Sockets and subscriptions that were cut off from messages.")
-	n.TooSlow, n.Stalled, n.Missed = n.drops.WithLabelValues("too_slow"), n.drops.WithLabelValues("stalled"), n.drops.WithLabelValues("missed")
+	n.TooSlow, n.Stalled = n.drops.WithLabelValues("too_slow"), n.drops.WithLabelValues("stalled")
+	n.Silent, n.Missed = n.drops.WithLabelValues("silent"), n.drops.WithLabelValues("missed")
 	n.refusals = labelled("refusals_total", "code", "Connections, joins and messages refused, and joins ended, by the code that the client got.")
 	n.ReadFailures = counter("read_failures_total", "Failed attempts to read new messages from the database.")
 	n.Latency = histogram("latency_seconds", "Time from a stored message's insert until it is queued for its subscribers.")

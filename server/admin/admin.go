@@ -95,7 +95,7 @@ func (h *Handler) forAdmins(act action) echo.HandlerFunc {
 		caller, err := h.sessions.Authenticate(r, r.Header.Get(echo.HeaderAuthorization), r.Header.Get("Apikey"))
 		switch {
 		case err != nil:
-			err = refused(err)
+			err = refused(h.sessions.Refuse(err))
 		case caller.Role != auth.RoleService:
 			err = errNotAdmin
 		default:

@@ -100,7 +100,7 @@ func pastOf(broadcast gjson.Result) (bridge.Past, error) {
 }
 
 func (c *connection) refuseJoin(p push, topic string, err error) {
-	refusal := session.AsRefusal(err)
+	refusal := c.handler.sessions.Refuse(err)
 	c.handler.sessions.Warn("refused a join", "topic", topic[:min(len(topic), bridge.MaxNameBytes)], "reason", err)
 	frame := c.replyFrame(p, "error", object("reason", refusal.Error()))
 	// Only one reply at a time is delayed: a client that does not wait for it is held by the rate limit instead.

@@ -52,7 +52,7 @@ func (c *connection) Receive(data []byte, binary bool) {
 	case p.event == "phx_leave":
 		c.reply(p, "ok", "{}")
 	default:
-		c.reply(p, "error", object("reason", session.ErrNotJoined.Text))
+		c.refuse(p, session.ErrNotJoined)
 	}
 }
 
@@ -79,7 +79,7 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 		}
 	default:
 		// No error reply, which Kotlin's client would answer with a rejoin.
-		ch.complain(session.Invalid("The event must be broadcast, presence, access_token or phx_leave"))
+		ch.complain(c.handler.sessions.Refuse(session.Invalid("The event must be broadcast, presence, access_token or phx_leave")))
 	}
 }
 
@@ -92,13 +92,15 @@ func (c *connection) broadcast(ctx context.Context, join *session.Join, ch *chan
 		case ch.ack && err == nil:
 			c.out.Send(c.replyFrame(p, "ok", "{}"))
 		case ch.ack:
-			c.reply(p, "error", broadcastError(err))
-		case err == nil, errors.Is(err, session.ErrWriteDenied):
+			c.reply(p, "error", broadcastError(c.handler.sessions.Refuse(err)))
+		case err == nil:
+		case errors.Is(err, session.ErrWriteDenied):
+			_ = c.handler.sessions.Refuse(err) // Counted, though the client is not told.
 		case session.AsRefusal(err).Temporary():
 			// The client expects no reply, so only a rejoin shows that messages were lost.
 			join.End(err)
 		default:
-			ch.complain(err)
+			ch.complain(c.handler.sessions.Refuse(err))
 		}
 	}
 	b := p.broadcast
@@ -152,7 +154,7 @@ func (c *connection) presence(ctx context.Context, join *session.Join, p push) {
 }
 
 func (c *connection) refuse(p push, err error) {
-	c.reply(p, "error", object("reason", session.AsRefusal(err).Text))
+	c.reply(p, "error", object("reason", c.handler.sessions.Refuse(err).Text))
 }
 
 func (c *connection) reply(p push, status, response string) {

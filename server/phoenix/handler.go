@@ -39,6 +39,7 @@ func NewHandler(sessions *session.Manager, sockets *socket.Group, cursors *curso
 func (h *Handler) Connect(c echo.Context) error {
 	v, known := map[string]version{"": v1, "1.0.0": v1, "2.0.0": v2}[c.QueryParam("vsn")]
 	if !known {
+		_ = h.sessions.Refuse(session.ErrProtocol)
 		return c.JSON(http.StatusForbidden, echo.Map{"error": "vsn must be 1.0.0 or 2.0.0"})
 	}
 	r := c.Request()
@@ -47,7 +48,7 @@ func (h *Handler) Connect(c echo.Context) error {
 		err = h.sockets.Admit()
 	}
 	if err != nil {
-		refusal := session.AsRefusal(err)
+		refusal := h.sessions.Refuse(err)
 		h.sessions.Warn("refused a socket", "reason", refusal)
 		return c.JSON(refusal.Status, echo.Map{"error": refusal.Text})
 	}

@@ -45,18 +45,18 @@ type fieldErrors map[string][]string
 func (h *Handler) Single(c echo.Context) error {
 	poster, body, err := h.open(c)
 	if err != nil {
-		return refuse(c, err)
+		return h.refuse(c, err)
 	}
 	p := posting{topic: bridge.Topic{Name: web.PathParam(c, "topic")}}
 	p.Event, p.Payload = web.PathParam(c, "event"), body
 	if p.topic.Private, err = web.QueryFlag(c, "private"); err != nil {
-		return refuse(c, err)
+		return h.refuse(c, err)
 	}
 	if p.PersistSeconds, err = persistSeconds(c); err != nil {
-		return refuse(c, err)
+		return h.refuse(c, err)
 	}
 	if p.PersistSeconds != 0 && !p.topic.Private {
-		return invalid(c, "persist can only be used on private channels", fieldErrors{"persist": {"can only be used on private channels"}})
+		return h.invalid(c, "persist can only be used on private channels", fieldErrors{"persist": {"can only be used on private channels"}})
 	}
 
 	switch mediaType, _, _ := mime.ParseMediaType(c.Request().Header.Get(echo.HeaderContentType)); mediaType {
@@ -64,7 +64,7 @@ func (h *Handler) Single(c echo.Context) error {
 		p.Binary = true
 	case echo.MIMEApplicationJSON:
 		if p.Payload, err = jsonBody(c, body); err != nil {
-			return refuse(c, err)
+			return h.refuse(c, err)
 		}
 		if p.Payload[0] != '{' {
 			p.Payload = fmt.Appendf(nil, `{"_json":%s}`, p.Payload)
@@ -72,7 +72,7 @@ func (h *Handler) Single(c echo.Context) error {
 	default:
 		return c.JSON(http.StatusUnsupportedMediaType, echo.Map{"error": "Content-Type must be application/json or application/octet-stream"})
 	}
-	return answer(c, publish(c.Request().Context(), poster, p)[0])
+	return h.answer(c, publish(c.Request().Context(), poster, p)[0])
 }
 
 func persistSeconds(c echo.Context) (int, error) {
@@ -93,14 +93,14 @@ func persistSeconds(c echo.Context) (int, error) {
 func (h *Handler) Batch(c echo.Context) error {
 	poster, body, err := h.openJSON(c)
 	if err != nil {
-		return refuse(c, err)
+		return h.refuse(c, err)
 	}
 	messages := body.Get("messages")
 	switch {
 	case !messages.IsArray():
-		return invalid(c, "messages must be an array", fieldErrors{"messages": {"can't be blank"}})
+		return h.invalid(c, "messages must be an array", fieldErrors{"messages": {"can't be blank"}})
 	case messages.Get("#").Int() > MaxBatchMessages:
-		return refuse(c, session.Invalid("A batch may have at most %d messages", MaxBatchMessages))
+		return h.refuse(c, session.Invalid("A batch may have at most %d messages", MaxBatchMessages))
 	}
 
 	var postings []posting
@@ -114,21 +114,23 @@ func (h *Handler) Batch(c echo.Context) error {
 		}
 	}
 	if summary != "" {
-		return invalid(c, summary, echo.Map{"messages": problems})
+		return h.invalid(c, summary, echo.Map{"messages": problems})
 	}
 	for i, p := range postings {
 		if err := poster.Admit(c.Request().Context(), p.topic, p.Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
 			refusal := session.AsRefusal(err)
 			if refusal.Status != http.StatusUnprocessableEntity {
-				return refuse(c, err)
+				return h.refuse(c, err)
 			}
 			problems[i]["payload"] = []string{refusal.Text}
-			return invalid(c, fmt.Sprintf("messages[%d]: %s", i, refusal.Text), echo.Map{"messages": problems})
+			return h.invalid(c, fmt.Sprintf("messages[%d]: %s", i, refusal.Text), echo.Map{"messages": problems})
 		}
 	}
 	for _, err := range publish(c.Request().Context(), poster, postings...) {
-		if err != nil && !errors.Is(err, session.ErrWriteDenied) {
-			return refuse(c, err)
+		if errors.Is(err, session.ErrWriteDenied) {
+			_ = h.sessions.Refuse(err) // Counted, though the client is not told.
+		} else if err != nil {
+			return h.refuse(c, err)
 		}
 	}
 	return c.NoContent(http.StatusAccepted)
@@ -138,13 +140,13 @@ func (h *Handler) Batch(c echo.Context) error {
 func (h *Handler) RPC(c echo.Context) error {
 	poster, body, err := h.openJSON(c)
 	if err != nil {
-		return refuse(c, err)
+		return h.refuse(c, err)
 	}
 	p, problem, summary := parseMessage(poster, body)
 	if summary != "" {
-		return invalid(c, summary, problem)
+		return h.invalid(c, summary, problem)
 	}
-	return answer(c, publish(c.Request().Context(), poster, p)[0])
+	return h.answer(c, publish(c.Request().Context(), poster, p)[0])
 }
 
 // parseMessage returns a message, or what is wrong with it by field and in a sentence.
@@ -245,24 +247,28 @@ func publish(ctx context.Context, poster *session.Poster, postings ...posting) [
 }
 
 // answer accepts a message that was delivered, even if the sender might not store it.
-func answer(c echo.Context, err error) error {
+func (h *Handler) answer(c echo.Context, err error) error {
 	if err != nil && !errors.Is(err, session.ErrPersistDenied) {
-		return refuse(c, err)
+		return h.refuse(c, err)
 	}
 	return c.NoContent(http.StatusAccepted)
 }
 
-func invalid(c echo.Context, summary string, problems any) error {
+func (h *Handler) invalid(c echo.Context, summary string, problems any) error {
+	return unprocessable(c, h.sessions.Refuse(session.Invalid("%s", summary)).Text, problems)
+}
+
+func unprocessable(c echo.Context, summary string, problems any) error {
 	return c.JSON(http.StatusUnprocessableEntity, echo.Map{"message": summary, "errors": problems})
 }
 
 // refuse answers as Supabase does, with the cause beside it. Clients show "error", or else "message".
-func refuse(c echo.Context, err error) error {
-	switch refusal := session.AsRefusal(err); {
+func (h *Handler) refuse(c echo.Context, err error) error {
+	switch refusal := h.sessions.Refuse(err); {
 	case refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden:
 		return c.JSON(refusal.Status, echo.Map{"message": "Unauthorized", "reason": refusal.Text})
 	case errors.Is(err, session.ErrPayloadSize):
-		return invalid(c, refusal.Text, fieldErrors{fieldOf(err): {refusal.Text}})
+		return unprocessable(c, refusal.Text, fieldErrors{fieldOf(err): {refusal.Text}})
 	default:
 		return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
 	}

@@ -55,6 +55,9 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	case refused && request.Required && !j.isOn():
 		return nil, err
 	case refused, err == nil && request.IfAny && plan.Tables == 0:
+		if refused && !request.IfAny {
+			j.session.manager.bridge.Metrics.Refused("PostgresChangesRefused")
+		}
 		j.stopChanges()
 		return func() { request.Client.Checked(refusal) }, nil
 	case err == nil && j.changes.Load() == nil:

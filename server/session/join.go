@@ -188,7 +188,7 @@ func (j *Join) Leave() bool {
 // End ends the join and tells the client why.
 func (j *Join) End(reason error) {
 	if j.Leave() {
-		j.client.Ended(AsRefusal(reason))
+		j.client.Ended(j.session.manager.Refuse(reason))
 	}
 }
 

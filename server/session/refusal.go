@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ func (r *Refusal) Temporary() bool {
 
 // Refusals that protocols tell apart.
 var (
+	ErrProtocol      = &Refusal{"UnsupportedProtocol", "This version or transport is not served", http.StatusBadRequest}
 	ErrNotJoined     = &Refusal{"NotJoined", "unmatched topic", http.StatusConflict}
 	ErrMessageRate   = &Refusal{"MessageRateLimitReached", "Too many messages per second", http.StatusTooManyRequests}
 	ErrWriteDenied   = &Refusal{"Unauthorized", "You do not have permissions to write to this Channel topic", http.StatusForbidden}
@@ -65,6 +67,17 @@ func errReadDenied(topic string) *Refusal {
 // Invalid refuses a request for what it contains.
 func Invalid(format string, args ...any) *Refusal {
 	return &Refusal{"InvalidRequest", fmt.Sprintf(format, args...), http.StatusUnprocessableEntity}
+}
+
+// Refuse is AsRefusal, and counts it. Call it once for each thing that a client is refused.
+func (m *Manager) Refuse(err error) *Refusal {
+	refusal := AsRefusal(err)
+	if refusal == errMissed {
+		m.bridge.Metrics.Missed.Inc()
+	} else {
+		m.bridge.Metrics.Refused(cmp.Or(refusal.Code, "InvalidRequest"))
+	}
+	return refusal
 }
 
 // AsRefusal says what a client may know of an error. Details of the database stay in the log.

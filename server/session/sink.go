@@ -54,7 +54,7 @@ func (j *Join) deliverWhileClosed(m *bridge.Message, now int64) bool {
 		j.ended = true
 		j.session.manager.inBackground(func() {
 			j.Leave()
-			j.client.Ended(errMissed)
+			j.client.Ended(j.session.manager.Refuse(errMissed))
 		})
 	default:
 		j.parked = append(j.parked, m)

@@ -20,6 +20,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"pgcast/internal/metrics"
 )
 
 // Config bounds the connections of a node.
@@ -39,9 +41,10 @@ var (
 
 // Group owns the connections of a node and the workers that write to them.
 type Group struct {
-	config Config
-	log    *slog.Logger
-	turns  chan *Outbox
+	config  Config
+	metrics *metrics.Node
+	log     *slog.Logger
+	turns   chan *Outbox
 
 	readers, writers sync.WaitGroup
 
@@ -51,11 +54,11 @@ type Group struct {
 }
 
 // NewGroup returns a group that writes while [Group.Run] runs.
-func NewGroup(config Config, log *slog.Logger) (*Group, error) {
+func NewGroup(config Config, counts *metrics.Node, log *slog.Logger) (*Group, error) {
 	if config.MaxSockets < 1 || config.PingInterval <= 0 || config.StallTimeout <= 0 {
 		return nil, errors.New("PGCAST_MAX_SOCKETS, PGCAST_PING_INTERVAL and PGCAST_STALL_TIMEOUT must be above 0")
 	}
-	return &Group{config: config, log: log, turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{}}, nil
+	return &Group{config: config, metrics: counts, log: log, turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{}}, nil
 }
 
 // Run writes until ctx ends, then closes every connection and waits for its reader.
@@ -157,6 +160,7 @@ func (g *Group) takeOver(w http.ResponseWriter, farewells *Farewells) (*Outbox, 
 	}
 	g.open[o] = struct{}{}
 	g.readers.Add(1)
+	g.metrics.Connections.Inc()
 	return o, buffered, nil
 }
 

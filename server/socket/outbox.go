@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 const (
@@ -78,7 +80,7 @@ func (o *Outbox) send(frame []byte, now bool) {
 	o.mu.Lock()
 	if o.queued+len(frame) > QueueLimit {
 		o.mu.Unlock()
-		o.dismiss()
+		o.dismiss(o.group.metrics.TooSlow)
 		return
 	}
 	o.pushAndUnlock(frame, now)
@@ -138,7 +140,7 @@ func (o *Outbox) flush() {
 	// A congested wire calls flush when it has drained.
 	for more := true; more && !o.wire.congested.Load(); {
 		o.mu.Lock()
-		n := o.take(buffer[:])
+		n, frames := o.take(buffer[:])
 		// While frames are left the outbox stays scheduled: whoever stops here is followed by the wire.
 		more = o.queue != nil
 		o.scheduled = more
@@ -146,6 +148,8 @@ func (o *Outbox) flush() {
 		o.mu.Unlock()
 
 		if n > 0 {
+			o.group.metrics.Frames.Add(float64(frames))
+			o.group.metrics.Bytes.Add(float64(n))
 			if _, err := o.conn.Write(buffer[:n]); err != nil {
 				_ = o.wire.Close()
 			}
@@ -156,11 +160,11 @@ func (o *Outbox) flush() {
 	}
 }
 
-// take moves the start of the queue into buffer.
-func (o *Outbox) take(buffer []byte) (n int) {
+// take moves the start of the queue into buffer, and returns how many bytes and whole frames that was.
+func (o *Outbox) take(buffer []byte) (n, frames int) {
 	q := o.queue
 	if q == nil {
-		return 0
+		return 0, 0
 	}
 	for q.next < len(q.frames) && n < len(buffer) {
 		frame := q.frames[q.next]
@@ -171,6 +175,7 @@ func (o *Outbox) take(buffer []byte) (n int) {
 		} else {
 			q.frames[q.next] = nil
 			q.next++
+			frames++
 		}
 	}
 	switch {
@@ -185,7 +190,7 @@ func (o *Outbox) take(buffer []byte) (n int) {
 	}
 	o.queued -= n
 	o.announceRoom()
-	return n
+	return n, frames
 }
 
 func (o *Outbox) announceRoom() {
@@ -207,7 +212,7 @@ func (o *Outbox) Close(last []byte) {
 }
 
 // dismiss closes a peer that does not keep up, and drops what it has not begun to receive.
-func (o *Outbox) dismiss() {
+func (o *Outbox) dismiss(drops prometheus.Counter) {
 	o.mu.Lock()
 	wasOpen := !o.closing
 	if wasOpen {
@@ -216,6 +221,7 @@ func (o *Outbox) dismiss() {
 	}
 	o.mu.Unlock()
 	if wasOpen {
+		drops.Inc()
 		o.group.log.Info("closing a socket that does not keep up", "peer", o.wire.RemoteAddr())
 		o.flush()
 	}

@@ -132,6 +132,7 @@ func (ws *WebSocket) receive() bool {
 	}
 	data, err := io.ReadAll(io.LimitReader(message, MaxMessageBytes+1))
 	if len(data) > MaxMessageBytes {
+		ws.group.metrics.Refused("MessageTooBig")
 		ws.Close(tooBigFrame)
 		return false
 	} else if err != nil {
@@ -145,6 +146,7 @@ func (ws *WebSocket) receive() bool {
 // ping keeps a background tab connected: its timers are throttled, but its browser answers pings.
 func (ws *WebSocket) ping() {
 	if ws.silence.Add(1) > 2 {
+		ws.group.metrics.Silent.Inc()
 		ws.Close(silentFrame)
 	} else {
 		ws.Send(pingFrame)

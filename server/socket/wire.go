@@ -107,7 +107,7 @@ func (w *wire) writeSlowly(outbox *Outbox, p []byte) bool {
 		if p = p[n:]; n > 0 {
 			stalled = 0
 		} else if stalled++; stalled == checks {
-			outbox.dismiss()
+			outbox.dismiss(outbox.group.metrics.Stalled)
 		}
 	}
 	return false

@@ -140,7 +140,7 @@ func (c *connection) connect(p packet) {
 }
 
 func (c *connection) refuseConnect(err error) {
-	refusal := session.AsRefusal(err)
+	refusal := c.handler.sessions.Refuse(err)
 	c.handler.sessions.Warn("refused a Socket.IO client", "reason", refusal)
 	c.refused = true
 	if !refusal.Temporary() {

@@ -65,7 +65,7 @@ func (c *connection) subscribe(ctx context.Context, ackID, channel string) {
 	}
 	if err != nil {
 		c.handler.sessions.Warn("refused a join", "topic", channel, "reason", err)
-		c.failSubscription(ackID, channel, session.AsRefusal(err))
+		c.failSubscription(ackID, channel, c.handler.sessions.Refuse(err))
 		return
 	}
 	join.WithMembers(func(present []*bridge.Member) {
@@ -108,9 +108,12 @@ func (c *connection) succeed(ackID, channel string) {
 	}
 }
 
-// fail answers a request, or if it wanted no answer emits realtime:error.
 func (c *connection) fail(ackID, channel string, err error) {
-	refusal := session.AsRefusal(err)
+	c.report(ackID, channel, c.handler.sessions.Refuse(err))
+}
+
+// report answers a request, or if it wanted no answer emits realtime:error.
+func (c *connection) report(ackID, channel string, refusal *session.Refusal) {
 	problem := object{"code": cmp.Or(errorCodes[refusal.Status], "INTERNAL_ERROR"), "message": refusal.Text}
 	if ackID != "" {
 		c.out.Send(ackFrame(ackID, object{"ok": false, "channel": channel, "error": problem}))
@@ -124,10 +127,10 @@ func (c *connection) fail(ackID, channel string, err error) {
 // SDK then subscribes again, which it never does after an answer that refuses.
 func (c *connection) failSubscription(ackID, channel string, refusal *session.Refusal) {
 	if refusal.Status != http.StatusServiceUnavailable && refusal.Status != http.StatusUnauthorized {
-		c.fail(ackID, channel, refusal)
+		c.report(ackID, channel, refusal)
 		return
 	}
-	c.fail("", channel, refusal)
+	c.report("", channel, refusal)
 	c.out.Close(reconnectFrame)
 }
 

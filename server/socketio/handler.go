@@ -38,12 +38,14 @@ func (h *Handler) Connect(c echo.Context) error {
 	case c.QueryParam("transport") != "websocket":
 		const advice = "This server has no polling transport: connect with io(url, { transports: ['websocket'] })"
 		h.sessions.Warn("refused a Socket.IO client", "reason", advice)
+		_ = h.sessions.Refuse(session.ErrProtocol)
 		return c.JSON(http.StatusBadRequest, echo.Map{"code": unknownTransport, "message": advice})
 	case c.QueryParam("EIO") != "4":
+		_ = h.sessions.Refuse(session.ErrProtocol)
 		return c.JSON(http.StatusBadRequest, echo.Map{"code": unsupportedVersion, "message": "EIO must be 4: use socket.io-client 3 or later"})
 	}
 	if err := h.sockets.Admit(); err != nil {
-		refusal := session.AsRefusal(err)
+		refusal := h.sessions.Refuse(err)
 		return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
 	}
 	// A failed upgrade has been answered.

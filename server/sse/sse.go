@@ -84,7 +84,7 @@ func (h *Handler) Stream(c echo.Context) error {
 // refusal answers a passing fault with a stream that ends at once: EventSource gives up for good on any status but 200.
 func (h *Handler) refusal(err error) (status int, kind string, body []byte) {
 	h.sessions.Warn("refused an event stream", "reason", err)
-	refusal := session.AsRefusal(err)
+	refusal := h.sessions.Refuse(err)
 	if refusal.Temporary() {
 		return http.StatusOK, contentType, append([]byte(reconnect), errorEvent(refusal)...)
 	}

@@ -4,7 +4,7 @@ import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import test, { afterEach } from 'node:test'
-import { defer, dev, Inbox, listen, openPage, publishableKey, secretKey, sql } from './harness.mjs'
+import { defer, dev, Inbox, listen, openPage, publishableKey, secretKey, serve, sql, subscribe } from './harness.mjs'
 
 const devDir = await mkdtemp(join(tmpdir(), 'pgcast-'))
 defer(() => rm(devDir, { recursive: true }))
@@ -176,4 +176,18 @@ test('the overview has the busiest topics, warns, and fits a phone', async () =>
   await page.setViewportSize({ width: 400, height: 800 })
   await picture('narrow')
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 400)
+})
+
+test('the overview adds up the nodes', async () => {
+  await sql('select realtime.unpause()')
+  for (const each of [node, await serve()]) await subscribe(each.client().channel('lobby'))
+  await see('2 nodes up')
+  await see(/^2$/, region('Sockets').locator('.figures'))
+  const sending = setInterval(() => sql(`select realtime.send('{}', 'e', 'lobby', false)`), 100)
+  try {
+    await see(/^[1-9]/, region('Messages per second').locator('.figures'))
+    await see(/\d m?s$/, region('Latency').locator('.figures'))
+  } finally {
+    clearInterval(sending)
+  }
 })
