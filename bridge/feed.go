@@ -21,6 +21,8 @@ const (
 	// A page holds only payloads of up to 2 KiB; larger ones are loaded a few at a time.
 	pageRows        = 1000
 	payloadsPerLoad = 16
+	// Postgres prints 1e100000 in full, so small payloads can still be more than a page may carry.
+	pageBytes = 16 << 20
 	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
 	queryTimeout = 10 * time.Second
 
@@ -85,16 +87,16 @@ type Page struct {
 // Read returns the next page on the way to a mark that was taken after the
 // cursor was made: of one topic, or with a nil topic of everything.
 func (f *Feed) Read(ctx context.Context, from cursor.Cursor, to cursor.Mark, topic *Topic) (Page, error) {
-	return f.read(ctx, from, to, topic, nil)
+	return f.read(ctx, from, to, topic, nil, f.pageRows)
 }
 
 // ReadCaptured is Read for the captured rows of some tables, where "" stands for all.
 // Each has its table as its topic.
 func (f *Feed) ReadCaptured(ctx context.Context, from cursor.Cursor, to cursor.Mark, tables []string) (Page, error) {
-	return f.read(ctx, from, to, nil, append([]string{}, tables...))
+	return f.read(ctx, from, to, nil, append([]string{}, tables...), f.pageRows)
 }
 
-func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, topic *Topic, tables []string) (Page, error) {
+func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, topic *Topic, tables []string, maxRows int) (Page, error) {
 	w := from.Until(to)
 	page := Page{Next: cursor.At(w.To), Last: !w.Partial}
 	if w.Empty() {
@@ -106,19 +108,29 @@ func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, top
 		name, private = &topic.Name, topic.Private
 	}
 
+	// A page that is too heavy might never arrive in time, so it is broken off and asked for again, shorter.
+	query, breakOff := context.WithCancel(ctx)
+	defer breakOff()
+	fewerRows := 0
 	var batch pgx.Batch
 	batch.Queue("select "+feedColumns+" from realtime.read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10, $11)",
-		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, f.pageRows, tables,
+		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, maxRows, tables,
 	).Query(func(rows pgx.Rows) error {
-		page.Messages = scanMessages(rows, w)
+		var full bool
+		if page.Messages, full = scanMessages(rows, w); full && len(page.Messages) < maxRows {
+			fewerRows = len(page.Messages)
+			breakOff()
+		}
 		return rows.Err()
 	})
 	// After the page, so that it also notices rows removed while the page was read.
 	queueCheck(&batch, w)
-	if err := f.send(ctx, &batch); err != nil {
+	if err := f.send(query, &batch); fewerRows > 0 {
+		return f.read(ctx, from, to, topic, tables, fewerRows)
+	} else if err != nil {
 		return Page{}, fmt.Errorf("read a page: %w", err)
 	}
-	if n := len(page.Messages); n == f.pageRows {
+	if n := len(page.Messages); n == maxRows {
 		page.Next, page.Last = page.Messages[n-1].Cursor(), false
 	}
 	return page, nil
@@ -212,12 +224,12 @@ func validText(text []byte) []byte {
 }
 
 // scanMessages reads feedColumns in Postgres's binary format, which is several
-// times cheaper than Scan. pgx asks for jsonb as text.
-func scanMessages(rows pgx.Rows, w *cursor.Window) []*Message {
+// times cheaper than Scan. pgx asks for jsonb as text. It stops, full, at pageBytes.
+func scanMessages(rows pgx.Rows, w *cursor.Window) (messages []*Message, full bool) {
 	const postgresEpochMicros = 946_684_800_000_000
 	number := func(value []byte) int64 { return int64(binary.BigEndian.Uint64(value)) }
-	var messages []*Message
-	for rows.Next() {
+	size := 0
+	for size < pageBytes && rows.Next() {
 		column := rows.RawValues()
 		m := &Message{
 			seq:        number(column[0]),
@@ -240,6 +252,7 @@ func scanMessages(rows pgx.Rows, w *cursor.Window) []*Message {
 			m.setPayload(bytes.Clone(column[10]), bytes.Clone(column[11]))
 		}
 		messages = append(messages, m)
+		size += len(column[10])
 	}
-	return messages
+	return messages, size >= pageBytes
 }

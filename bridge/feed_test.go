@@ -237,3 +237,45 @@ func TestReadsTouchOnlyTheRowsThatTheyReturn(t *testing.T) {
 		require.Less(t, rows, int64(1100), query)
 	}
 }
+
+func TestAPageIsBoundedByItsPrintedSize(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	feed := newTestFeed(t, db, pageRows)
+	f := newFollower(t, feed, nil)
+	// Each takes under 300 bytes in the table, and a megabyte as text.
+	const count, printed = 40, 1_000_000
+	db.Exec(`select realtime.send((select jsonb_agg(1e99997) from generate_series(1, 10)), n::text, 'a') from generate_series(1, $1::int) n`, count)
+	mark, err := feed.Mark(t.Context())
+	require.NoError(t, err)
+	from, err := codec.Decode(f.text)
+	require.NoError(t, err)
+
+	var paged []*Message
+	requireLight := func(messages []*Message) {
+		size := 0
+		for _, m := range messages {
+			size += len(m.Payload)
+		}
+		require.Less(t, size, 20*printed)
+	}
+	for page := (Page{Next: from}); !page.Last; {
+		page, err = feed.Read(t.Context(), page.Next, mark, nil)
+		require.NoError(t, err)
+		requireLight(page.Messages)
+		paged = append(paged, page.Messages...)
+	}
+	replayed, err := feed.replay(t.Context(), Topic{"a", true}, Replay{Limit: count}, mark)
+	require.NoError(t, err)
+	requireLight(replayed)
+
+	for _, messages := range [][]*Message{paged, replayed} {
+		n := 0
+		require.NoError(t, feed.Each(t.Context(), messages, func(m *Message) error {
+			n++
+			require.Equal(t, []any{strconv.Itoa(n), printed}, []any{m.Event, len(m.Payload)})
+			return nil
+		}))
+		require.Equal(t, count, n)
+	}
+}

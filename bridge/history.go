@@ -162,7 +162,16 @@ func (f *Feed) replay(ctx context.Context, topic Topic, replay Replay, mark curs
 	batch.Queue("select "+feedColumns+" from realtime.replay($1, $2, $3, $4, $5::text::int8multirange, $6)",
 		topic.Name, replay.Since, mark.Seq, mark.Floor, mark.Running.String(), replay.Limit,
 	).Query(func(rows pgx.Rows) error {
-		messages = scanMessages(rows, nil)
+		var full bool
+		messages, full = scanMessages(rows, nil)
+		for full {
+			var more []*Message
+			more, full = scanMessages(rows, nil)
+			for _, m := range more {
+				m.Payload = nil // Loaded again when its turn comes.
+			}
+			messages = append(messages, more...)
+		}
 		return rows.Err()
 	})
 	if err := f.send(ctx, &batch); err != nil {
