@@ -106,7 +106,7 @@ func TestPersist(t *testing.T) {
 	for _, ttl := range []string{"0", "259201", `"x"`, "1.5"} {
 		require.Equal(t, "invalid_persist_ttl", persist(ann, "not delivered", `{"persist":{"ttl":`+ttl+`}}`, `{}`))
 	}
-	for _, unstorable := range []string{`{"nul":"\u0000"}`, `{"huge":[1e999999,1e999999,1e999999,1e999999]}`} {
+	for _, unstorable := range []string{`{"nul":"\u0000"}`, `{"huge":[1e999999,1e999999,1e999999,1e999999]}`, `{"long":1e131000}`} {
 		require.Equal(t, "persistence_failed", persist(ann, "not stored", `{"persist":true}`, unstorable))
 		bob.ExpectBroadcast("not stored")
 	}

@@ -21,6 +21,8 @@ const (
 
 	// databaseTimeout is below the 10 s after which clients give up on a reply.
 	databaseTimeout = 8 * time.Second
+	// maxStoredExponent is above any float's. Larger ones let a few bytes cost every node's reader megabytes.
+	maxStoredExponent = 400
 	// maxParkedBytes bounds the unstored messages that wait while a join's rights are checked again.
 	maxParkedBytes = 4 << 20
 )
@@ -55,7 +57,7 @@ func checkName(kind, name string) error {
 
 // CheckJSON must pass before text is parsed or relayed. what names it for the error.
 func CheckJSON(what string, text []byte) error {
-	switch depth, _ := measureJSON(text); {
+	switch depth, _, _ := measureJSON(text); {
 	case depth > MaxJSONDepth:
 		return Invalid("The %s is nested more than %d levels deep", what, MaxJSONDepth)
 	case !utf8.Valid(text):
@@ -67,9 +69,9 @@ func CheckJSON(what string, text []byte) error {
 	}
 }
 
-// measureJSON returns how deeply text nests, and a bound on its size when printed
-// by Postgres, which adds spaces and writes 1e100000 out in full.
-func measureJSON(text []byte) (deepest, printed int) {
+// measureJSON returns how deeply text nests, its longest exponent, and a bound on its
+// size when printed by Postgres, which adds spaces and writes 1e100000 out in full.
+func measureJSON(text []byte) (deepest, maxExponent, printed int) {
 	depth := 0
 	printed = len(text)
 	for i := 0; i < len(text); i++ {
@@ -93,7 +95,8 @@ func measureJSON(text []byte) (deepest, printed int) {
 				exponent = min(10*exponent+max(int(text[i+1])-'0', 0), bridge.MaxPayloadBytes)
 			}
 			printed += exponent
+			maxExponent = max(maxExponent, exponent)
 		}
 	}
-	return deepest, printed
+	return deepest, maxExponent, printed
 }

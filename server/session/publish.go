@@ -14,7 +14,8 @@ import (
 // envelopeAllowance is the room in an envelope for what is not the user's: "type", and the names of its fields.
 const envelopeAllowance = 100
 
-var errUnstorable = Invalid(`The message cannot be stored: Postgres takes no \u0000, no half of a surrogate pair and no number out of its range`)
+var errUnstorable = Invalid(`The message cannot be stored: Postgres takes no \u0000, no half of a surrogate pair `+
+	`and no number out of its range, and an exponent may be at most %d`, maxStoredExponent)
 
 // Broadcast is a message from a client.
 type Broadcast struct {
@@ -69,7 +70,7 @@ func (b *Broadcast) storedSize() int {
 	if b.Binary {
 		return len(b.Payload)
 	}
-	_, printed := measureJSON(b.storedPayload())
+	_, _, printed := measureJSON(b.storedPayload())
 	return printed
 }
 
@@ -154,6 +155,12 @@ func (p publisher) message(b *Broadcast) *bridge.Message {
 func (p publisher) store(b *Broadcast, done func(error)) {
 	m := p.message(b)
 	m.Payload, m.Envelope = b.storedPayload(), nil
+	if !m.Binary {
+		if _, exponent, _ := measureJSON(m.Payload); exponent > maxStoredExponent {
+			done(errUnstorable)
+			return
+		}
+	}
 	p.manager.bridge.Store(m, time.Duration(b.PersistSeconds)*time.Second, func(err error) {
 		if err != nil {
 			p.manager.Warn("could not store a client's message", "topic", p.topic.Name, "error", err)
