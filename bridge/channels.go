@@ -37,7 +37,7 @@ func IsFlat(text []byte, event string) bool {
 		case "type":
 			isBroadcast = value.Str == "broadcast"
 		case "event":
-			isEvent = value.Str == event
+			isEvent = value.Type == gjson.String && value.Str == event
 		case "payload", "meta":
 		default:
 			hasFields = true

@@ -134,3 +134,14 @@ func TestTLS(t *testing.T) {
 	node.Stop()
 	require.Equal(t, websocket.CloseServiceRestart, s.CloseCode().Code)
 }
+
+// supabase-js throws on a broadcast whose event is no string.
+func TestAPayloadCannotPassForAnEnvelopeWithABadEvent(t *testing.T) {
+	_, node := start(t)
+	sender, receiver := node.Dial(v2), node.Dial(v2)
+	sender.Join("a", "", nil)
+	receiver.Join("a", "", nil)
+	const payload = `{"type":"broadcast","event":5,"more":1}`
+	sender.BroadcastFrame("a", "", "", []byte(payload), true)
+	require.JSONEq(t, payload, receiver.ExpectBroadcast("").Get("payload"))
+}
