@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -144,4 +145,19 @@ func TestAPayloadCannotPassForAnEnvelopeWithABadEvent(t *testing.T) {
 	const payload = `{"type":"broadcast","event":5,"more":1}`
 	sender.BroadcastFrame("a", "", "", []byte(payload), true)
 	require.JSONEq(t, payload, receiver.ExpectBroadcast("").Get("payload"))
+}
+
+func TestUnreadPongsAreBounded(t *testing.T) {
+	_, node := start(t, "PGCAST_STALL_TIMEOUT=10m")
+	s := node.Dial(v2)
+	s.Join("a", "", object{"broadcast": object{"self": true}})
+	// More than the kernel holds, and with the pongs less than the queue's limit in bytes.
+	for range 4 {
+		s.BroadcastFrame("a", "e", "", make([]byte, 3_000_000), false)
+	}
+	const emptyPing = "\x89\x80mask"
+	_, err := s.Conn.NetConn().Write(bytes.Repeat([]byte(emptyPing), 530_000))
+	require.NoError(t, err)
+	node.AwaitOutput("does not keep up")
+	require.NoError(t, s.Conn.Close())
 }

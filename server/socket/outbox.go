@@ -16,6 +16,8 @@ const (
 	// QueueLimit the peer is dismissed. Queued frames are shared, not copied.
 	OfferLimit = 1 << 20
 	QueueLimit = 16 << 20
+	// A pong has two bytes, and its place in the queue costs many times that.
+	maxQueuedFrames = QueueLimit / 32
 
 	// Whoever queues past this writes it out too, which holds a publisher to the pace of the writes.
 	selfFlushBytes = 64 << 10
@@ -78,7 +80,7 @@ func (o *Outbox) SendNow(frame []byte) { o.send(frame, true) }
 
 func (o *Outbox) send(frame []byte, now bool) {
 	o.mu.Lock()
-	if o.queued+len(frame) > QueueLimit {
+	if q := o.queue; o.queued+len(frame) > QueueLimit || (q != nil && len(q.frames)-q.next >= maxQueuedFrames) {
 		o.mu.Unlock()
 		o.dismiss(o.group.metrics.TooSlow)
 		return
