@@ -85,6 +85,21 @@ func TestExec(t *testing.T) {
 	require.Equal(t, "SELECT 0\n", succeed(t, url, "exec", "select * from t"))
 }
 
+func TestAnInterruptedExecCommitsNothing(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec("create table t (n int)")
+	unlock := db.Begin("lock table t")
+	command := apptest.Command(t, "DATABASE_URL="+db.URL, "exec", "insert into t values (1)")
+	require.NoError(t, command.Start())
+	db.Await("select exists (select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock')")
+	require.NoError(t, command.Process.Signal(os.Interrupt))
+	require.Error(t, command.Wait())
+	unlock()
+	db.Exec("begin; lock table t; commit") // Waits for an insert that went on.
+	require.Zero(t, pgtest.Value[int](db, "select count(*) from t"))
+}
+
 func TestMigrateAndSQL(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Empty(t)

@@ -9,8 +9,10 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -116,6 +118,10 @@ func (c *execCommand) Run(ctx context.Context, dir devDir) error {
 	connection := &config.ConnConfig.Config
 	connection.RuntimeParams["client_encoding"] = "UTF8"
 	connection.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) { printNotice(notice) }
+	// If Ctrl-C only closed the connection, Postgres would go on and commit.
+	connection.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: 5 * time.Second}
+	}
 	conn, err := pgconn.ConnectConfig(ctx, connection)
 	if err != nil {
 		return fmt.Errorf("connect to the database: %w", err)
