@@ -161,3 +161,17 @@ func TestUnreadPongsAreBounded(t *testing.T) {
 	node.AwaitOutput("does not keep up")
 	require.NoError(t, s.Conn.Close())
 }
+
+// Each of these would print as more than a gigabyte.
+func TestHugeNumbersFailNoWriteAndStopNoReader(t *testing.T) {
+	db, node := start(t)
+	s := node.Dial(v2)
+	s.Join("a", "", nil)
+	db.Exec(`select realtime.send(('[' || repeat(number || ',', count) || '0]')::jsonb, 'huge', 'a', false)
+		from (values ('1e131000', 10000), ('-1e131000', 50000), ('0e-16000', 70000)) payloads(number, count)`)
+	sendPublic(db, "a", "next")
+	for range 3 {
+		require.Equal(t, "payload_too_large", s.ExpectBroadcast("huge").Get("payload.error"))
+	}
+	s.ExpectBroadcast("next")
+}

@@ -39,11 +39,31 @@ begin
   return '{"error": "payload_too_large"}';
 end $$;
 
--- Text is at most six times the size of jsonb, so small payloads need not be printed.
+-- Whether a payload's numbers alone are too large. Postgres prints 1e100000 in full, so printing
+-- a payload to measure it could take seconds, and then fail. Only large payloads come here.
+create or replace function realtime.numbers_too_large(payload jsonb) returns boolean
+language plpgsql stable as $$
+declare
+  extreme constant jsonpath := 'strict $.** ? (@.type() == "number" && (@.abs() > 1e40 || @.abs() < 1e-40))';
+  number jsonb;
+  printed integer := 0;
+begin
+  if pg_catalog.jsonb_path_exists(payload, extreme) then
+    for number in select pg_catalog.jsonb_path_query(payload, extreme) loop
+      printed := printed + pg_catalog.octet_length(number::text);
+      exit when printed > realtime.max_payload_bytes();
+    end loop;
+  end if;
+  return printed > realtime.max_payload_bytes();
+exception when statement_too_complex then
+  return true; -- Nested thousands of levels deep.
+end $$;
+
+-- But for such numbers, text is at most six times the size of jsonb, so small payloads need not be printed.
 create or replace function realtime.is_too_large(payload jsonb) returns boolean
 language sql stable
 return (pg_column_size(payload) > realtime.max_payload_bytes() / 6 or pg_column_compression(payload) is not null)
-  and octet_length(payload::text) > realtime.max_payload_bytes();
+  and (realtime.numbers_too_large(payload) or octet_length(payload::text) > realtime.max_payload_bytes());
 
 -- The payload as it is stored: an object gets the message's id unless it has one.
 create or replace function realtime.stored_payload(payload jsonb, message_id uuid, topic text) returns jsonb

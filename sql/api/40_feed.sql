@@ -160,7 +160,7 @@ begin
     select payload into body from realtime.signals where seq = at_seq and inserted_at = at_time;
   end if;
   found_row := found;
-  json_text := body;
+  json_text := case when not realtime.numbers_too_large(body) then body::text end;
   -- The margin is for the id that send adds.
   if coalesce(octet_length(json_text), octet_length(bytes)) > realtime.max_payload_bytes() + 100 then
     json_text := null;

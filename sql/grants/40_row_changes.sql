@@ -4,7 +4,7 @@ grant select (relation, kind, function, runs_as, options, operations, problem) o
 grant select (relation, columns) on realtime.published_tables to public;
 grant insert (kind, topic, payload) on realtime.capture to public;
 grant execute on function
-  realtime.announce_unless_paused, realtime.is_too_large,
+  realtime.announce_unless_paused, realtime.is_too_large, realtime.numbers_too_large,
   realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.follow_columns, realtime.warn_not_watched,
   realtime.trigger_may_run, realtime.condition_query,
   realtime.trigger_targets, realtime.needs_row_triggers, realtime.owner_of_own_table, realtime.drop_triggers,
