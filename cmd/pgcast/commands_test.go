@@ -79,6 +79,7 @@ func TestExec(t *testing.T) {
 	url := "DATABASE_URL=" + pgtest.New(t).URL + "\r"
 	require.Equal(t, "CREATE TABLE\na  b\né  NULL\n", succeed(t, url, "exec", "-- a comment\ncreate table t (a text); select 'é' a, null b"))
 	require.Equal(t, "n\n1\n", apptest.RunWithInput(t, "\ufeffselect 1 n;\r\n", url, "exec").Stdout)
+	require.Contains(t, apptest.RunWithInput(t, "select\n'a\x00'", url, "exec").Stderr, "line 2 of standard input has a NUL")
 	require.Contains(t, apptest.Run(t, url, "exec", "select realtime.send('{}', 'e', null)").Stderr, "HINT: In a trigger")
 	fail(t, "HINT: No function matches", url, "exec", "insert into t values (1); select realtime.send(1)")
 	fail(t, "end with COMMIT", url, "exec", "begin; insert into t values (1)")

@@ -146,6 +146,10 @@ func readInput() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("read standard input: %w", err)
 	}
+	if before, _, found := strings.Cut(string(text), "\x00"); found {
+		return "", fmt.Errorf("line %d of standard input has a NUL, which SQL cannot hold: remove it, or save the file as UTF-8",
+			strings.Count(before, "\n")+1)
+	}
 	return string(text), nil
 }
 
