@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"sync"
-	"time"
 
 	"pgcast/bridge/bus"
 	"pgcast/internal/metrics"
@@ -83,32 +82,6 @@ func (h *hub) empty() bool {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	return len(h.rooms) == 0
-}
-
-// publish hands a message to its topic's subscribers. It waits for no peer.
-func (h *hub) publish(m *Message) {
-	if r := h.room(m.Topic); r != nil {
-		r.publish(m)
-	}
-}
-
-func (r *room) publish(m *Message) {
-	now := time.Now().UnixMilli()
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	for _, s := range r.subscribers {
-		s.offer(m, now)
-	}
-	r.metrics.Deliveries.Add(float64(len(r.subscribers)))
-	switch {
-	case m.Resumable():
-		r.metrics.Stored.Inc()
-		r.metrics.Latency.Observe(max(0, time.Since(m.Time).Seconds()))
-	case m.Presence != nil:
-		r.metrics.Presence.Inc()
-	default:
-		r.metrics.Ephemeral.Inc()
-	}
 }
 
 // subscriptions returns those of the topics that match.

@@ -154,7 +154,7 @@ func (s *Subscription) Untrack() {
 // SendPresence delivers a snapshot of the topic's members to this subscription alone.
 func (s *Subscription) SendPresence() {
 	s.WithPresence(func(snapshot *PresenceChange) {
-		s.offer(&Message{Topic: s.topic, Presence: snapshot}, time.Now().UnixMilli())
+		s.offer(time.Now().UnixMilli(), &Message{Topic: s.topic, Presence: snapshot})
 	})
 }
 

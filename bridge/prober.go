@@ -81,7 +81,7 @@ func (b *Bridge) Allowed(ctx context.Context, probe Probe) (bool, error) {
 	}
 }
 
-// run adds a worker only when a batch is overdue or the queue outgrows the workers:
+// run adds a connection only when a batch is overdue:
 // few connections with full batches cost the database least.
 func (p *prober) run(ctx context.Context) error {
 	var workers sync.WaitGroup
@@ -107,7 +107,11 @@ func (p *prober) run(ctx context.Context) error {
 		select {
 		case each := <-finished:
 			size = int(min(max(probeBatchTime/(each+1), 1), maxProbeBatch))
-		case <-time.After(2 * time.Millisecond):
+		case <-time.After(probeBatchTime):
+		}
+		// In a storm, a moment's wait fills the next batch.
+		if len(batch) > 1 && len(p.queue) < size {
+			time.Sleep(time.Millisecond)
 		}
 	}
 }

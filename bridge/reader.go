@@ -118,17 +118,7 @@ func (r *reader) readUntil(ctx context.Context, mark cursor.Mark) error {
 		if err != nil {
 			return err
 		}
-		wanted := slices.DeleteFunc(page.Messages, r.passOver)
-		var last *Message
-		err = r.feed.Each(ctx, wanted, func(m *Message) error {
-			r.dispatch(m)
-			last = m
-			return nil
-		})
-		if err != nil {
-			if last != nil {
-				r.position = last.Cursor()
-			}
+		if err := r.dispatch(ctx, slices.DeleteFunc(page.Messages, r.passOver)); err != nil {
 			return err
 		}
 		if r.position = page.Next; page.Last {
@@ -159,13 +149,32 @@ func (b *Bridge) AtNextMark(tell func(error)) {
 	b.reader.atNextMark(func(_ cursor.Mark, err error) { tell(err) })
 }
 
-func (r *reader) dispatch(m *Message) {
-	switch m.signal {
-	case "":
-		r.hub.publish(m)
-	case "revoke":
-		r.revoke(m)
+// dispatch publishes rows in runs, which end at a revocation. After an error the position is behind the last one published.
+func (r *reader) dispatch(ctx context.Context, rows []*Message) error {
+	const maxRunBytes = 1 << 20
+	var run []*Message
+	runBytes := 0
+	endRun := func() {
+		if len(run) > 0 {
+			r.hub.publishAll(run)
+			r.position = run[len(run)-1].Cursor()
+		}
+		run, runBytes = nil, 0
 	}
+	defer endRun()
+	return r.feed.Each(ctx, rows, func(m *Message) error {
+		switch m.signal {
+		case "":
+			run = append(run, m)
+			if runBytes += m.Size(); runBytes >= maxRunBytes {
+				endRun()
+			}
+		case "revoke":
+			endRun()
+			r.revoke(m)
+		}
+		return nil
+	})
 }
 
 func (r *reader) revoke(m *Message) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"pgcast/bridge/cursor"
@@ -46,6 +47,8 @@ type Subscription struct {
 	origin int64
 	room   *room
 	place  int // in the room; guarded by its lock
+
+	sharesConnection atomic.Bool
 
 	mu        sync.Mutex
 	state     subscriptionState
@@ -124,27 +127,29 @@ func (s *Subscription) Checkpoint(tell func(cursor string)) {
 	})
 }
 
-func (s *Subscription) offer(m *Message, now int64) {
-	if m.Origin == s.origin {
-		return
-	}
+// ShareConnection says that the sink's connection has other subscriptions, among which the order must be kept too.
+func (s *Subscription) ShareConnection() { s.sharesConnection.Store(true) }
+
+func (s *Subscription) offer(now int64, messages ...*Message) {
 	s.mu.Lock()
-	switch {
-	case s.state == closed:
-	case !m.Resumable():
-		if s.started {
-			s.sink.Deliver(m, now)
-		}
-	case s.state == live:
-		if !s.sink.Deliver(m, now) {
-			s.state = holding
+	defer s.mu.Unlock()
+	for _, m := range messages {
+		switch {
+		case s.state == closed, m.Origin == s.origin:
+		case !m.Resumable():
+			if s.started {
+				s.sink.Deliver(m, now)
+			}
+		case s.state == live:
+			if !s.sink.Deliver(m, now) {
+				s.state = holding
+				s.hold(m)
+				s.startCatchUp(nil)
+			}
+		case s.state == holding:
 			s.hold(m)
-			s.startCatchUp(nil)
 		}
-	case s.state == holding:
-		s.hold(m)
 	}
-	s.mu.Unlock()
 }
 
 func (s *Subscription) hold(m *Message) {

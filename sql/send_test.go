@@ -153,7 +153,7 @@ func TestTheBellRingsOnlyWhenAskedFor(t *testing.T) {
 	db.Exec("insert into realtime.messages (id, topic, extension, event, payload) values ('00000000-0000-0000-0000-000000000007', 't', 'x', 'e', '1')")
 	require.Equal(t, []string{"00000000-0000-0000-0000-000000000007"}, bell.rings())
 
-	maySleep(0)
+	maySleep(-1)
 	db.Exec("begin; update realtime.settings set notify = 'always'; rollback")
 	db.Exec(twoSends)
 	require.Empty(t, bell.rings())

@@ -86,6 +86,12 @@ func (s *Session) full() bool {
 func (s *Session) add(join *Join) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// Any other join will do: if there are several, they have all been told.
+	for _, other := range s.joins {
+		other.subscription.ShareConnection()
+		join.subscription.ShareConnection()
+		break
+	}
 	s.joins[join.topic.Name] = join
 }
 
