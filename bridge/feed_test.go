@@ -229,8 +229,8 @@ func TestReadsTouchOnlyTheRowsThatTheyReturn(t *testing.T) {
 	for _, query := range queries {
 		rowsRead(query)
 	}
-	db.Exec(`insert into realtime.messages (topic, extension, event, payload, private, announced)
-		select case when n % 4000 = 0 then 'rare' else 'common' end, 'broadcast', 'e', '{}', true, true from generate_series(1, 40000) n`)
+	db.Exec(`insert into realtime.messages (topic, extension, event, payload, private, direct)
+		select case when n % 4000 = 0 then 'rare' else 'common' end, 'broadcast', 'e', '{}', true, false from generate_series(1, 40000) n`)
 	for _, query := range queries {
 		rows := rowsRead(query)
 		require.Positive(t, rows, query)

@@ -19,9 +19,10 @@ create table realtime.messages (
   sender text,
   origin bigint,
   expires_at timestamptz,
-  -- True when the writer has seen to the doorbell, which spares it the trigger.
-  announced boolean,
-  xid bigint not null default pg_current_xact_id()::text::bigint,
+  -- False when the writer has seen to the doorbell, which spares it the trigger.
+  direct boolean not null default true,
+  -- pg_current_xact_id, but with no detour through text.
+  xid bigint not null default txid_current(),
   -- The cursor needs the transaction to have its xid before the row has its seq.
   seq bigint not null default case when pg_current_xact_id() is not null then nextval('realtime.message_seq') end
 ) partition by range (inserted_at);
@@ -40,7 +41,7 @@ create table realtime.signals (
   topic text not null,
   payload jsonb not null,
   inserted_at timestamptz not null default clock_timestamp(),
-  xid bigint not null default pg_current_xact_id()::text::bigint,
+  xid bigint not null default txid_current(),
   seq bigint not null default case when pg_current_xact_id() is not null then nextval('realtime.message_seq') end
 ) partition by range (inserted_at);
 

@@ -29,6 +29,7 @@ func startCluster(ctx context.Context, binDir string) (*cluster, error) {
 		"max_connections":    "200",
 		"shared_buffers":     "512MB",
 		// Checkpoints happen between runs, when the database is dropped.
+		"min_wal_size":       "512MB",
 		"max_wal_size":       "8GB",
 		"checkpoint_timeout": "1h",
 	}})
@@ -39,7 +40,23 @@ func startCluster(ctx context.Context, binDir string) (*cluster, error) {
 	if err := c.inspect(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("inspect Postgres: %w", err), server.Stop())
 	}
+	if err := c.stockWAL(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("make WAL files: %w", err), server.Stop())
+	}
 	return c, nil
+}
+
+// stockWAL gives the cluster the recycled WAL files that any has once it has been
+// in use. In a new one, writers stop to fill each file with zeros first.
+func (c *cluster) stockWAL(ctx context.Context) error {
+	const files = 32
+	for range files {
+		if _, err := c.admin.Exec(ctx, "select pg_logical_emit_message(false, '', ''), pg_switch_wal()"); err != nil {
+			return err
+		}
+	}
+	_, err := c.admin.Exec(ctx, "checkpoint")
+	return err
 }
 
 func (c *cluster) inspect(ctx context.Context) (err error) {

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -74,7 +75,22 @@ func (load flood) throughDatabase(ctx context.Context, t *trial, options serverO
 	if err != nil {
 		return throughput{}, err
 	}
+	if len(writers) == 1 {
+		writers = preparingAhead(writers[0])
+	}
 	return load.run(ctx, t, f, writers)
+}
+
+// preparingAhead has two senders take turns on one connection, so that the
+// database does not wait while the next batch is made.
+func preparingAhead(send sender) []sender {
+	var turn sync.Mutex
+	inTurn := func(ctx context.Context, letters []letter) error {
+		turn.Lock()
+		defer turn.Unlock()
+		return send(ctx, letters)
+	}
+	return []sender{inTurn, inTurn}
 }
 
 // inShardOrder sorts topics by Centrifugo's shard. Its writers lock a shard

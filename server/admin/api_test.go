@@ -86,9 +86,9 @@ func TestWebhooks(t *testing.T) {
 
 func TestMessages(t *testing.T) {
 	db, a := start(t)
-	db.Exec(`insert into realtime.messages (topic, extension, event, payload, private, inserted_at, announced)
+	db.Exec(`insert into realtime.messages (topic, extension, event, payload, private, inserted_at, direct)
 		select 'order:' || n % 1000, 'broadcast', case n when 1 then 'first' else 'e' || n % 7 end, to_jsonb(n), true,
-		date_trunc('second', now()) - (101000 - n) * interval '1 second', true from generate_series(1, 101000) n`)
+		date_trunc('second', now()) - (101000 - n) * interval '1 second', false from generate_series(1, 101000) n`)
 	at := func(n string) string {
 		return url.QueryEscape(pgtest.Value[time.Time](db, "select inserted_at from realtime.messages where payload = $1::text::jsonb", n).Format(time.RFC3339))
 	}

@@ -26,7 +26,7 @@ begin
   return true;
 end $$;
 
--- Always true: the value for messages.announced. Inlined into its callers.
+-- Always true, so that it can stand in an expression. Inlined into its callers.
 create or replace function realtime.announce(message_id uuid) returns boolean
 language sql
 return case when current_setting('realtime.announced', true) = 'on' then true else realtime.ring(message_id, false) end;
@@ -37,8 +37,8 @@ language sql
 return case current_setting('realtime.announced', true)
   when 'on' then true when 'paused' then false else realtime.ring(message_id, true) end;
 
--- What send does by itself, for rows that are inserted directly. A CHECK constraint
--- would be parsed anew for every send.
+-- What send does by itself, for rows that are inserted directly. A CHECK constraint would be
+-- parsed anew for every send, as the trigger's condition is, which is why that is a bare column.
 create or replace function realtime.after_direct_insert() returns trigger
 language plpgsql as $$
 begin
@@ -79,7 +79,7 @@ do $$
 begin
   if not exists (select from pg_trigger where tgrelid = 'realtime.messages'::regclass and tgname = 'direct_insert') then
     create trigger direct_insert after insert on realtime.messages
-      for each row when (new.announced is null) execute function realtime.after_direct_insert();
+      for each row when (new.direct) execute function realtime.after_direct_insert();
     -- Deferred, because a rollback does not undo setval.
     create constraint trigger apply_settings after update on realtime.settings
       deferrable initially deferred for each row execute function realtime.apply_settings();

@@ -88,8 +88,8 @@ begin
   end if;
   payload := realtime.stored_payload(payload, message_id, topic);
   topic := pg_catalog.set_config('realtime.topic', topic, true);
-  insert into realtime.messages (id, topic, extension, event, payload, private, announced)
-  values (message_id, topic, 'broadcast', event, payload, private, true);
+  insert into realtime.messages (id, topic, extension, event, payload, private, direct)
+  values (message_id, topic, 'broadcast', event, payload, private, false);
 end $$;
 
 create or replace function realtime.send_binary(payload bytea, event text, topic text, private boolean default true) returns void
@@ -103,11 +103,11 @@ begin
   elsif not realtime.announce_unless_paused(message_id) then
     return;
   elsif pg_catalog.octet_length(payload) > realtime.max_payload_bytes() then
-    insert into realtime.messages (id, topic, extension, event, payload, private, announced)
-    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime.payload_too_large(topic), private, true);
+    insert into realtime.messages (id, topic, extension, event, payload, private, direct)
+    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime.payload_too_large(topic), private, false);
   else
-    insert into realtime.messages (id, topic, extension, event, binary_payload, private, announced)
-    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, payload, private, true);
+    insert into realtime.messages (id, topic, extension, event, binary_payload, private, direct)
+    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, payload, private, false);
   end if;
 end $$;
 

@@ -8,8 +8,8 @@ create or replace function realtime.plant_probes(topics text[], extensions text[
 language plpgsql security definer set search_path = '' set plan_cache_mode = force_generic_plan as $$
 begin
   with planted as (
-    insert into realtime.messages (topic, extension, announced, seq)
-    select topic, extension, true, 0 from unnest(topics, extensions) wanted(topic, extension)
+    insert into realtime.messages (topic, extension, direct, seq)
+    select topic, extension, false, 0 from unnest(topics, extensions) wanted(topic, extension)
     returning inserted_at, ctid)
   select array_agg(inserted_at), array_agg(ctid) into times, places from planted;
 end $$;
@@ -38,7 +38,7 @@ begin
     pg_catalog.set_config('realtime.topic', on_topic, true),
     pg_catalog.set_config('role', as_role, true));
   if write then
-    insert into realtime.messages (topic, extension, announced) values (on_topic, on_extension, true);
+    insert into realtime.messages (topic, extension, direct) values (on_topic, on_extension, false);
   else
     allowed := exists (select from realtime.messages where inserted_at = planted_at and ctid = place);
   end if;

@@ -78,8 +78,8 @@ begin
   end if;
   payload := realtime.stored_payload(payload, message_id, channel);
   channel := pg_catalog.set_config('realtime.topic', channel, true);
-  insert into realtime.messages (id, topic, extension, event, payload, private, announced)
-  values (message_id, channel, 'broadcast', event, payload, true, true);
+  insert into realtime.messages (id, topic, extension, event, payload, private, direct)
+  values (message_id, channel, 'broadcast', event, payload, true, false);
   return message_id;
 end $$;
 

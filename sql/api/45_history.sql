@@ -44,9 +44,9 @@ create or replace function realtime.store(
   senders text[], origins bigint[], lifetimes integer[]) returns void
 language plpgsql security definer set search_path = '' as $$
 begin
-  insert into realtime.messages (id, topic, extension, event, payload, binary_payload, private, sender, origin, expires_at, announced)
+  insert into realtime.messages (id, topic, extension, event, payload, binary_payload, private, sender, origin, expires_at, direct)
   select m.id, m.topic, 'broadcast', m.event, m.payload::jsonb, m.bytes, true, m.sender, m.origin,
-    clock_timestamp() + make_interval(secs => nullif(m.lifetime, 0)), realtime.announce(m.id)
+    clock_timestamp() + make_interval(secs => nullif(m.lifetime, 0)), not realtime.announce(m.id)
   from unnest(ids, topics, events, payloads, binary_payloads, senders, origins, lifetimes)
     m(id, topic, event, payload, bytes, sender, origin, lifetime);
 end $$;

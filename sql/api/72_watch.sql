@@ -110,9 +110,9 @@ end $$;
 create or replace function realtime.watch_statement(topic text, record text, private boolean, skip_unchanged boolean) returns text
 language sql stable
 return format($sql$
-    insert into realtime.messages (id, topic, extension, event, payload, private, announced)
+    insert into realtime.messages (id, topic, extension, event, payload, private, direct)
     select id, case when policies_apply then set_config('realtime.topic', topic, true) else topic end, 'broadcast', event,
-      case when realtime.is_too_large(payload) then realtime.payload_too_large(topic) else payload end, %L, realtime.announce(id)
+      case when realtime.is_too_large(payload) then realtime.payload_too_large(topic) else payload end, %L, not realtime.announce(id)
     from (
       select id, event, topic, case when event = tg_op then payload else payload || jsonb_build_object(
         'id', id, 'operation', event, case event when 'DELETE' then 'record' else 'old_record' end, null) end as payload

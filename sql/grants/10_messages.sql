@@ -1,6 +1,6 @@
 -- Any role may try to send; policies decide. The columns left out are ones that nobody may forge.
 grant usage on schema realtime to public;
-grant insert (id, topic, extension, event, payload, binary_payload, private, announced) on realtime.messages to public;
+grant insert (id, topic, extension, event, payload, binary_payload, private, direct) on realtime.messages to public;
 grant usage on sequence realtime.message_seq to public;
 grant select on sequence realtime.ring_until, realtime.ring_always to public;
 grant execute on function
