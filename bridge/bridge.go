@@ -99,6 +99,7 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 	pace := &pacer{pool: reads, log: log, bell: make(chan struct{}, 1)}
 	b.Cursors, b.chores, b.history = cursor.NewCodec(key), chores, NewFeed(history)
 	b.reader = &reader{feed: NewFeed(reads), hub: &b.hub, pacer: pace, log: log, started: make(chan struct{})}
+	b.reader.feed.pageRows = livePageRows
 	b.reader.resetPools = b.resetPools
 	b.listener = &listener{config: listen.ConnConfig, direct: config.ListenURL != "", pool: chores, pacer: pace, log: log}
 	b.prober = &prober{pool: probes, queue: make(chan *probeRequest, maxQueuedProbes)}

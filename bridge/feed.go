@@ -20,6 +20,7 @@ import (
 const (
 	// A page holds only payloads of up to 2 KiB; larger ones are loaded a few at a time.
 	pageRows        = 1000
+	livePageRows    = 4 * pageRows // Only one reader a node holds such a page.
 	payloadsPerLoad = 16
 	// Postgres prints 1e100000 in full, so small payloads can still be more than a page may carry.
 	pageBytes = 16 << 20

@@ -22,6 +22,8 @@ const (
 
 	minPollPause = time.Millisecond
 	maxPollPause = 25 * time.Millisecond
+	// From some 30,000 rows a second on, the pauses grow, and with them what each read and each socket write carries.
+	pausePerRow = 30 * time.Microsecond
 	// A slow poll is followed by a longer pause, up to this.
 	maxSlowPause = bellPeriod
 )
@@ -89,6 +91,8 @@ func (p *pacer) wait(ctx context.Context, advanced int64, took time.Duration) {
 	if advanced == 0 {
 		// As when a huge open transaction has to be stepped over each time.
 		pause = max(pause, min(2*took, maxSlowPause))
+	} else {
+		pause = max(pause, min(time.Duration(advanced)*pausePerRow, maxPollPause))
 	}
 	if p.maySleep && !busy {
 		pause = p.periodEnd.Sub(now)
