@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [clients]
+  build-tags: [clients, pgbouncer]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

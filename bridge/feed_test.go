@@ -143,8 +143,7 @@ func TestRewoundHistoryIsAGap(t *testing.T) {
 }
 
 func expire(db *pgtest.DB) {
-	for pgtest.Value[*string](db, "select realtime.upkeep()") != nil {
-	}
+	db.Await("select realtime.upkeep() is null")
 }
 
 const sendOld = "insert into realtime.messages (topic, extension, event, payload, inserted_at) values ('a', 'broadcast', '%', '{}', now() - interval '9 days')"

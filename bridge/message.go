@@ -64,7 +64,9 @@ func (m *Message) CommittedBy(mark *cursor.Mark) bool {
 }
 
 // Size is about how much memory the message holds.
-func (m *Message) Size() int { return len(m.Payload) + len(m.Topic.Name) + len(m.Event) + 256 }
+func (m *Message) Size() int {
+	return len(m.Payload) + len(m.Envelope) + len(m.Topic.Name) + len(m.Event) + 256
+}
 
 // Encoding is a wire format.
 type Encoding struct {

@@ -97,7 +97,9 @@ func TestALateCommitArrivesLiveAndByResumeThoughTheBridgeWasCutOff(t *testing.T)
 	commitA()
 	live.ExpectBroadcast("A")
 	resuming = node.Dial(v2)
-	for resuming.TryJoin("a", apptest.SecretKey, resumeAfter(cursor)).Get("status") != "ok" {
+	// The first attempts may meet connections that were cut.
+	for tries := 0; resuming.TryJoin("a", apptest.SecretKey, resumeAfter(cursor)).Get("status") != "ok"; tries++ {
+		require.Less(t, tries, 20)
 	}
 	resuming.ExpectBroadcast("A")
 	db.Await("select exists (select " + ofTheBridge + " and query ilike 'listen%')")

@@ -211,7 +211,8 @@ func TestACursorOlderThanTheRetentionIsAGapUnlessItWasKeptFresh(t *testing.T) {
 	stale := resume(quiet, "quiet", "").Get("response.cursor")
 	insertAged(db, "expires", "9 days", true)
 	sendPrivate(db, "quiet", "marker")
-	for quiet.Next().Event != "broadcast" {
+	for frame := quiet.Next(); frame.Event != "broadcast"; frame = quiet.Next() {
+		require.Equal(t, "pgcast:cursor", frame.Event)
 	}
 	fresh := quiet.Expect("pgcast:cursor").Get("cursor")
 	db.Await("select realtime.upkeep() is null and not exists (select from realtime.messages where event = 'expires')")

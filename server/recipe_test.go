@@ -24,8 +24,11 @@ func TestTheManualsOnlyMyOrdersRecipe(t *testing.T) {
 	require.NotContains(t, node.Output(), "could not be evaluated")
 	bob.Join("order:2", apptest.Token(t, "bob"), private)
 	db.Exec("update orders set status = 'paid' where id = 2")
-	for bob.Next().Get("payload.record.status") != "paid" { // The INSERT may come first.
+	change := bob.Next()
+	if change.Get("event") == "INSERT" { // It was committed just before the join.
+		change = bob.Next()
 	}
+	require.Equal(t, "paid", change.Get("payload.record.status"))
 
 	db.Exec("update orders set customer = 'ann' where id = 2")
 	expectClosed(t, bob, "permissions")

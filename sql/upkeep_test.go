@@ -27,8 +27,7 @@ func dropDay(db *pgtest.DB, offset int) {
 }
 
 func finishUpkeep(db *pgtest.DB) {
-	for pgtest.Value[*string](db, "select realtime.upkeep()") != nil {
-	}
+	db.Await("select realtime.upkeep() is null")
 }
 
 func TestSendsAreKeptWithNoBridgeAndNoDailyPartition(t *testing.T) {

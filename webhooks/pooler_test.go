@@ -1,42 +1,26 @@
+//go:build pgbouncer
+
 package webhooks
 
 import (
-	"fmt"
-	"net"
-	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"pgcast/internal/apptest"
 	"pgcast/internal/pgtest"
 )
 
-// pooler returns the database's URL through PgBouncer in transaction mode, with fewer backends than clients.
-func pooler(t *testing.T, db *pgtest.DB) string {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, free.Close())
-	_, port, _ := net.SplitHostPort(free.Addr().String())
-
-	to := db.Pool.Config().ConnConfig
-	settings := fmt.Sprintf("[databases]\n* = host=%s port=%d user=%s password=%s\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = %s\n"+
-		"unix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n",
-		to.Host, to.Port, to.User, to.Password, port)
-	if os.Geteuid() == 0 {
-		settings += "user = nobody\n"
+func TestTwoNodesBehindAPoolerSendEachMessageOnce(t *testing.T) {
+	t.Parallel()
+	db, r := pgtest.New(t), receive(t, nil)
+	r.add(db, "t%", "")
+	pooled := "DATABASE_URL=" + db.Pooled(3).URL
+	serve(t, db, pooled)
+	serve(t, db, pooled)
+	for first := 1; first <= 1000; first += 5 {
+		sendMany(db, first, first+4, 7)
 	}
-	path := filepath.Join(t.TempDir(), "pgbouncer.ini")
-	require.NoError(t, os.WriteFile(path, []byte(settings), 0o600))
-	process := apptest.Start(t, exec.Command("pgbouncer", path))
-	t.Cleanup(process.Kill)
-	process.AwaitOutput("process up")
-
-	address, err := url.Parse(db.URL)
-	require.NoError(t, err)
-	address.Host = free.Addr().String()
-	return address.String()
+	r.expectInOrder(1000)
+	r.expectNoMore(db)
+	require.Equal(t, 1000, pgtest.Value[int](db, "select count(*) from realtime.webhook_log"))
 }

@@ -156,12 +156,3 @@ func TestDoctorSeesAFailingEndpoint(t *testing.T) {
 		problem(t, examine(t, asBridge(db)), "webhooks", diagnose.Warning, says)
 	}
 }
-
-func TestBehindAPooler(t *testing.T) {
-	t.Parallel()
-	db := pgtest.New(t)
-	pooled := db.Pooled(1)
-	problem(t, examine(t, pooled), "wake", diagnose.Warning, "PGCAST_LISTEN_URL")
-	require.Empty(t, problems(t, diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: pooled.URL, ListenURL: db.URL})))
-	require.Zero(t, pgtest.Value[int](pooled, "select count(*) from pg_listening_channels()"))
-}

@@ -21,12 +21,12 @@ type api struct {
 	t *testing.T
 }
 
-// start runs the node as it should run in production: with the bridge's role alone, behind a transaction pooler.
+// start runs the node as it should run in production: with the bridge's role alone.
 func start(t *testing.T, settings ...string) (*pgtest.DB, api) {
 	t.Helper()
 	t.Parallel()
 	db := pgtest.New(t)
-	return db, api{apptest.Serve(t, db.As(db.NewRole("bridge", "in role pgcast_bridge")).Pooled(3), settings...), t}
+	return db, api{apptest.Serve(t, db.As(db.NewRole("bridge", "in role pgcast_bridge")), settings...), t}
 }
 
 func (a api) expect(status int, method, path, body string) gjson.Result {

@@ -14,7 +14,7 @@ import (
 )
 
 // Refusal is a reason that may be shown to the client.
-type Refusal struct {
+type Refusal struct { //nolint:errname // It is a reply first, and an error only on the way there.
 	// Code is Supabase's where it has one for the case.
 	Code, Text string
 	// Status is the nearest HTTP status.

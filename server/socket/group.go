@@ -34,7 +34,7 @@ type Config struct {
 
 var (
 	// ErrFull refuses a connection past [Config.MaxSockets].
-	ErrFull = errors.New("Too many connected users") //nolint:staticcheck,revive // Supabase's text.
+	ErrFull = errors.New("Too many connected users") //nolint:staticcheck // Supabase's text.
 	// ErrStopping refuses a connection to a node that is draining.
 	ErrStopping = errors.New("the server is stopping")
 )

@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// Past OfferLimit the outbox declines what can be read again later. Past
-	// QueueLimit the peer is dismissed. Queued frames are shared, not copied.
-	OfferLimit = 1 << 20
-	QueueLimit = 16 << 20
+	// Past offerLimit the outbox declines what can be read again later. Past
+	// queueLimit the peer is dismissed. Queued frames are shared, not copied.
+	offerLimit = 1 << 20
+	queueLimit = 16 << 20
 	// A pong has two bytes, and its place in the queue costs many times that.
-	maxQueuedFrames = QueueLimit / 32
+	maxQueuedFrames = queueLimit / 32
 
 	// Whoever queues past this writes it out too, which holds a publisher to the pace of the writes.
 	selfFlushBytes = 64 << 10
@@ -64,7 +64,7 @@ type frameQueue struct {
 // Offer queues a frame unless the queue is long. The frame must never change.
 func (o *Outbox) Offer(frame []byte) bool {
 	o.mu.Lock()
-	if o.queued >= OfferLimit {
+	if o.queued >= offerLimit {
 		o.mu.Unlock()
 		return false
 	}
@@ -80,7 +80,7 @@ func (o *Outbox) SendNow(frame []byte) { o.send(frame, true) }
 
 func (o *Outbox) send(frame []byte, now bool) {
 	o.mu.Lock()
-	if q := o.queue; o.queued+len(frame) > QueueLimit || (q != nil && len(q.frames)-q.next >= maxQueuedFrames) {
+	if q := o.queue; o.queued+len(frame) > queueLimit || (q != nil && len(q.frames)-q.next >= maxQueuedFrames) {
 		o.mu.Unlock()
 		o.dismiss(o.group.metrics.TooSlow)
 		return
@@ -116,7 +116,7 @@ func (o *Outbox) push(frame []byte) {
 // WaitForRoom returns when Offer is worth trying again.
 func (o *Outbox) WaitForRoom(ctx context.Context) error {
 	o.mu.Lock()
-	if o.queued < OfferLimit {
+	if o.queued < offerLimit {
 		o.mu.Unlock()
 		return nil
 	}
@@ -196,7 +196,7 @@ func (o *Outbox) take(buffer []byte) (n, frames int) {
 }
 
 func (o *Outbox) announceRoom() {
-	if o.room != nil && o.queued < OfferLimit/2 {
+	if o.room != nil && o.queued < offerLimit/2 {
 		close(o.room)
 		o.room = nil
 	}
