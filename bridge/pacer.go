@@ -23,7 +23,8 @@ const (
 	minPollPause = time.Millisecond
 	maxPollPause = 25 * time.Millisecond
 	// From some 30,000 rows a second on, the pauses grow, and with them what each read and each socket write carries.
-	pausePerRow = 30 * time.Microsecond
+	pausePerRow  = 30 * time.Microsecond
+	maxBusyPause = 50 * time.Millisecond
 	// A slow poll is followed by a longer pause, up to this.
 	maxSlowPause = bellPeriod
 )
@@ -92,7 +93,7 @@ func (p *pacer) wait(ctx context.Context, advanced int64, took time.Duration) {
 		// As when a huge open transaction has to be stepped over each time.
 		pause = max(pause, min(2*took, maxSlowPause))
 	} else {
-		pause = max(pause, min(time.Duration(advanced)*pausePerRow, maxPollPause))
+		pause = max(pause, min(time.Duration(advanced)*pausePerRow, maxBusyPause))
 	}
 	if p.maySleep && !busy {
 		pause = p.periodEnd.Sub(now)

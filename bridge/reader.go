@@ -151,7 +151,7 @@ func (b *Bridge) AtNextMark(tell func(error)) {
 
 // dispatch publishes rows in runs, which end at a revocation. After an error the position is behind the last one published.
 func (r *reader) dispatch(ctx context.Context, rows []*Message) error {
-	const maxRunBytes = 2 << 20
+	const maxRunBytes = 4 << 20
 	var run []*Message
 	runBytes := 0
 	endRun := func() {
