@@ -133,7 +133,7 @@ func TestConnectionsLeftOnAStandbyAreReplaced(t *testing.T) {
 	node := apptest.Serve(t, p.named, onlyURL(p.named)...)
 	awaitReadiness(t, node, http.StatusOK, "ok")
 	p.name.Switch(p.standby.Server.Port())
-	requireRefused(t, node.Dial(v2).TryJoin("a", apptest.Token(t, "ann"), private), "ServerBusy")
+	requireRefused(t, node.Dial(v2).TryJoin("a", apptest.Token(t, "ann"), private), "UnableToConnectToProject")
 
 	p.name.Switch(p.primary.Server.Port())
 	s, _ := resumeSoon(t, node, "a", "")
