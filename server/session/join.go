@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -232,6 +233,10 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 // may see. No change of presence is delivered until it has returned.
 func (j *Join) WithMembers(use func([]*bridge.Member)) {
 	j.subscription.WithPresence(func(snapshot *bridge.PresenceChange) {
+		// Changes that wait for a check of the rights are part of this list already.
+		j.mu.Lock()
+		j.parked = slices.DeleteFunc(j.parked, func(m *bridge.Message) bool { return m.Presence != nil })
+		j.mu.Unlock()
 		if j.may(readPresence) {
 			use(snapshot.Joins)
 		} else {
