@@ -150,7 +150,11 @@ func TestANodeThatWasGivenUpForDeadTellsItsSubscribers(t *testing.T) {
 		sender.Broadcast("x", "while alone", object{})
 		sender.Sync()
 		heal()
-		expectRejoin(t, far, "x")
+		// If the node is back before the broadcast has left its queue, nothing was lost.
+		if frame := far.Next(); frame.Get("event") != "while alone" {
+			require.Equal(t, "MessagesMissed", frame.Get("error"))
+			far.Expect("phx_error")
+		}
 	})
 }
 

@@ -62,7 +62,7 @@ func TestTheTableStaysWithinItsSize(t *testing.T) {
 	for range 5 {
 		db.Exec(write)
 		require.ErrorContains(t, db.Try(write), "realtime.bus is full")
-		db.Exec("select realtime.bus_turn()")
+		db.Exec("update realtime.bus_state set turned_at = now(); select realtime.bus_turn()")
 		require.Error(t, db.Try(write), "packets stay for 10 seconds")
 		db.Exec(turn)
 	}

@@ -136,6 +136,9 @@ func (o *Outbox) WaitForRoom(ctx context.Context) error {
 func (o *Outbox) flush() {
 	o.flushing.Lock()
 	defer o.flushing.Unlock()
+	if o.wire.congested.Load() {
+		return // No buffer is needed.
+	}
 	buffer, _ := writeBuffers.Get().(*[maxWriteBytes]byte)
 	defer writeBuffers.Put(buffer)
 
