@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -168,29 +169,52 @@ func TestRightsAreCheckedAgainPeriodically(t *testing.T) {
 }
 
 func TestAStormOfJoinsOnASlowPolicyAllGetIn(t *testing.T) {
-	db, node := start(t)
-	db.Exec("create policy slow on realtime.messages for select using (pg_sleep(0.02) is not null)")
-	live, token := node.Dial(v2), apptest.Token(t, "ann")
+	db, node := start(t, "PGCAST_PROBE_CONNECTIONS=8")
+	// The policy waits for the test's lock, and goes on waiting after the statement's timeout.
+	db.Exec(`create sequence verdicts; grant usage on sequence verdicts to public;
+		create function slowly() returns boolean language plpgsql as $$ begin
+			begin perform pg_advisory_xact_lock_shared(7);
+			exception when query_canceled then perform pg_advisory_xact_lock_shared(7); end;
+			perform pg_sleep(0.02);
+			return nextval('public.verdicts') > 0; end $$;
+		create policy slow on realtime.messages for select using (slowly())`)
+	live := node.Dial(v2)
 	live.Join("live", "", nil)
-	crowd := make([]*apptest.Socket, 2000)
-	for i := range crowd {
-		crowd[i] = node.Dial(v2)
+	const clients = 2000
+	crowd := map[*apptest.Socket]object{}
+	for n := range clients {
+		crowd[node.Dial(v2)] = object{"access_token": apptest.Token(t, strconv.Itoa(n)), "config": private}
 	}
-	for _, s := range crowd {
-		s.Push("a", "phx_join", object{"access_token": token, "config": private})
+	release := db.Begin("select pg_advisory_xact_lock(7)")
+	for s, join := range crowd {
+		s.Push("a", "phx_join", join)
 	}
 
-	const probing = "select count(*) > 0 from pg_stat_activity where datname = current_database() and query like '%realtime.probe%' and state = 'active' and pid <> pg_backend_pid()"
-	db.Await(probing) // Or the message may come before the first probe has a connection.
+	const held = `array(select virtualtransaction from pg_locks join pg_database d on d.oid = database
+		where datname = current_database() and locktype = 'advisory' and not granted order by 1)`
+	var probes []string
+	pgtest.Until(t, "every connection for probes is taken", func() bool {
+		probes = pgtest.Value[[]string](db, "select "+held)
+		return len(probes) == 8
+	})
 	sendPublic(db, "live", "during the storm")
 	live.ExpectBroadcast("during the storm")
-	require.True(t, pgtest.Value[bool](db, probing), "the message came only after the storm")
-	for _, s := range crowd {
-		// On a slow machine some are told to try again, as clients then do.
-		for reply := s.Expect("phx_reply"); reply.Get("status") != "ok"; reply = s.TryJoin("a", token, private) {
-			requireRefused(t, reply, "ServerBusy")
+	db.Await("select "+held+" = $1", probes) // No probe had to make way for it.
+	release()
+
+	// On a slow machine some are told to try again, as clients then do.
+	for round := 0; len(crowd) > 0; round++ {
+		require.Less(t, round, 20, "%d clients are still out", len(crowd))
+		for s, join := range crowd {
+			if reply := s.Expect("phx_reply"); reply.Get("status") == "ok" {
+				delete(crowd, s)
+			} else {
+				requireRefused(t, reply, "ServerBusy")
+				s.Push("a", "phx_join", join)
+			}
 		}
 	}
+	require.GreaterOrEqual(t, pgtest.Value[int](db, "select last_value from verdicts"), clients, "each join met the policy")
 }
 
 func TestPrivateOnly(t *testing.T) {

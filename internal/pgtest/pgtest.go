@@ -196,7 +196,13 @@ func Value[T any](db *DB, query string, args ...any) (value T) {
 // Await returns once a query gives true, for states that Postgres announces in no other way.
 func (db *DB) Await(query string, args ...any) {
 	db.t.Helper()
-	for deadline := time.Now().Add(Patience); !Value[bool](db, query, args...); time.Sleep(10 * time.Millisecond) {
-		require.True(db.t, time.Now().Before(deadline), "never true: %s", query)
+	Until(db.t, query, func() bool { return Value[bool](db, query, args...) })
+}
+
+// Until returns once a condition holds. Unlike require.Eventually, it checks on the test's goroutine.
+func Until(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "never true: %s", what)
 	}
 }
