@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -17,7 +16,7 @@ import (
 )
 
 type commands struct {
-	Compare compareCommand `cmd:"" default:"withargs" help:"Measure pgcast against Centrifugo (the default). Needs 11,000 open files a process and an otherwise idle machine."`
+	Compare compareCommand `cmd:"" default:"withargs" help:"Measure pgcast against Centrifugo (the default). Needs 20,000 open files a process and an otherwise idle machine."`
 	Chaos   chaosCommand   `cmd:"" help:"Run three nodes under faults, and check what clients and webhooks got against what was committed."`
 }
 
@@ -25,12 +24,13 @@ type compareCommand struct {
 	Pgcast      string        `type:"existingfile" placeholder:"PATH" help:"The pgcast binary."`
 	Centrifugo  string        `type:"existingfile" placeholder:"PATH" help:"The Centrifugo v6 binary."`
 	PostgresBin string        `type:"existingdir" placeholder:"DIR" help:"Directory of initdb and postgres, if not the installed ones."`
-	Rows        []string      `placeholder:"ROW" help:"Rows to measure, by default all: ${rows}."`
+	Rows        []string      `placeholder:"ROW" help:"Groups or rows to measure, by default all: ${rows}."`
 	Servers     []string      `enum:"pgcast,centrifugo" default:"pgcast,centrifugo" help:"Servers to run."`
 	Repeats     int           `default:"3" help:"Runs per figure, of which the median is reported."`
 	Duration    time.Duration `default:"3s" help:"Measured time of each timed load."`
 	WarmUp      time.Duration `default:"1s" help:"Load before the measured time."`
 	Profile     string        `type:"path" placeholder:"DIR" help:"Save a CPU profile of each pgcast run here."`
+	Chart       string        `type:"path" placeholder:"FILE" help:"Save an SVG chart of the main rows' ratios and targets here."`
 	Verbose     bool          `short:"v" help:"Also print the CPU seconds of server, Postgres and load."`
 }
 
@@ -39,7 +39,7 @@ func main() {
 	defer stop()
 	command := kong.Parse(&commands{},
 		kong.Description("Put pgcast under load on loopback. Needs Linux."),
-		kong.Vars{"rows": strings.Join(bench.RowNames(), ", ")},
+		kong.Vars{"rows": bench.Choices()},
 		kong.BindTo(ctx, (*context.Context)(nil)))
 	command.FatalIfErrorf(command.Run())
 }
@@ -59,6 +59,7 @@ func (f *compareCommand) Run(ctx context.Context) error {
 		WarmUp:      f.WarmUp,
 		Duration:    f.Duration,
 		ProfileDir:  f.Profile,
+		ChartPath:   f.Chart,
 		Verbose:     f.Verbose,
 	}, os.Stdout, os.Stderr)
 }

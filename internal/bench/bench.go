@@ -4,7 +4,7 @@
 // checked: a run that loses or repeats a message has failed.
 //
 // A new measurement is one rows_*.go file that returns a scenario, and a line
-// in scenarios. The benchmark runs on Linux only.
+// in groups. The benchmark runs on Linux only.
 package bench
 
 import (
@@ -22,11 +22,12 @@ type Config struct {
 	Pgcast      string // path of the binary; empty leaves its runs out
 	Centrifugo  string // likewise
 	PostgresBin string
-	Rows        []string // empty means all
+	Rows        []string // names of rows and groups; empty means all
 	Repeats     int
 	WarmUp      time.Duration
 	Duration    time.Duration
 	ProfileDir  string // where to save CPU profiles of pgcast, if anywhere
+	ChartPath   string // where to save an SVG chart of the main rows, if anywhere
 	Verbose     bool   // add a table of who used the CPU
 }
 
@@ -36,6 +37,10 @@ type scenario struct {
 	subject  contender
 	baseline contender
 	rows     []row
+	// published figures stand in for a baseline that cannot be run.
+	published figures
+	// sameBaseline is set throughout a group whose baseline is run only once.
+	sameBaseline bool
 }
 
 // A contender is one side of a comparison.
@@ -55,13 +60,30 @@ type row struct {
 	target target
 }
 
-func scenarios() []scenario {
-	return append([]scenario{
-		commits(), slowDisk(), bulk(), rooms(), hotTopic(), steady(), idle(), joins(),
-		writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
-		storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(),
-		watchedUpdate(), sharedChanges(), ownChanges(),
-	}, append(webhookScenarios(), nodeScenarios()...)...)
+// A group is scenarios that are picked, and reported, together.
+type group struct {
+	name      string
+	scenarios []scenario
+	// details are further columns: figures of the subject that have no target.
+	details []detail
+}
+
+// mainGroup holds the rows of the chart.
+const mainGroup = "main"
+
+func groups() []group {
+	return []group{
+		{name: mainGroup, scenarios: append([]scenario{
+			commits(), slowDisk(), bulk(), rooms(), hotTopic(), steady(), idle(), joins(),
+			writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
+			watchedUpdate(), sharedChanges(),
+		}, webhookScenarios()...)},
+		{name: "features", scenarios: []scenario{storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(), ownChanges()}},
+		{name: "nodes", scenarios: nodeScenarios()},
+		{"wide", wideScenarios(), costDetails},
+		{"growth", growthScenarios(), costDetails},
+		{"supabase", supabaseScenarios(), costDetails},
+	}
 }
 
 // againstCentrifugo runs the same load on both servers.
@@ -74,10 +96,17 @@ func againstCentrifugo(load string, run func(context.Context, *trial) (figures, 
 	}
 }
 
-// RowNames lists what Config.Rows may hold.
-func RowNames() []string {
-	var names []string
-	for _, s := range scenarios() {
+// Choices lists what Config.Rows may hold: each group, with its rows.
+func Choices() string {
+	var lists []string
+	for _, g := range groups() {
+		lists = append(lists, fmt.Sprintf("%s (%s)", g.name, strings.Join(rowNames(g.scenarios...), ", ")))
+	}
+	return strings.Join(lists, "; ")
+}
+
+func rowNames(scenarios ...scenario) (names []string) {
+	for _, s := range scenarios {
 		for _, r := range s.rows {
 			names = append(names, r.name)
 		}
@@ -85,28 +114,41 @@ func RowNames() []string {
 	return names
 }
 
-func selectScenarios(names []string) ([]scenario, error) {
-	known := RowNames()
-	for _, name := range names {
-		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("no row is named %q: choose from %s", name, strings.Join(known, ", "))
+// selectGroups returns the groups, cut down to the scenarios that names pick.
+func selectGroups(names []string) ([]group, error) {
+	picks := func(name string) bool { return len(names) == 0 || slices.Contains(names, name) }
+	var known []string
+	var selected []group
+	for _, g := range groups() {
+		known = append(append(known, g.name), rowNames(g.scenarios...)...)
+		g.scenarios = slices.DeleteFunc(g.scenarios, func(s scenario) bool {
+			return !picks(g.name) && !slices.ContainsFunc(rowNames(s), picks)
+		})
+		if len(g.scenarios) > 0 {
+			selected = append(selected, g)
 		}
 	}
-	return slices.DeleteFunc(scenarios(), func(s scenario) bool {
-		return len(names) > 0 && !slices.ContainsFunc(s.rows, func(r row) bool { return slices.Contains(names, r.name) })
-	}), nil
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("no row or group is named %q: choose from %s", name, Choices())
+		}
+	}
+	return selected, nil
 }
 
 // Run writes each run's figures to progress and the Markdown tables to out.
 // A failed run is an error, returned once the other rows are measured; a
 // missed target is not.
 func Run(ctx context.Context, cfg Config, out, progress io.Writer) (err error) {
-	selected, err := selectScenarios(cfg.Rows)
+	selected, err := selectGroups(cfg.Rows)
 	if err != nil {
 		return err
 	}
 	if cfg.Repeats < 1 || cfg.Duration <= 0 || cfg.WarmUp < 0 {
 		return errors.New("repeats and duration must be positive, and the warm-up not negative")
+	}
+	if cfg.ChartPath != "" && selected[0].name != mainGroup {
+		return fmt.Errorf("the chart shows rows of the group %s, and none is picked", mainGroup)
 	}
 	db, err := startCluster(ctx, cfg.PostgresBin)
 	if err != nil {
@@ -114,29 +156,53 @@ func Run(ctx context.Context, cfg Config, out, progress io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, db.stop()) }()
 
-	var comparisons []comparison
-	for _, s := range selected {
-		c := compare(ctx, cfg, db, s, progress)
-		if ctx.Err() != nil {
-			err = errors.Join(err, ctx.Err())
-			break
+	var sections []section
+	for _, g := range selected {
+		s := measureGroup(ctx, cfg, db, g, progress)
+		sections = append(sections, s)
+		for _, c := range s.comparisons {
+			err = errors.Join(err, c.subject.err, c.baseline.err)
 		}
-		comparisons = append(comparisons, c)
-		err = errors.Join(err, c.subject.err, c.baseline.err)
 	}
-	_, writeErr := io.WriteString(out, report(cfg, db.version, comparisons))
-	return errors.Join(err, writeErr)
+	_, writeErr := io.WriteString(out, report(cfg, db.version, sections))
+	if cfg.ChartPath != "" {
+		err = errors.Join(err, writeChart(cfg.ChartPath, sections[0].comparisons))
+	}
+	return errors.Join(err, ctx.Err(), writeErr)
 }
 
-// compare alternates the two sides, so that drift in the machine hits both.
-func compare(ctx context.Context, cfg Config, db *cluster, s scenario, progress io.Writer) comparison {
-	c := comparison{load: s.load, rows: s.rows, subject: series{contender: s.subject}, baseline: series{contender: s.baseline}}
+// measureGroup leaves out what an interruption cut short.
+func measureGroup(ctx context.Context, cfg Config, db *cluster, g group, progress io.Writer) section {
+	result := section{group: g}
+	var previous series
+	for _, s := range g.scenarios {
+		c := comparison{load: s.load, rows: s.rows, subject: series{contender: s.subject}, baseline: series{contender: s.baseline}}
+		switch {
+		case s.published != nil:
+			c.baseline.outcomes = []outcome{{figures: s.published}}
+			c.run(ctx, cfg, db, progress, &c.subject)
+		case s.sameBaseline && previous.measured():
+			c.baseline = previous
+			c.run(ctx, cfg, db, progress, &c.subject)
+		default:
+			c.run(ctx, cfg, db, progress, &c.subject, &c.baseline)
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		previous, result.comparisons = c.baseline, append(result.comparisons, c)
+	}
+	return result
+}
+
+// run alternates the sides, so that drift in the machine hits both.
+func (c *comparison) run(ctx context.Context, cfg Config, db *cluster, progress io.Writer, sides ...*series) {
 	for repeat := 1; repeat <= cfg.Repeats; repeat++ {
-		for _, side := range []*series{&c.subject, &c.baseline} {
+		for _, side := range sides {
 			if side.program.path(cfg) == "" || side.err != nil || ctx.Err() != nil {
 				continue
 			}
-			name := fmt.Sprintf("%s %s %d", s.rows[0].name, side.label, repeat)
+			name := fmt.Sprintf("%s %s %d", c.rows[0].name, side.label, repeat)
 			o, err := runTrial(ctx, cfg, db, name, side.contender)
 			if err != nil {
 				side.err = fmt.Errorf("%s: %w", name, err)
@@ -144,8 +210,7 @@ func compare(ctx context.Context, cfg Config, db *cluster, s scenario, progress 
 				continue
 			}
 			side.outcomes = append(side.outcomes, o)
-			_, _ = fmt.Fprintf(progress, "%s: %s\n", name, o.summary(s.rows))
+			_, _ = fmt.Fprintf(progress, "%s: %s\n", name, o.summary(c.rows))
 		}
 	}
-	return c
 }

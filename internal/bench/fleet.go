@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,8 +32,9 @@ const (
 type fleet struct {
 	ledger *ledger
 	reader *reader
-	fanOut int // sockets per topic
-	stop   func()
+	// reach[n] is the deliveries that the first n messages of a round of the topics make.
+	reach []int
+	stop  func()
 
 	// Written by the reader after each round, which it then signals on progress.
 	joined      atomic.Int64
@@ -43,14 +45,13 @@ type fleet struct {
 	startedAt, joinedAt time.Duration
 }
 
-// join connects members, which must be spread evenly over the ledger's topics,
-// and returns when the server has confirmed them all.
+// join connects members and returns when the server has confirmed them all.
 func (t *trial) join(ctx context.Context, p protocol, l *ledger, members []member, pace pace) (*fleet, error) {
-	r, err := newReader(p, members, pace == paceTimed)
+	r, err := newReader(p, t.tls, members, pace == paceTimed)
 	if err != nil {
 		return nil, err
 	}
-	f := &fleet{ledger: l, reader: r, fanOut: len(members) / len(l.topics), progress: make(chan struct{}, 1), startedAt: now()}
+	f := &fleet{ledger: l, reader: r, reach: reach(l.topics, members), progress: make(chan struct{}, 1), startedAt: now()}
 	readCtx, cancel := context.WithCancel(ctx)
 	var reading sync.WaitGroup
 	reading.Go(func() {
@@ -70,6 +71,26 @@ func (t *trial) join(ctx context.Context, p protocol, l *ledger, members []membe
 	}
 	f.joinedAt = now()
 	return f, nil
+}
+
+func reach(topics []string, members []member) []int {
+	audience := map[string]int{}
+	for _, m := range members {
+		for _, topic := range m.topics() {
+			audience[topic]++
+		}
+	}
+	sums := make([]int, len(topics)+1)
+	for i, topic := range topics {
+		sums[i+1] = sums[i] + audience[topic]
+	}
+	return sums
+}
+
+// audience is the mean number of deliveries that a message makes.
+func (f *fleet) audience() float64 {
+	round := len(f.ledger.topics)
+	return float64(f.reach[round]) / float64(round)
 }
 
 func (f *fleet) read(ctx context.Context, pace pace) error {
@@ -114,7 +135,8 @@ func (f *fleet) await(ctx context.Context, counter *atomic.Int64, goal int) erro
 
 // awaitBacklog returns once at most backlog messages' worth of deliveries are outstanding.
 func (f *fleet) awaitBacklog(ctx context.Context, backlog int) error {
-	if err := f.await(ctx, &f.delivered, (f.ledger.sent()-backlog)*f.fanOut); err != nil {
+	messages, round := max(0, f.ledger.sent()-backlog), len(f.ledger.topics)
+	if err := f.await(ctx, &f.delivered, messages/round*f.reach[round]+f.reach[messages%round]); err != nil {
 		return fmt.Errorf("messages lost: %w", err)
 	}
 	return nil
@@ -122,12 +144,34 @@ func (f *fleet) awaitBacklog(ctx context.Context, backlog int) error {
 
 func (f *fleet) lastArrivedAt() time.Duration { return time.Duration(f.lastArrival.Load()) }
 
+// latencies are those of the messages sent since a time, sorted. The fleet must have finished.
+func (f *fleet) latencies(since time.Duration) (latencies, error) {
+	var sorted latencies
+	for _, timing := range f.reader.timings {
+		if timing.sentAt >= since {
+			sorted = append(sorted, timing.latency)
+		}
+	}
+	if len(sorted) == 0 {
+		return nil, errors.New("the duration is too short to hold a message")
+	}
+	slices.Sort(sorted)
+	return sorted, nil
+}
+
+type latencies []time.Duration
+
+// percentile is in milliseconds.
+func (sorted latencies) percentile(rank int) float64 {
+	return milliseconds(sorted[len(sorted)*rank/100])
+}
+
 // finish closes the sockets and fails unless each received exactly what was sent.
 func (f *fleet) finish(ctx context.Context) error {
 	err := errors.Join(f.awaitBacklog(ctx, 0), sleep(ctx, duplicateGrace))
 	f.stop()
 	for i, s := range f.reader.sockets {
-		if mismatch := f.ledger.check(f.reader.members[i].topic, s.received); mismatch != nil {
+		if mismatch := f.ledger.check(f.reader.members[i].topics(), s.received); mismatch != nil {
 			return errors.Join(err, mismatch)
 		}
 	}

@@ -1,50 +1,11 @@
 package bench
 
 import (
-	"bytes"
 	"encoding/binary"
-	"encoding/hex"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 )
-
-// A payload is {"m":"~~<serial><send time>xxx…"}, with both numbers in hex at
-// fixed places, so that a reader finds them without parsing JSON.
-const (
-	payloadSize  = 200
-	payloadStart = `{"m":"` + marker
-	marker       = "~~"
-	serialDigits = 8
-	timeDigits   = 16
-	stampSize    = serialDigits + timeDigits
-)
-
-var payloadEnd = strings.Repeat("x", payloadSize-len(payloadStart)-stampSize-2) + `"}`
-
-// A stamp is the serial and send time inside a payload.
-type stamp []byte
-
-// findStamp returns nil if message holds no benchmark payload.
-func findStamp(message []byte) stamp {
-	for {
-		at := bytes.IndexByte(message, marker[0])
-		if at < 0 || len(message)-at < len(marker)+stampSize {
-			return nil
-		}
-		if message[at+1] == marker[1] {
-			return message[at+len(marker):][:stampSize]
-		}
-		message = message[at+1:]
-	}
-}
-
-func (s stamp) sentAt() (time.Duration, error) {
-	var raw [timeDigits / 2]byte
-	_, err := hex.Decode(raw[:], s[serialDigits:])
-	return time.Duration(binary.BigEndian.Uint64(raw[:])), err
-}
 
 // A tally identifies a set of messages in any order. The sum of hashes tells
 // a loss that a duplicate would hide from the count.
@@ -62,6 +23,8 @@ func (t *tally) add(s stamp) {
 	t.sum += hash
 }
 
+func (t tally) plus(other tally) tally { return tally{t.count + other.count, t.sum + other.sum} }
+
 // A letter is a message ready to send.
 type letter struct {
 	serial  int
@@ -72,7 +35,8 @@ type letter struct {
 // A ledger writes messages for its topics in turn, and remembers what each
 // topic's sockets must receive.
 type ledger struct {
-	topics []string
+	topics  []string // one that is listed twice gets twice the messages
+	payload payloadForm
 
 	mu      sync.Mutex
 	serial  int
@@ -80,7 +44,7 @@ type ledger struct {
 }
 
 func newLedger(topics []string) *ledger {
-	return &ledger{topics: topics, tallies: map[string]tally{}}
+	return &ledger{topics: topics, payload: paddedPayload, tallies: map[string]tally{}}
 }
 
 func topicNames(n int) []string {
@@ -101,13 +65,15 @@ func (l *ledger) members(sockets int) []member {
 }
 
 // next returns n messages, stamped as sent now.
-func (l *ledger) next(n int) []letter {
+func (l *ledger) next(n int) []letter { return l.nextAt(n, now()) }
+
+func (l *ledger) nextAt(n int, sentAt time.Duration) []letter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	letters, sentAt := make([]letter, n), int64(now())
+	letters := make([]letter, n)
 	for i := range letters {
 		topic := l.topics[l.serial%len(l.topics)]
-		payload := fmt.Appendf(make([]byte, 0, payloadSize), "%s%08x%016x%s", payloadStart, l.serial, sentAt, payloadEnd)
+		payload := l.payload.write(l.serial, sentAt)
 		letters[i] = letter{l.serial, topic, payload}
 		sent := l.tallies[topic]
 		sent.add(findStamp(payload))
@@ -124,14 +90,19 @@ func (l *ledger) sent() int {
 	return l.serial
 }
 
-func (l *ledger) check(topic string, received tally) error {
+// check fails unless received is exactly what was sent on topics.
+func (l *ledger) check(topics []string, received tally) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch sent := l.tallies[topic]; {
+	var sent tally
+	for _, topic := range topics {
+		sent = sent.plus(l.tallies[topic])
+	}
+	switch {
 	case received.count != sent.count:
-		return fmt.Errorf("a socket on %s received %d messages of %d sent", topic, received.count, sent.count)
+		return fmt.Errorf("a subscriber of %s received %d messages of %d sent", topics[0], received.count, sent.count)
 	case received.sum != sent.sum:
-		return fmt.Errorf("a socket on %s received %d messages, but not the ones sent", topic, received.count)
+		return fmt.Errorf("a subscriber of %s received %d messages, but not the ones sent", topics[0], received.count)
 	}
 	return nil
 }

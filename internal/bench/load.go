@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -15,9 +16,12 @@ type sender func(context.Context, []letter) error
 // writers opens n connections that each commit one call per message, all the
 // messages of a batch in one statement.
 func (t *trial) writers(ctx context.Context, n int, call func(topic, payload string) string) ([]sender, error) {
-	many := "select count(*) from (select " + call("topic", "payload::jsonb") +
+	return t.statementWriters(ctx, n, "select "+call("$1::text", "$2::jsonb"), batchSQL(call))
+}
+
+func batchSQL(call func(topic, payload string) string) string {
+	return "select count(*) from (select " + call("topic", "payload::jsonb") +
 		" from unnest($1::text[], $2::text[]) as m (topic, payload)) as sent"
-	return t.statementWriters(ctx, n, "select "+call("$1::text", "$2::jsonb"), many)
 }
 
 // statementWriters run one with a topic and a payload, or many with arrays of them.
@@ -28,20 +32,24 @@ func (t *trial) statementWriters(ctx context.Context, n int, one, many string) (
 		if err != nil {
 			return nil, err
 		}
-		senders[i] = func(ctx context.Context, letters []letter) error {
-			if len(letters) == 1 {
-				_, err := conn.Exec(ctx, one, letters[0].topic, letters[0].payload)
-				return err
-			}
-			topics, payloads := make([]string, len(letters)), make([]string, len(letters))
-			for i, l := range letters {
-				topics[i], payloads[i] = l.topic, string(l.payload)
-			}
-			_, err := conn.Exec(ctx, many, topics, payloads)
-			return err
-		}
+		senders[i] = statementSender(conn, one, many)
 	}
 	return senders, nil
+}
+
+func statementSender(conn *pgx.Conn, one, many string) sender {
+	return func(ctx context.Context, letters []letter) error {
+		if len(letters) == 1 {
+			_, err := conn.Exec(ctx, one, letters[0].topic, letters[0].payload)
+			return err
+		}
+		topics, payloads := make([]string, len(letters)), make([]string, len(letters))
+		for i, l := range letters {
+			topics[i], payloads[i] = l.topic, string(l.payload)
+		}
+		_, err := conn.Exec(ctx, many, topics, payloads)
+		return err
+	}
 }
 
 // A source returns the next messages to send, waiting until they are due, or
@@ -103,6 +111,7 @@ type flood struct {
 }
 
 type throughput struct {
+	deliveries   float64
 	perSecond    float64 // deliveries, until the last one arrived
 	perCPUSecond float64 // deliveries per second of the server's CPU
 }
@@ -128,6 +137,7 @@ func (load flood) run(ctx context.Context, t *trial, f *fleet, senders []sender)
 	t.outcome.backlogFull = min(1, float64(waited)/float64(t.cfg.WarmUp+t.cfg.Duration))
 	deliveries := float64(f.delivered.Load() - warmUpDeliveries)
 	return throughput{
+		deliveries:   deliveries,
 		perSecond:    deliveries / (f.lastArrivedAt() - began).Seconds(),
 		perCPUSecond: deliveries / t.outcome.usage.server,
 	}, f.finish(ctx)

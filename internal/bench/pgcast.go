@@ -30,7 +30,7 @@ func migratePgcast(ctx context.Context, t *trial) error {
 	return nil
 }
 
-func startPgcast(ctx context.Context, t *trial) (*pgcastServer, error) {
+func startPgcast(ctx context.Context, t *trial, env ...string) (*pgcastServer, error) {
 	if err := migratePgcast(ctx, t); err != nil {
 		return nil, err
 	}
@@ -44,13 +44,13 @@ func startPgcast(ctx context.Context, t *trial) (*pgcastServer, error) {
 		publishableKey: "sb_publishable_" + rand.Text(),
 		secretKey:      "sb_secret_" + rand.Text(),
 	}
-	env := []string{
-		"DATABASE_URL=" + t.databaseURL,
-		"PGCAST_ADDR=" + addr.String(),
-		"PGCAST_JWT_SECRET=" + s.jwtSecret,
-		"PGCAST_PUBLISHABLE_KEY=" + s.publishableKey,
-		"PGCAST_SECRET_KEY=" + s.secretKey,
-	}
+	env = append(env,
+		"DATABASE_URL="+t.databaseURL,
+		"PGCAST_ADDR="+addr.String(),
+		"PGCAST_JWT_SECRET="+s.jwtSecret,
+		"PGCAST_PUBLISHABLE_KEY="+s.publishableKey,
+		"PGCAST_SECRET_KEY="+s.secretKey,
+	)
 	if t.cfg.ProfileDir != "" {
 		metrics, err := freeLoopbackAddr(ctx)
 		if err != nil {
@@ -59,32 +59,48 @@ func startPgcast(ctx context.Context, t *trial) (*pgcastServer, error) {
 		env = append(env, "PGCAST_METRICS_ADDR="+metrics.String())
 		t.profileURL = "http://" + metrics.String() + "/debug/pprof/profile"
 	}
-	return s, t.spawn(ctx, "http://"+addr.String()+"/readyz", env, "serve")
+	scheme := "http://"
+	if t.tls != nil {
+		scheme = "https://"
+	}
+	return s, t.spawn(ctx, scheme+addr.String()+"/readyz", env, "serve")
 }
 
 func (s *pgcastServer) endpoint() (netip.AddrPort, string) {
 	return s.addr, "/realtime/v1/websocket?vsn=2.0.0&apikey=" + s.publishableKey
 }
 
-// joinFrame asks for a sender's own broadcasts too, which Centrifugo always delivers.
 func (*pgcastServer) joinFrame(m member) []byte {
-	var token, resume string
+	return clientFrame(opText, fmt.Appendf(nil, `["1","1","realtime:%s","phx_join",%s]`, m.topic, joinPayload(m)))
+}
+
+// joinPayload asks for a sender's own broadcasts too, which Centrifugo always delivers.
+func joinPayload(m member) string {
+	var token, past, presence string
 	if m.token != "" {
 		token = fmt.Sprintf(`"access_token":%q,`, m.token)
 	}
 	if m.resumeAfter != "" {
-		resume = `,"resume":{"after":` + m.resumeAfter + `}`
+		past = `,"resume":{"after":` + m.resumeAfter + `}`
 	}
-	return clientFrame(opText, fmt.Appendf(nil,
-		`["1","1","realtime:%s","phx_join",{%s"config":{"private":%t,"broadcast":{"self":true%s}}}]`,
-		m.topic, token, m.token != "", resume))
+	if m.replay > 0 {
+		past += fmt.Sprintf(`,"replay":{"since":0,"limit":%d}`, m.replay)
+	}
+	if m.presence {
+		presence = `,"presence":{"enabled":true}`
+	}
+	return fmt.Sprintf(`{%s"config":{"private":%t,"broadcast":{"self":true%s}%s}}`, token, m.token != "", past, presence)
 }
 
 func (*pgcastServer) packsLines() bool { return false }
 
 func (*pgcastServer) interpret(message []byte) (reaction, error) {
 	if bytes.Contains(message, []byte(`"phx_reply"`)) && bytes.Contains(message, []byte(`"status":"ok"`)) {
-		return reaction{joined: true}, nil
+		isForPush := bytes.HasPrefix(message, []byte(`["1","2",`))
+		return reaction{joined: !isForPush}, nil
+	}
+	if bytes.Contains(message, []byte(`"pgcast:cursor"`)) {
+		return reaction{}, nil
 	}
 	return reaction{}, fmt.Errorf("unexpected message %.300q", message)
 }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -14,12 +15,14 @@ const (
 	readBufferSize = 4 << 20
 )
 
-// A reader is a minimal WebSocket client for many sockets. Its fields belong
-// to the goroutine that calls round.
+// A reader is a minimal client for many WebSockets or event streams. Its fields
+// belong to the goroutine that calls round.
 type reader struct {
 	protocol   protocol
 	packsLines bool
+	streams    bool // of server-sent events
 	addr       netip.AddrPort
+	tls        *tls.Config // nil for plain TCP
 	upgrade    []byte
 	members    []member
 	timed      bool
@@ -34,24 +37,33 @@ type reader struct {
 	timings           []timing
 }
 
+// A connection is read only when the poller has reported it ready.
+type connection interface {
+	read(buffer []byte) (int, error)
+	write(data []byte) error
+	close()
+}
+
 type socket struct {
-	conn     rawConn
-	upgraded bool
-	joined   bool
-	partial  []byte // the start of a frame whose end has not arrived
-	received tally
+	conn        connection
+	accepted    bool // the HTTP response has been read
+	unconfirmed int  // joins
+	presence    bool
+	partial     []byte // the start of a frame whose end has not arrived
+	received    tally
 }
 
 type timing struct{ sentAt, latency time.Duration }
 
-func newReader(p protocol, members []member, timed bool) (*reader, error) {
+func newReader(p protocol, secure *tls.Config, members []member, timed bool) (*reader, error) {
 	poller, err := newPoller()
 	if err != nil {
 		return nil, err
 	}
 	addr, path := p.endpoint()
+	_, streams := p.(eventStream)
 	return &reader{
-		protocol: p, packsLines: p.packsLines(), addr: addr, members: members, timed: timed,
+		protocol: p, packsLines: p.packsLines(), streams: streams, addr: addr, tls: secure, members: members, timed: timed,
 		upgrade: fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"+
 			"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n", path, addr),
 		poller:  poller,
@@ -80,30 +92,38 @@ func (r *reader) round() (drained bool, err error) {
 }
 
 func (r *reader) open() error {
-	conn, err := r.poller.dial(r.addr, len(r.sockets))
+	m := r.members[len(r.sockets)]
+	raw, err := r.poller.dial(r.addr, len(r.sockets))
 	if err != nil {
 		return err
 	}
-	r.sockets = append(r.sockets, socket{conn: conn})
+	var conn connection = raw
+	if r.tls != nil {
+		conn = newSecureConn(raw, r.tls)
+	}
+	r.sockets = append(r.sockets, socket{conn: conn, unconfirmed: 1 + len(m.moreTopics), presence: m.presence})
+	if r.streams {
+		return conn.write(r.protocol.joinFrame(m))
+	}
 	return conn.write(r.upgrade)
 }
 
 func (r *reader) read(id int) error {
 	s := &r.sockets[id]
-	kept := copy(r.buffer, s.partial)
-	if kept == len(r.buffer) {
-		return fmt.Errorf("a frame exceeds %d bytes", len(r.buffer))
-	}
-	n, err := s.conn.read(r.buffer[kept:])
+	n, err := s.conn.read(r.buffer)
 	if err != nil {
 		return err
 	}
-	data := r.buffer[:kept+n]
-	if !s.upgraded {
-		data, err = r.readUpgrade(s, r.members[id], data)
+	data := r.buffer[:n]
+	if len(s.partial) > 0 {
+		s.partial = append(s.partial, data...)
+		data = s.partial
 	}
-	for s.upgraded && err == nil {
-		op, payload, rest, whole := cutFrame(data)
+	if !s.accepted {
+		data, err = r.readResponse(s, r.members[id], data)
+	}
+	for s.accepted && err == nil {
+		op, payload, rest, whole := r.cut(data)
 		if !whole {
 			break
 		}
@@ -113,16 +133,29 @@ func (r *reader) read(id int) error {
 	return err
 }
 
-func (r *reader) readUpgrade(s *socket, m member, data []byte) (rest []byte, err error) {
-	_, rest, whole := bytes.Cut(data, []byte("\r\n\r\n"))
-	if !whole {
+func (r *reader) cut(data []byte) (op byte, payload, rest []byte, whole bool) {
+	if r.streams {
+		payload, rest, whole = bytes.Cut(data, []byte("\n\n"))
+		return opText, payload, rest, whole
+	}
+	return cutFrame(data)
+}
+
+func (r *reader) readResponse(s *socket, m member, data []byte) (rest []byte, err error) {
+	_, rest, s.accepted = bytes.Cut(data, []byte("\r\n\r\n"))
+	switch {
+	case !s.accepted:
 		return data, nil
+	case r.streams && bytes.HasPrefix(data, []byte("HTTP/1.1 200")):
+		return rest, nil
+	case !bytes.HasPrefix(data, []byte("HTTP/1.1 101")):
+		return nil, fmt.Errorf("refused: %.500q", data)
 	}
-	if !bytes.HasPrefix(data, []byte("HTTP/1.1 101")) {
-		return nil, fmt.Errorf("upgrade refused: %.500q", data)
+	joins := r.protocol.joinFrame(m)
+	for _, m.topic = range m.moreTopics {
+		joins = append(joins, r.protocol.joinFrame(m)...)
 	}
-	s.upgraded = true
-	return rest, s.conn.write(r.protocol.joinFrame(m))
+	return rest, s.conn.write(joins)
 }
 
 func (r *reader) readFrame(s *socket, op byte, payload []byte) error {
@@ -135,6 +168,10 @@ func (r *reader) readFrame(s *socket, op byte, payload []byte) error {
 	default:
 		return fmt.Errorf("unexpected frame type %#x", op)
 	}
+	if s.presence && bytes.Contains(payload[:min(len(payload), 64)], []byte(`"presence_state"`)) {
+		r.readMembers(s, payload)
+		return nil
+	}
 	for r.packsLines {
 		end := bytes.IndexByte(payload, '\n')
 		if end < 0 {
@@ -146,6 +183,16 @@ func (r *reader) readFrame(s *socket, op byte, payload []byte) error {
 		payload = payload[end+1:]
 	}
 	return r.readMessage(s, payload)
+}
+
+// readMembers counts each entry of a presence list as a delivery.
+func (r *reader) readMembers(s *socket, list []byte) {
+	for entry := range bytes.SplitSeq(list, []byte(`"metas"`)) {
+		if stamp := findStamp(entry); stamp != nil {
+			s.received.add(stamp)
+			r.delivered++
+		}
+	}
 }
 
 func (r *reader) readMessage(s *socket, message []byte) error {
@@ -170,10 +217,12 @@ func (r *reader) react(s *socket, message []byte) error {
 		return err
 	case reaction.answer != nil:
 		return s.conn.write(reaction.answer)
-	case reaction.joined && s.joined:
+	case reaction.joined && s.unconfirmed == 0:
 		return errors.New("the join was confirmed twice")
 	case reaction.joined:
-		s.joined = true
+		if s.unconfirmed--; s.unconfirmed > 0 {
+			return nil
+		}
 		if r.joined++; r.joined == 1 {
 			r.firstJoinReply = bytes.Clone(message)
 		}

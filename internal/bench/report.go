@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/message"
 )
 
-// A target bounds the ratio of pgcast's figure to the baseline's.
+// A target bounds the ratio of pgcast's figure to the baseline's. The zero value is none.
 type target struct {
 	ratio   float64
 	ceiling bool
@@ -46,6 +46,33 @@ type comparison struct {
 	subject, baseline series
 }
 
+// A section is the results of a group.
+type section struct {
+	group
+	comparisons []comparison
+}
+
+// A detail is a column beside a row's own figure.
+type detail struct{ title, unit string }
+
+func (d detail) of(r row) row { return row{name: r.name + "/" + d.title, unit: d.unit} }
+
+// ratio is false unless both sides have a figure.
+func (c comparison) ratio(r row) (float64, bool) {
+	if !c.subject.has(r) || !c.baseline.has(r) {
+		return 0, false
+	}
+	return c.subject.figure(r) / c.baseline.figure(r), true
+}
+
+func (s series) has(r row) bool {
+	if !s.measured() {
+		return false
+	}
+	_, found := s.outcomes[0].figures[r.name]
+	return found
+}
+
 func (s series) measured() bool { return s.err == nil && len(s.outcomes) > 0 }
 
 func (s series) median(pick func(outcome) float64) float64 {
@@ -67,15 +94,19 @@ func (s series) cell(r row) string {
 		return "failed"
 	case !s.measured():
 		return "not run"
+	case !s.has(r):
+		return "–"
 	}
 	return r.format(s.figure(r))
 }
 
-func (r row) format(value float64) string {
+func (r row) format(value float64) string { return number(value) + " " + r.unit }
+
+func number(value float64) string {
 	if value >= 100 {
-		return message.NewPrinter(language.English).Sprintf("%.0f %s", value, r.unit)
+		return message.NewPrinter(language.English).Sprintf("%.0f", value)
 	}
-	return fmt.Sprintf("%.3g %s", value, r.unit)
+	return fmt.Sprintf("%.3g", value)
 }
 
 func (o outcome) summary(rows []row) string {
@@ -86,35 +117,56 @@ func (o outcome) summary(rows []row) string {
 	return strings.Join(parts, ", ")
 }
 
-func report(cfg Config, postgresVersion string, comparisons []comparison) string {
-	text := fmt.Sprintf("%d cores shared by server, database and load; Postgres %s, fsync on; %d-byte payloads; median of %d; timed loads last %s after %s of warm-up.\n\n",
+func report(cfg Config, postgresVersion string, sections []section) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d cores shared by server, database and load; Postgres %s, fsync on; %d-byte payloads unless stated; median of %d; timed loads last %s after %s of warm-up.\n",
 		runtime.NumCPU(), postgresVersion, payloadSize, cfg.Repeats, cfg.Duration, cfg.WarmUp)
-	text += resultTable(comparisons)
-	if cfg.Verbose {
-		text += "\n" + usageTable(comparisons)
+	for _, s := range sections {
+		text.WriteString("\n## " + s.name + "\n\n" + resultTable(s.comparisons, s.details))
+		if cfg.Verbose {
+			text.WriteString("\n" + usageTable(s.comparisons))
+		}
 	}
-	return text
+	return text.String()
 }
 
-func resultTable(comparisons []comparison) string {
+func resultTable(comparisons []comparison, details []detail) string {
+	titles := []string{"Row", "Load", "pgcast", "Baseline", "Ratio", "Target", "Met"}
+	for _, d := range details {
+		titles = append(titles, d.title)
+	}
 	var table strings.Builder
-	table.WriteString(tableHeader("Row", "Load", "pgcast", "Baseline", "Ratio", "Target", "Met"))
+	table.WriteString(tableHeader(titles...))
 	for _, c := range comparisons {
 		load := c.load
 		for _, r := range c.rows {
-			ratio, met := "–", "–"
-			if c.subject.measured() && c.baseline.measured() {
-				value := c.subject.figure(r) / c.baseline.figure(r)
-				ratio, met = fmt.Sprintf("%.3g", value), "**no**"
-				if r.target.met(value) {
-					met = "yes"
-				}
+			cells := append([]string{r.name, load, c.subject.cell(r), c.baseline.label + ": " + c.baseline.cell(r)}, c.verdict(r)...)
+			for _, d := range details {
+				cells = append(cells, c.subject.cell(d.of(r)))
 			}
-			table.WriteString(tableLine(r.name, load, c.subject.cell(r), c.baseline.label+": "+c.baseline.cell(r), ratio, r.target.String(), met))
+			table.WriteString(tableLine(cells...))
 			load = "the same run"
 		}
 	}
 	return table.String()
+}
+
+// verdict is the cells for the ratio, the target and whether it is met.
+func (c comparison) verdict(r row) []string {
+	ratio, goal, met := "–", "–", "–"
+	value, known := c.ratio(r)
+	if known {
+		ratio = number(value)
+	}
+	if r.target != (target{}) {
+		goal = r.target.String()
+		if known && r.target.met(value) {
+			met = "yes"
+		} else if known {
+			met = "**no**"
+		}
+	}
+	return []string{ratio, goal, met}
 }
 
 // usageTable shows what the limit was. "Backlog full" is the share of the time
@@ -124,7 +176,7 @@ func usageTable(comparisons []comparison) string {
 	table.WriteString(tableHeader("Row", "Side", "Wall", "Server CPU", "Postgres CPU", "Load CPU", "Backlog full"))
 	for _, c := range comparisons {
 		for _, s := range []series{c.subject, c.baseline} {
-			if !s.measured() {
+			if !s.measured() || s.run == nil {
 				continue
 			}
 			seconds := func(pick func(outcome) float64) string { return fmt.Sprintf("%.2f s", s.median(pick)) }

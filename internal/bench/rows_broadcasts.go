@@ -12,23 +12,27 @@ func clientBroadcasts() scenario {
 	return broadcastScenario("client-broadcasts", "every socket sends in turn", 1, socketsInTurn)
 }
 
-// socketsInTurn keeps each socket far below any rate limit. Letters and members
+func socketsInTurn(_ *trial, s server, f *fleet) sender { return f.inTurn(s.publishFrame) }
+
+// inTurn keeps each socket far below any rate limit. Letters and members
 // take their topics in the same order, so a sender is on its topic.
-func socketsInTurn(_ *trial, s server, f *fleet) sender {
+func (f *fleet) inTurn(frame func(topic string, payload []byte) []byte) sender {
 	return func(_ context.Context, letters []letter) error {
 		l, sockets := letters[0], f.reader.sockets
-		return sockets[l.serial%len(sockets)].conn.write(s.publishFrame(l.topic, l.payload))
+		return sockets[l.serial%len(sockets)].conn.write(frame(l.topic, l.payload))
 	}
 }
 
 func restBroadcasts() scenario {
 	who := fmt.Sprintf("%d HTTP clients, 1 per request", restSenders)
-	return broadcastScenario("rest-broadcasts", who, restSenders, func(t *trial, s server, _ *fleet) sender {
-		return func(ctx context.Context, letters []letter) error {
-			_, err := t.request(ctx, s.publishCall(letters[0].topic, letters[0].payload))
-			return err
-		}
-	})
+	return broadcastScenario("rest-broadcasts", who, restSenders, overHTTP)
+}
+
+func overHTTP(t *trial, s server, _ *fleet) sender {
+	return func(ctx context.Context, letters []letter) error {
+		_, err := t.request(ctx, s.publishCall(letters[0].topic, letters[0].payload))
+		return err
+	}
 }
 
 // broadcastScenario measures messages that skip the database, in rooms of the

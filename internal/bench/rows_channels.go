@@ -21,17 +21,22 @@ func (c channelSetup) start(ctx context.Context, t *trial, members []member) (*p
 	if err != nil {
 		return nil, nil, err
 	}
-	for i := range members {
-		if members[i].token, err = s.token(strconv.Itoa(i)); err != nil {
-			return nil, nil, err
-		}
-	}
-	err = t.exec(ctx, `insert into realtime.channels (pattern, access)
-		select case n when 1 then 't%' else 't' || n || ':%' end, $1 from generate_series(1, $2::integer) n`, c.access, c.channels)
+	err = c.open(ctx, t, s, members)
 	if c.socketIO {
 		return s, socketIO{s.addr}, err
 	}
 	return s, s, err
+}
+
+// open makes the channels and gives each member a token.
+func (c channelSetup) open(ctx context.Context, t *trial, s *pgcastServer, members []member) (err error) {
+	for i := range members {
+		if members[i].token, err = s.token(strconv.Itoa(i)); err != nil {
+			return err
+		}
+	}
+	return t.exec(ctx, `insert into realtime.channels (pattern, access)
+		select case n when 1 then 't%' else 't' || n || ':%' end, $1 from generate_series(1, $2::integer) n`, c.access, c.channels)
 }
 
 func (c channelSetup) subscribe(ctx context.Context, t *trial, load flood) (server, *fleet, error) {

@@ -96,25 +96,29 @@ func (s *pgcastServer) token(user string) (string, error) {
 	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(s.jwtSecret))
 }
 
-// startWithMembership starts pgcast and makes each member a signed-in user
-// whom a policy admits to their topic.
+// startWithMembership starts pgcast and admits the members.
 func startWithMembership(ctx context.Context, t *trial, members []member) (*pgcastServer, []member, error) {
 	s, err := startPgcast(ctx, t)
 	if err != nil {
 		return nil, nil, err
 	}
+	return s, members, s.admit(ctx, t, members)
+}
+
+// admit gives each member a token, and a policy that admits them to their topic.
+func (s *pgcastServer) admit(ctx context.Context, t *trial, members []member) (err error) {
 	users, topics := make([]string, len(members)), make([]string, len(members))
 	for i := range members {
 		users[i], topics[i] = uuid.NewString(), members[i].topic
 		if members[i].token, err = s.token(users[i]); err != nil {
-			return nil, nil, err
+			return err
 		}
 	}
 	if err := t.exec(ctx, membershipSchema); err != nil {
-		return nil, nil, err
+		return err
 	}
 	if err := t.exec(ctx, "insert into public.memberships select * from unnest($1::text[]::uuid[], $2::text[])", users, topics); err != nil {
-		return nil, nil, err
+		return err
 	}
-	return s, members, t.exec(ctx, "analyze public.memberships")
+	return t.exec(ctx, "analyze public.memberships")
 }

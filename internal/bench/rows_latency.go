@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -29,13 +28,13 @@ const latencySockets, latencyWriters = 1000, 8
 
 func latencyScenario(perSecond int, percentiles ...percentile) scenario {
 	run := func(ctx context.Context, t *trial) (figures, error) {
-		latencies, err := measureLatencies(ctx, t, perSecond)
+		sorted, err := measureLatencies(ctx, t, perSecond)
 		if err != nil {
 			return nil, err
 		}
 		result := figures{}
 		for _, p := range percentiles {
-			result[p.name] = milliseconds(latencies[len(latencies)*p.rank/100])
+			result[p.name] = sorted.percentile(p.rank)
 		}
 		return result, nil
 	}
@@ -47,7 +46,7 @@ func latencyScenario(perSecond int, percentiles ...percentile) scenario {
 }
 
 // measureLatencies returns the sorted latencies of messages sent after the warm-up.
-func measureLatencies(ctx context.Context, t *trial, perSecond int) ([]time.Duration, error) {
+func measureLatencies(ctx context.Context, t *trial, perSecond int) (latencies, error) {
 	s, f, err := t.subscribe(ctx, serverOptions{}, latencySockets, topicNames(latencySockets), paceTimed)
 	if err != nil {
 		return nil, err
@@ -83,16 +82,5 @@ func measureLatencies(ctx context.Context, t *trial, perSecond int) ([]time.Dura
 	if err := f.finish(ctx); err != nil {
 		return nil, err
 	}
-
-	var latencies []time.Duration
-	for _, timing := range f.reader.timings {
-		if timing.sentAt >= measuredFrom {
-			latencies = append(latencies, timing.latency)
-		}
-	}
-	if len(latencies) == 0 {
-		return nil, errors.New("the duration is too short to hold a message")
-	}
-	slices.Sort(latencies)
-	return latencies, nil
+	return f.latencies(measuredFrom)
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
@@ -144,7 +143,7 @@ func crossingLatency(bus string) scenario {
 		func(ctx context.Context, t *trial, count int) (figures, error) {
 			measure := measureLatencies
 			if count > 1 {
-				measure = func(ctx context.Context, t *trial, _ int) ([]time.Duration, error) {
+				measure = func(ctx context.Context, t *trial, _ int) (latencies, error) {
 					return crossingLatencies(ctx, t, bus)
 				}
 			}
@@ -152,13 +151,13 @@ func crossingLatency(bus string) scenario {
 			if err != nil {
 				return nil, err
 			}
-			return figures{p50.name: milliseconds(sorted[len(sorted)/2]), p99.name: milliseconds(sorted[len(sorted)*99/100])}, nil
+			return figures{p50.name: sorted.percentile(50), p99.name: sorted.percentile(99)}, nil
 		}, p50, p99)
 	s.baseline.label = storedBaseline
 	return s
 }
 
-func crossingLatencies(ctx context.Context, t *trial, bus string) (sorted []time.Duration, err error) {
+func crossingLatencies(ctx context.Context, t *trial, bus string) (latencies, error) {
 	s, err := t.crossing(ctx, bus, 2, paceTimed)
 	if err != nil {
 		return nil, err
@@ -167,16 +166,7 @@ func crossingLatencies(ctx context.Context, t *trial, bus string) (sorted []time
 	if err := errors.Join(err, s.finish(ctx)); err != nil {
 		return nil, err
 	}
-	for _, timing := range s.fleets[1].reader.timings {
-		if timing.sentAt >= began {
-			sorted = append(sorted, timing.latency)
-		}
-	}
-	if len(sorted) == 0 {
-		return nil, errors.New("no message was sent in the measured time")
-	}
-	slices.Sort(sorted)
-	return sorted, nil
+	return s.fleets[1].latencies(began)
 }
 
 // databaseCost has the target that each further node costs Postgres no more than the first.

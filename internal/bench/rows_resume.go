@@ -65,6 +65,15 @@ func deliverLive(ctx context.Context, t *trial) (figures, error) {
 	return figures{"resume": milliseconds(took)}, err
 }
 
+// firstCursor is the JSON cursor that the fleet's first join was given.
+func (f *fleet) firstCursor() (string, error) {
+	cursor := gjson.GetBytes(f.reader.firstJoinReply, "4.response.cursor")
+	if !cursor.Exists() {
+		return "", fmt.Errorf("no cursor in the join reply %s", f.reader.firstJoinReply)
+	}
+	return cursor.Raw, nil
+}
+
 // resumeMissed reconnects with the cursor of the first join. The first socket
 // stays until the messages have passed, so none can reach the second one live.
 func resumeMissed(ctx context.Context, t *trial) (figures, error) {
@@ -75,9 +84,8 @@ func resumeMissed(ctx context.Context, t *trial) (figures, error) {
 	if _, err := feed.commit(ctx); err != nil {
 		return nil, err
 	}
-	reply := feed.live.reader.firstJoinReply
-	if feed.member.resumeAfter = gjson.GetBytes(reply, "4.response.cursor").Raw; feed.member.resumeAfter == "" {
-		return nil, fmt.Errorf("no cursor in the join reply %s", reply)
+	if feed.member.resumeAfter, err = feed.live.firstCursor(); err != nil {
+		return nil, err
 	}
 	var f *fleet
 	err = t.measure(ctx, func() (err error) {

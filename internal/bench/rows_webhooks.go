@@ -158,13 +158,6 @@ func (r *receiver) measure(ctx context.Context, t *trial, name string, senders [
 	if err != nil {
 		return nil, err
 	}
-	var sent tally
-	for _, topic := range l.tallies {
-		sent = tally{sent.count + topic.count, sent.sum + topic.sum}
-	}
 	received, ended := r.progress()
-	if received != sent {
-		return nil, fmt.Errorf("the receiver got %d messages, but not the %d that were sent", received.count, sent.count)
-	}
-	return figures{name: float64(received.count-warmUp.count) / (ended - began).Seconds()}, nil
+	return figures{name: float64(received.count-warmUp.count) / (ended - began).Seconds()}, l.check(l.topics, received)
 }

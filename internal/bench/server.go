@@ -48,4 +48,9 @@ type member struct {
 	token string // set for a private topic
 	// resumeAfter is the JSON value of config.broadcast.resume.after, if any.
 	resumeAfter string
+	replay      int // how many stored messages to ask for
+	presence    bool
+	moreTopics  []string // joined on the same socket
 }
+
+func (m member) topics() []string { return append([]string{m.topic}, m.moreTopics...) }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"os"
@@ -20,6 +21,7 @@ type trial struct {
 	databaseURL string
 	dir         string
 	http        *http.Client
+	tls         *tls.Config // set once pgcast is to serve TLS
 	// fail ends the run from the background: a server died or a socket broke.
 	fail     context.CancelCauseFunc
 	cleanups []func()

@@ -64,6 +64,16 @@ func (t *trial) residentBytes() (float64, error) {
 	return t.sumOverServers(func(stat procfs.ProcStat) float64 { return float64(stat.ResidentMemory()) })
 }
 
+// peakResidentBytes is the most that the first server has held since it started.
+func (t *trial) peakResidentBytes() (float64, error) {
+	p, err := procfs.NewProc(t.processes[0].pid)
+	if err != nil {
+		return 0, err
+	}
+	status, err := p.NewStatus()
+	return float64(status.VmHWM), err
+}
+
 func (t *trial) sumOverServers(pick func(procfs.ProcStat) float64) (float64, error) {
 	var sum float64
 	for _, p := range t.processes {
