@@ -98,9 +98,7 @@ func (c *cluster) startNodes(ctx context.Context, config Config, abort func(erro
 			"PGCAST_WEBHOOK_ALLOW=127.0.0.1/32", "PGCAST_WEBHOOK_RETRIES=20ms,100ms,500ms,1s,2s,5s",
 		}
 		if config.Soak > 0 {
-			if err := n.enableProfiles(); err != nil {
-				return err
-			}
+			n.env = append(n.env, "PGCAST_METRICS_ADDR=127.0.0.1:0")
 		}
 		if err := n.start(ctx); err != nil {
 			return err

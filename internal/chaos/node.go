@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -24,7 +23,6 @@ type node struct {
 	name, program string
 	env           []string
 	front, back   *faultproxy.Proxy
-	profiles      string
 	abort         func(error)
 	log           nodeLog
 
@@ -38,16 +36,6 @@ type process struct {
 	exited chan struct{}
 	// serving is true while an exit would be a surprise.
 	serving atomic.Bool
-}
-
-func (n *node) enableProfiles() error {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
-	n.profiles = "http://" + free.Addr().String() + "/debug/pprof/"
-	n.env = append(n.env, "PGCAST_METRICS_ADDR="+free.Addr().String())
-	return free.Close()
 }
 
 // start tries again as a supervisor would: serve exits if it cannot reach the database at first.
@@ -109,12 +97,13 @@ func (n *node) stop() error {
 	return nil
 }
 
-// nodeLog keeps the end of a node's output, and finds its port there.
+// nodeLog keeps the end of a node's output, and finds its ports there.
 type nodeLog struct {
 	mu         sync.Mutex
 	lines      []string
 	unfinished string
 	listening  chan int
+	metrics    string
 }
 
 const logTailLines = 200
@@ -130,6 +119,9 @@ func (l *nodeLog) Write(output []byte) (int, error) {
 			l.listening <- int(addr.Port())
 			l.listening = nil
 		}
+		if gjson.Get(line, "msg").Str == "serving metrics" {
+			l.metrics = gjson.Get(line, "addr").Str
+		}
 		// The outsiders' refusals would crowd out everything else.
 		if !strings.Contains(line, "Unauthorized") {
 			l.lines = append(l.lines[max(0, len(l.lines)-logTailLines):], line)
@@ -143,6 +135,12 @@ func (l *nodeLog) awaitPort() <-chan int {
 	defer l.mu.Unlock()
 	l.listening = make(chan int, 1)
 	return l.listening
+}
+
+func (l *nodeLog) metricsAddr() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.metrics
 }
 
 func (l *nodeLog) tail() string {

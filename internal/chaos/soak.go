@@ -112,7 +112,7 @@ func (n *node) measure(ctx context.Context) (values [len(gauges)]float64, err er
 }
 
 func (n *node) profile(ctx context.Context, name string, figure *regexp.Regexp) (float64, error) {
-	response, err := get(ctx, n.profiles+name)
+	response, err := get(ctx, "http://"+n.log.metricsAddr()+"/debug/pprof/"+name)
 	if err != nil {
 		return 0, err
 	}

@@ -36,6 +36,8 @@ type Proxy struct {
 	target     atomic.Int64
 	discarding atomic.Bool
 	discarded  atomic.Int64
+	// cuts lets a connection that was still being dialled learn that it was cut.
+	cuts atomic.Int64
 	// flowing is write-locked during a stall.
 	flowing sync.RWMutex
 
@@ -83,7 +85,10 @@ func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 func (p *Proxy) Switch(targetPort int) { p.target.Store(int64(targetPort)) }
 
 // Cut closes the open connections.
-func (p *Proxy) Cut() { cutAll(p.open()) }
+func (p *Proxy) Cut() {
+	p.cuts.Add(1)
+	cutAll(p.open())
+}
 
 // Stall holds back the data of all connections, new ones too, until resume is called. None is lost.
 func (p *Proxy) Stall() (resume func()) {
@@ -131,6 +136,7 @@ func cutAll(links []*link) {
 
 func (p *Proxy) serve(client net.Conn) {
 	defer client.Close()
+	cuts := p.cuts.Load()
 	target := p.target.Load()
 	if target == Nowhere {
 		return
@@ -142,7 +148,7 @@ func (p *Proxy) serve(client net.Conn) {
 	l := &link{client: client, server: server}
 	defer l.cut()
 	p.mu.Lock()
-	if p.closed {
+	if p.closed || p.cuts.Load() != cuts {
 		p.mu.Unlock()
 		return
 	}

@@ -97,10 +97,11 @@ func TestKeptDataSurvivesRefusedStarts(t *testing.T) {
 	require.ErrorIs(t, err, ErrDirInUse)
 	require.NoError(t, first.Stop())
 
-	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	// It also keeps other programs from the port until that is needed again.
+	squatter, err := net.Listen("tcp", address(first.Port()))
 	require.NoError(t, err)
-	defer taken.Close()
-	_, err = Start(t.Context(), Options{Dir: dir, Port: taken.Addr().(*net.TCPAddr).Port})
+	defer squatter.Close()
+	_, err = Start(t.Context(), Options{Dir: dir, Port: first.Port()})
 	require.ErrorIs(t, err, ErrPortInUse)
 
 	_, err = Start(t.Context(), Options{Dir: dir, Settings: map[string]string{"work_mem": "plenty"}})
@@ -108,11 +109,9 @@ func TestKeptDataSurvivesRefusedStarts(t *testing.T) {
 	_, err = Start(t.Context(), Options{Dir: dir, Settings: map[string]string{"work mem": "1MB"}})
 	require.ErrorContains(t, err, "not the name of a Postgres setting")
 
-	squatter, err := net.Listen("tcp", address(first.Port()))
-	require.NoError(t, err)
 	require.ErrorIs(t, first.Restart(t.Context()), ErrPortInUse)
-	require.NoError(t, squatter.Close())
 	require.NoError(t, first.Stop())
+	require.NoError(t, squatter.Close())
 
 	second := start(t, Options{Dir: dir, Port: first.Port()})
 	require.Equal(t, first.URL("postgres"), second.URL("postgres"))
