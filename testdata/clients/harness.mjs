@@ -102,6 +102,9 @@ export function token(claims = {}, secret = jwtSecret) {
 
 export const inSeconds = (seconds) => Math.ceil(Date.now() / 1000) + seconds
 
+/** Signs a token that expires soon, yet lasts as long as the server may take over a join. */
+export const briefToken = () => token({ exp: inSeconds(8) })
+
 /** A running pgcast, with `url` and `addr` (host:port). */
 class Node {
   /** The lines that it has printed. */

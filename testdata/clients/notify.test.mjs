@@ -41,9 +41,15 @@ test('the trigger reaches subscribers on two nodes, once each', async () => {
 test('the topic is private', () => assert.rejects(subscribe(channelOf(nodes[0].client())), /Unauthorized/))
 
 test('a client is told of a lost LISTEN connection, and rejoins by itself', async () => {
-  const { messages, statuses } = await listen(nodes[0])
+  const { channel, statuses: heard } = await listen(nodes[0])
+  channel.on('broadcast', { event: '*' }, ({ payload }) => heard.push(payload))
   await sql(`select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and query ilike 'listen %'`)
-  assert.deepEqual(await statuses.take(2), ['CHANNEL_ERROR', 'SUBSCRIBED'])
-  await sql(`INSERT INTO todo_item (text) VALUES ('Buy bread')`)
-  assert.equal((await messages.next()).payload, 'Hello World!')
+  let next = await heard.next()
+  // A client that is back before LISTEN is gets told a second time.
+  for (let told = 0; told === 0 || (told === 1 && next === 'CHANNEL_ERROR'); told++) {
+    assert.deepEqual([next, await heard.next()], ['CHANNEL_ERROR', 'SUBSCRIBED'])
+    await sql(`INSERT INTO todo_item (text) VALUES ('Buy bread')`)
+    next = await heard.next()
+  }
+  assert.equal(next, 'Hello World!')
 })

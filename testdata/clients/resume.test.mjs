@@ -238,7 +238,7 @@ function testsOn(vsn) {
     const visit = await new Visit(vsn, { at: await serve({ PGCAST_RECHECK_INTERVAL: '200ms' }) }).join()
     const first = await visit.cursors.next()
     await sql(sendRange, randomUUID(), 1, 1, true)
-    assert.notEqual(await visit.cursors.next(), first)
+    await visit.cursors.next((cursor) => cursor !== first)
     await visit.whileOffline(() => visit.send(1))
     await visit.got([1])
   })

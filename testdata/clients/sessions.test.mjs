@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import { describe, test } from 'node:test'
 import { createClient, RealtimeClient } from '@supabase/supabase-js'
-import { defer, inSeconds, listen, publishableKey, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
+import { briefToken, defer, listen, publishableKey, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
 import { Network } from './network.mjs'
 
 const node = await serve()
@@ -48,7 +48,7 @@ for (const vsn of wireVersions) {
     test('a refreshed token outlasts the first, whose expiry closes a channel that kept it', async () => {
       const [refreshing, idle] = [signedIn(), signedIn()]
       const [kept, lost] = [await join(refreshing.client), await join(idle.client)]
-      const short = token({ exp: inSeconds(4) })
+      const short = briefToken()
       for (const [user, jwt] of [[idle, short], [refreshing, short], [refreshing, token()]]) {
         user.token = () => jwt
         await user.client.realtime.setAuth()

@@ -3,9 +3,9 @@ import { once } from 'node:events'
 import test from 'node:test'
 import { io } from 'socket.io-client'
 import WebSocket from 'ws'
-import { defer, Inbox, inSeconds, publishableKey, secretKey, serve, sql, subscribe, token } from './harness.mjs'
+import { briefToken, defer, Inbox, publishableKey, secretKey, serve, sql, subscribe, token } from './harness.mjs'
 
-const node = await serve({ PGCAST_PING_INTERVAL: '1s' })
+const node = await serve()
 await sql(`insert into realtime.channels (pattern, access, max_payload_bytes)
   values ('chat:%', 'publish', 1000), ('news', 'subscribe', 1000), ('brief', 'publish', 1000)`)
 
@@ -119,10 +119,10 @@ test('a member who may no longer be listed leaves, and goes on listening', async
 })
 
 test('a subscription ends with its channel, and the connection with its token', async () => {
-  let lifetime = 2
-  const ann = open((give) => give({ token: token({ exp: inSeconds(lifetime) }) }))
+  let sign = briefToken
+  const ann = open((give) => give({ token: sign() }))
   await Promise.all([ann.join('brief'), ann.join('news')])
-  lifetime = 3600
+  sign = token
   await sql(`update realtime.channels set enabled = false where pattern = 'brief'`)
   const [disabled, expired] = await ann.events.take(2)
   assert.deepEqual([disabled.name, disabled.channel, disabled.code], ['realtime:error', 'brief', 'REALTIME_UNAUTHORIZED'])
@@ -132,11 +132,12 @@ test('a subscription ends with its channel, and the connection with its token', 
 })
 
 test('a socket is pinged, and closed if it never authenticates', async () => {
-  const raw = new WebSocket(`ws://${node.addr}/socket.io/?EIO=4&transport=websocket`)
+  const pinging = await serve({ PGCAST_PING_INTERVAL: '3s' })
+  const raw = new WebSocket(`ws://${pinging.addr}/socket.io/?EIO=4&transport=websocket`)
   const frames = new Inbox()
   raw.on('message', (frame) => frames.push(String(frame)))
   const [code] = await once(raw, 'close')
   assert.equal(code, 1008)
-  assert.equal(JSON.parse(frames.all[0].slice(1)).pingInterval, 1000)
+  assert.equal(JSON.parse(frames.all[0].slice(1)).pingInterval, 3000)
   assert.deepEqual(frames.all.slice(1, 3), ['2', '2'])
 })
