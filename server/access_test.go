@@ -3,7 +3,6 @@ package server_test
 import (
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -57,12 +56,15 @@ func TestPoliciesSeeTheTokenAndHeaders(t *testing.T) {
 }
 
 func TestTokensOfOtherShapes(t *testing.T) {
-	db, node := start(t, "PGCAST_JWT_SUBJECT_CLAIM=user_id,sub", "PGCAST_JWT_ROLES=customer")
-	db.Exec(`create role customer; grant customer to pgcast_bridge; grant select on realtime.messages to customer;
+	t.Parallel()
+	db := pgtest.New(t)
+	customer := db.NewRole("customer", "")
+	node := apptest.Serve(t, db, "PGCAST_JWT_SUBJECT_CLAIM=user_id,sub", "PGCAST_JWT_ROLES="+customer)
+	db.Exec(`grant ` + customer + ` to pgcast_bridge; grant select on realtime.messages to ` + customer + `;
 		create policy own on realtime.messages for select using (realtime.topic() = current_user || ':' || realtime.subject())`)
 	s := node.Dial(v2)
 	s.Join("authenticated:auth0|abc", apptest.Token(t, "auth0|abc", object{"role": nil, "aud": []string{"a", "b"}}), private)
-	s.Join("customer:42", apptest.Token(t, "", object{"sub": nil, "user_id": 42, "role": "customer"}), private)
+	s.Join(customer+":42", apptest.Token(t, "", object{"sub": nil, "user_id": 42, "role": customer}), private)
 	for _, role := range []string{"postgres", "none", "pgcast_bridge"} {
 		requireRefused(t, s.TryJoin(role, apptest.Token(t, "x", object{"role": role}), private), "is not allowed")
 	}
@@ -101,7 +103,7 @@ func TestATokenThatExpiresEndsDeliveryUnlessRefreshed(t *testing.T) {
 	grantByTable(db)
 	grant(db, "ann", "a", "read broadcast")
 	lapsing, refreshing := node.Dial(v2), node.Dial(v2)
-	brief := apptest.Token(t, "ann", object{"exp": time.Now().Unix() + 4})
+	brief := briefToken(t, node, "ann")
 	lapsing.Join("a", brief, private)
 	lapsing.Join("public", brief, nil)
 	refreshing.Join("a", brief, private)

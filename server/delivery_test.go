@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/gorilla/websocket"
 	"github.com/stretchr/testify/require"
@@ -40,10 +41,16 @@ func TestEveryCommitAfterAJoinIsDelivered(t *testing.T) {
 func TestWritersOfABusyBridgeDoNotRing(t *testing.T) {
 	db, node := start(t)
 	s := joinAsService(node, "a")
-	db.Await("select coalesce(pg_sequence_last_value('realtime.ring_until') > extract(epoch from now()) * 1000, false)")
 	listener := db.Conn()
 	_, err := listener.Exec(t.Context(), "listen realtime")
 	require.NoError(t, err)
+
+	pgtest.Until(t, "a message is sent while the idle bridge wants the bell", func() bool {
+		db.Await("select " + bellIsWanted)
+		lease := pgtest.Value[int64](db, "select pg_sequence_last_value('realtime.ring_until')")
+		sendPrivate(db, "a", "e")
+		return time.Now().UnixMilli() < lease
+	})
 
 	// Each writer goes on until it has made 30 commits in a row during which the bridge did not want the bell.
 	const send = `with sent as (select realtime.send('{}', 'e', 'a'))
@@ -96,11 +103,7 @@ func TestALateCommitArrivesLiveAndByResumeThoughTheBridgeWasCutOff(t *testing.T)
 	db.Exec("select pg_terminate_backend(pid, 5000) " + ofTheBridge)
 	commitA()
 	live.ExpectBroadcast("A")
-	resuming = node.Dial(v2)
-	// The first attempts may meet connections that were cut.
-	for tries := 0; resuming.TryJoin("a", apptest.SecretKey, resumeAfter(cursor)).Get("status") != "ok"; tries++ {
-		require.Less(t, tries, 20)
-	}
+	resuming, _ = resumeSoon(t, node, "a", cursor) // The first attempts may meet connections that were cut.
 	resuming.ExpectBroadcast("A")
 	db.Await("select exists (select " + ofTheBridge + " and query ilike 'listen%')")
 }
@@ -135,7 +138,7 @@ func TestPreparedTransactions(t *testing.T) {
 }
 
 func TestAClientThatFallsBehindAHugeStatementGetsAllOfItInOrder(t *testing.T) {
-	db, node := start(t, "PGCAST_STALL_TIMEOUT=5m")
+	db, node := start(t)
 	const rows = 100_000
 	db.Exec(`create table items as select n, repeat('x', 100) pad from generate_series(1, 100000) n;
 		create function announce() returns trigger language plpgsql as $$ begin
@@ -162,6 +165,7 @@ func TestASubscriberThatStopsReadingIsClosedAloneAndCanResume(t *testing.T) {
 		s := joinAsService(node, "a")
 		healthy.Go(func() (err error) {
 			for n := 0; n < messages && err == nil; n++ {
+				_ = s.Conn.SetReadDeadline(time.Now().Add(pgtest.Patience))
 				_, _, err = s.Conn.NextReader()
 			}
 			return err
@@ -249,7 +253,7 @@ func TestInstallerApplicationAndBridgeCanBeThreeRoles(t *testing.T) {
 	installer, app, bridge := admin.NewRole("installer", "createrole"), admin.NewRole("app", ""), admin.NewRole("bridge", "")
 	admin.Exec("alter database postgres owner to " + installer)
 	db := admin.As(installer).Install()
-	refused := apptest.Run(t, "DATABASE_URL="+admin.As(bridge).URL, "PGCAST_JWT_SECRET="+apptest.JWTSecret, "serve")
+	refused := apptest.Run(t, "DATABASE_URL="+admin.As(bridge).URL, "PGCAST_JWT_SECRET="+apptest.JWTSecret, "serve", "--addr", "127.0.0.1:0")
 	require.Contains(t, refused.Stderr, "grant pgcast_bridge to "+bridge)
 	db.Exec("grant pgcast_bridge to " + bridge + "; select realtime.allow_send('" + app + "')")
 	db.Exec(`create policy reads on realtime.messages for select to authenticated using (true);

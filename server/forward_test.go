@@ -60,7 +60,8 @@ func TestForwardTakesNamesAsPeopleTypeThem(t *testing.T) {
 	}
 
 	for name, reason := range map[string]string{strings.Repeat("x", 64): "1 to 63 bytes", `""`: "1 to 63 bytes", "Realtime": "pgcast itself uses"} {
-		result := apptest.Run(t, "DATABASE_URL="+db.URL, "PGCAST_JWT_SECRET="+apptest.JWTSecret, "serve", "--forward", "fine", "--forward", name)
+		result := apptest.Run(t, "DATABASE_URL="+db.URL, "PGCAST_JWT_SECRET="+apptest.JWTSecret,
+			"serve", "--addr", "127.0.0.1:0", "--forward", "fine", "--forward", name)
 		require.NotZero(t, result.Code)
 		require.Contains(t, result.Stderr, reason)
 	}

@@ -215,14 +215,19 @@ func TestACursorOlderThanTheRetentionIsAGapUnlessItWasKeptFresh(t *testing.T) {
 		require.Equal(t, "pgcast:cursor", frame.Event)
 	}
 	fresh := quiet.Expect("pgcast:cursor").Get("cursor")
-	db.Await("select realtime.upkeep() is null and not exists (select from realtime.messages where event = 'expires')")
+	pgtest.Until(t, "the message has expired", func() bool {
+		db.FinishUpkeep() // It does nothing while the node's own upkeep runs.
+		return pgtest.Value[bool](db, "select not exists (select from realtime.messages where event = 'expires')")
+	})
 
 	require.Equal(t, "true", resume(node.Dial(v2), "quiet", stale).Get("response.gap"))
 	require.Equal(t, "false", resume(node.Dial(v2), "quiet", fresh).Get("response.gap"))
 }
 
 func TestALongCursorStillReachesAVersion2Client(t *testing.T) {
-	db, node := start(t)
+	t.Parallel()
+	db := pgtest.Cluster(t, nil).Install() // On a shared server, it would use up connections and lengthen everybody's cursors.
+	node := apptest.Serve(t, db)
 	for range 90 {
 		db.Begin("select pg_current_xact_id()")
 		db.Exec("select pg_current_xact_id()")

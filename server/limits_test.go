@@ -86,10 +86,16 @@ func TestCountAndRateLimits(t *testing.T) {
 func TestARepeatedRefusalDelaysOnlyItsOwnReply(t *testing.T) {
 	_, node := start(t)
 	s := node.Dial(v2)
-	s.TryJoin("", "", nil)
-	ref := s.Push("", "phx_join", nil)
-	s.Sync()
-	requireRefused(t, s.Reply(ref), "TopicNameRequired")
+	// In one write, so that the node has all three within the delay.
+	var frames []byte
+	for _, text := range []string{`["1","1","realtime:","phx_join",{}]`, `["2","2","realtime:","phx_join",{}]`, `[null,"3","phoenix","heartbeat",{}]`} {
+		frames = append(append(frames, 0x81, 0x80|byte(len(text)), 0, 0, 0, 0), text...)
+	}
+	_, err := s.Conn.NetConn().Write(frames)
+	require.NoError(t, err)
+	requireRefused(t, s.Reply("1"), "TopicNameRequired")
+	s.Reply("3")
+	requireRefused(t, s.Reply("2"), "TopicNameRequired")
 }
 
 func TestOrigins(t *testing.T) {
@@ -148,7 +154,7 @@ func TestAPayloadCannotPassForAnEnvelopeWithABadEvent(t *testing.T) {
 }
 
 func TestUnreadPongsAreBounded(t *testing.T) {
-	_, node := start(t, "PGCAST_STALL_TIMEOUT=10m")
+	_, node := start(t)
 	s := node.Dial(v2)
 	s.Join("a", "", object{"broadcast": object{"self": true}})
 	// More than the kernel holds, and with the pongs less than the queue's limit in bytes.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -40,6 +41,13 @@ func grantByTable(db *pgtest.DB) {
 
 func grant(db *pgtest.DB, subject, topic string, actions ...string) {
 	db.Exec("insert into grants select $1, $2, unnest($3::text[])", subject, topic, actions)
+}
+
+// briefToken returns a token that expires soon. The node's start takes none of its time.
+func briefToken(t *testing.T, node *apptest.Node, subject string) string {
+	t.Helper()
+	joinAsService(node, "started")
+	return apptest.Token(t, subject, object{"exp": time.Now().Unix() + 8})
 }
 
 func sendPublic(db *pgtest.DB, topic, event string) {

@@ -60,7 +60,7 @@ func TestDeliveryGoesOnWhenNotificationsAreDiscarded(t *testing.T) {
 		sendPrivate(db, "a", strconv.Itoa(n))
 		s.ExpectBroadcast(strconv.Itoa(n))
 	}
-	require.Positive(t, proxy.Discarded())
+	pgtest.Until(t, "a notification was discarded", func() bool { return proxy.Discarded() > 0 })
 	node.AwaitOutput("notifications do not arrive")
 	db.Await("select not " + bellIsWanted)
 	sendPrivate(db, "a", "polled")
@@ -132,7 +132,7 @@ func TestAClientThatIsCatchingUpOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	proxy, proxied := apptest.Proxied(t, db)
-	node := apptest.Serve(t, proxied, append(onlyURL(proxied), "PGCAST_STALL_TIMEOUT=5m")...)
+	node := apptest.Serve(t, proxied, onlyURL(proxied)...)
 	behind, marker := joinAsService(node, "a"), joinAsService(node, "marker")
 	const messages = 400
 	sendNumbered(db, "a", 1, messages, 100_000)

@@ -13,7 +13,7 @@ import (
 func TestForwardBehindAPoolerNeedsAListenURL(t *testing.T) {
 	db := forwardingDatabase(t)
 	pooled := "DATABASE_URL=" + db.Pooled(2).URL
-	result := apptest.Run(t, pooled, "PGCAST_JWT_SECRET="+apptest.JWTSecret, "serve", "--forward", "jobs")
+	result := apptest.Run(t, pooled, "PGCAST_JWT_SECRET="+apptest.JWTSecret, "serve", "--addr", "127.0.0.1:0", "--forward", "jobs")
 	require.NotZero(t, result.Code)
 	require.Contains(t, result.Stderr, "set PGCAST_LISTEN_URL")
 

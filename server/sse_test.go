@@ -3,7 +3,6 @@ package server_test
 import (
 	"net/http"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -52,7 +51,7 @@ func TestPrivateEventStreams(t *testing.T) {
 	requireResponse(t, node.Request(http.MethodGet, path, ""), http.StatusUnauthorized, "API key is missing")
 	requireResponse(t, node.Request(http.MethodGet, path+apptest.PublishableKey, ""), http.StatusForbidden, "permissions")
 
-	events := node.Events(path + apptest.Token(t, "ann", object{"exp": time.Now().Unix() + 4}))
+	events := node.Events(path + briefToken(t, node, "ann"))
 	sendPublic(db, "a", "public")
 	sendPrivate(db, "a", "private")
 	require.Equal(t, "private", events.Next().Name)

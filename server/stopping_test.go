@@ -14,16 +14,17 @@ import (
 
 func TestAStoppingNodeIsUnreadyAndServesEachClientUntilItsTurn(t *testing.T) {
 	db, node := start(t)
-	sockets := make([]*apptest.Socket, 600)
+	sockets := make([]*apptest.Socket, 1000) // As many as make the drain last its whole period.
 	for i := range sockets {
 		sockets[i] = node.Dial(v2)
 		sockets[i].Join("a", "", nil)
 	}
+	commit := db.Begin("select realtime.send('{}', 'during the drain', 'a', false)")
 	var stopping sync.WaitGroup
 	defer stopping.Wait()
 	stopping.Go(node.Stop)
 	awaitReadiness(t, node, http.StatusServiceUnavailable, "the server is stopping")
-	sendPublic(db, "a", "during the drain")
+	commit()
 
 	served := 0
 	for _, s := range sockets {

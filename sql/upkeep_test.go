@@ -3,6 +3,7 @@ package sql_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -26,20 +27,24 @@ func dropDay(db *pgtest.DB, offset int) {
 	db.Exec("drop table realtime.messages_" + pgtest.Value[string](db, "select to_char("+day(offset)+", 'YYYY_MM_DD')"))
 }
 
-func finishUpkeep(db *pgtest.DB) {
-	db.Await("select realtime.upkeep() is null")
+// emptyForADay returns an empty database. In a day's last minute it waits for the next day, so that today stays today.
+func emptyForADay(t *testing.T) *pgtest.DB {
+	t.Helper()
+	db := pgtest.Empty(t)
+	db.Exec("select pg_sleep_until(date_trunc('day', now() + interval '1 minute', 'UTC'))")
+	return db
 }
 
 func TestSendsAreKeptWithNoBridgeAndNoDailyPartition(t *testing.T) {
 	t.Parallel()
-	db := pgtest.Empty(t).Install()
+	db := emptyForADay(t).Install()
 	db.Exec("select realtime.send('{}', 'first', 't')")
 	require.Equal(t, 1, pgtest.Value[int](db, "select count(*) from realtime.messages"))
 	for _, offset := range days(db) {
 		dropDay(db, offset)
 	}
 	db.Exec("select realtime.send('{}', 'second', 't')")
-	finishUpkeep(db)
+	db.FinishUpkeep()
 	require.Equal(t, "second", pgtest.Value[string](db, "select event from realtime.messages"))
 	require.NotContains(t, days(db), 0, "attaching today would fail concurrent sends")
 	require.Contains(t, days(db), 2)
@@ -47,7 +52,7 @@ func TestSendsAreKeptWithNoBridgeAndNoDailyPartition(t *testing.T) {
 
 func TestUpkeepKeepsExactlyTheRetentionInAnyTimeZone(t *testing.T) {
 	t.Parallel()
-	db := pgtest.Empty(t)
+	db := emptyForADay(t)
 	db.Exec("alter database " + db.Name + " set timezone = 'Pacific/Kiritimati'; alter database " + db.Name + " set datestyle = 'German'")
 	db.Pool.Reset()
 	db.Install()
@@ -55,16 +60,17 @@ func TestUpkeepKeepsExactlyTheRetentionInAnyTimeZone(t *testing.T) {
 		addDayWithARow(db, offset)
 	}
 	db.Exec("insert into realtime.messages (topic, extension, inserted_at) values ('default', 'broadcast', now() - interval '30 days')")
-	finishUpkeep(db)
+	db.FinishUpkeep()
 	require.Equal(t, []int{-3, -2, 0, 1, 2}, days(db)[:5])
 	require.Equal(t, 2, pgtest.Value[int](db, "select count(*) from realtime.messages"))
 
 	db.Exec("update realtime.settings set retention = '1 hour'")
-	finishUpkeep(db)
+	db.FinishUpkeep()
 	require.Equal(t, 0, days(db)[0])
 }
 
-// A send with a lock timeout fails if it waits that long, so this needs no clock.
+// A send waits for upkeep as long as upkeep waits for a lock. A busy machine can stretch any
+// one such wait, so the test checks the limit on all of them, and that three keep to it.
 func TestUpkeepHoldsUpNoSendBesideDumpsVacuumAndOpenSenders(t *testing.T) {
 	t.Parallel()
 	for name, blocker := range map[string]string{
@@ -73,14 +79,17 @@ func TestUpkeepHoldsUpNoSendBesideDumpsVacuumAndOpenSenders(t *testing.T) {
 		"an open sender": "select realtime.send('{}', 'e', 't')",
 	} {
 		t.Run(name, func(t *testing.T) {
-			db := pgtest.New(t)
+			db := emptyForADay(t).Install()
 			addDayWithARow(db, -9)
 			dropDay(db, 2)
 			release := db.Begin(blocker)
+			const brief = 100 * time.Millisecond
+			require.True(t, pgtest.Value[bool](db, `select split_part(setting, '=', 2)::interval between '1 ms' and $1
+				from pg_proc, unnest(proconfig) setting where oid = 'realtime.upkeep'::regproc and setting like 'lock_timeout=%'`, brief))
 
 			sender, stop, failed := db.Conn(), make(chan struct{}), make(chan error, 1)
 			go func() {
-				_, err := sender.Exec(t.Context(), "set lock_timeout = '100ms'")
+				_, err := sender.Exec(t.Context(), fmt.Sprint("set lock_timeout = ", pgtest.Patience.Milliseconds()))
 				for err == nil {
 					select {
 					case <-stop:
@@ -92,20 +101,25 @@ func TestUpkeepHoldsUpNoSendBesideDumpsVacuumAndOpenSenders(t *testing.T) {
 				}
 				failed <- err
 			}()
-			for gaveWay := 0; gaveWay < 3; {
+			gaveWay := 0
+			pgtest.Until(t, "upkeep gave way briefly three times", func() bool {
 				var step *string
-				if err := db.Pool.QueryRow(t.Context(), "select realtime.upkeep()").Scan(&step); err != nil {
-					require.Equal(t, "55P03", postgresError(t, err).Code)
-					gaveWay++
-				} else {
+				began := time.Now()
+				if err := db.Pool.QueryRow(t.Context(), "select realtime.upkeep()").Scan(&step); err == nil {
 					require.NotNil(t, step, "upkeep finished without meeting the lock")
+				} else {
+					require.Equal(t, "55P03", postgresError(t, err).Code)
+					if time.Since(began) < brief {
+						gaveWay++
+					}
 				}
-			}
+				return gaveWay == 3
+			})
 			close(stop)
 			require.NoError(t, <-failed)
 
 			release()
-			finishUpkeep(db)
+			db.FinishUpkeep()
 			require.Equal(t, []int{0, 1, 2}, days(db)[:3])
 		})
 	}

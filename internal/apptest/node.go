@@ -35,6 +35,8 @@ func Serve(t testing.TB, db *pgtest.DB, settings ...string) *Node {
 	t.Helper()
 	n := &Node{env: slices.Concat(route(t, db), []string{
 		"PGCAST_JWT_SECRET=" + JWTSecret, "PGCAST_PUBLISHABLE_KEY=" + PublishableKey, "PGCAST_SECRET_KEY=" + SecretKey,
+		// A Socket reads, and so answers pings, only when asked to, however long a slow test takes to ask.
+		"PGCAST_PING_INTERVAL=10m", "PGCAST_STALL_TIMEOUT=10m",
 	}, settings)}
 	n.start(t, "127.0.0.1:0")
 	return n

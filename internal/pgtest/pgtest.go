@@ -3,6 +3,7 @@ package pgtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
@@ -197,6 +199,18 @@ func Value[T any](db *DB, query string, args ...any) (value T) {
 func (db *DB) Await(query string, args ...any) {
 	db.t.Helper()
 	Until(db.t, query, func() bool { return Value[bool](db, query, args...) })
+}
+
+// FinishUpkeep runs upkeep until it has no step left, trying again when it gives way to a lock.
+func (db *DB) FinishUpkeep() {
+	db.t.Helper()
+	Until(db.t, "upkeep has no step left", func() (done bool) {
+		err := db.Pool.QueryRow(context.Background(), "select realtime.upkeep() is null").Scan(&done)
+		if failure, ok := errors.AsType[*pgconn.PgError](err); !ok || failure.Code != "55P03" {
+			require.NoError(db.t, err)
+		}
+		return done
+	})
 }
 
 // Until returns once a condition holds. Unlike require.Eventually, it checks on the test's goroutine.
