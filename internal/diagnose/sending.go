@@ -22,7 +22,7 @@ func (d *doctor) sending(ctx context.Context) ([]Finding, error) {
 		Paused      bool
 		Problem     *string
 	}
-	findings, _, err := each(ctx, d, "select * from realtime.trigger_health()", func(t trigger) []Finding {
+	findings, _, err := each(ctx, d, `select "table", kind, paused, problem from realtime.sending_tables() order by 1, 2`, func(t trigger) []Finding {
 		switch {
 		case t.Paused:
 			return []Finding{warning("Changes of %s are paused.", t.Table).fix("As the owner: select realtime.unpause(%s);", literal(t.Table))}

@@ -26,7 +26,7 @@ func TestChannels(t *testing.T) {
 	for body, cause := range map[string]string{
 		`{"pattern": "room:*"}`: "not a wildcard", `{"pattern": "a", "access": "all"}`: "access_is_policies_subscribe_or_publish",
 		`{"patern": "a"}`: `no field "patern"`, `{}`: "pattern is required", `[]`: "must be a JSON object", `{`: "not valid JSON",
-		`{"pattern": "a", "enabled": "maybe"}`: "boolean", `{"pattern": "\u0000"}`: "Unicode",
+		`{"pattern": "a", "enabled": "maybe"}`: "boolean", `{"pattern": "\u0000"}`: "Unicode", `{"pattern": ["a"]}`: "must be a string",
 	} {
 		require.Contains(t, a.expect(422, "POST", "/channels", body).Get("error").Str, cause)
 	}
@@ -98,7 +98,8 @@ func TestMessages(t *testing.T) {
 	require.Empty(t, a.all("/messages?topic=order:_%25", "seq"), "only % is a wildcard")
 	require.Empty(t, a.get("/messages?event=first").Get("items").Array(), "one request reads a bounded number of rows")
 	require.Equal(t, []string{"1"}, a.all("/messages?event=first", "preview"))
-	a.expect(422, "GET", "/messages?since=soon", "")
+	a.expect(422, "GET", "/messages?since=2027-soon", "")
+	a.expect(422, "GET", "/messages?since=01/02/2027", "")
 
 	a.expect(204, "POST", "/messages", `{"topic": "order:0", "event": "big", "payload": [12345678901234567890]}`)
 	found := a.get("/messages?event=big").Get("items.0")
@@ -114,17 +115,34 @@ func TestMessages(t *testing.T) {
 	require.JSONEq(t, `["order:0", 2]`, busiest.Get("[topic,messages]").Raw)
 }
 
+// Printed, each of these payloads would be over the gigabyte that Postgres allows.
+func TestHugeNumbersAreNotPrinted(t *testing.T) {
+	db, a := start(t)
+	numbers := "[" + strings.Repeat("1e131071,", 9000) + "1]"
+	require.Contains(t, a.expect(422, "POST", "/messages", `{"topic": "t", "event": "e", "payload": `+numbers+`}`).Get("error").Str, "payload is over")
+	for _, payload := range []string{numbers, `{"id": ` + numbers + `}`} {
+		db.Exec("insert into realtime.messages (topic, extension, event, payload) values ('t', 'broadcast', 'e', $1::text::jsonb)", payload)
+		found := a.get("/messages").Get("items.0")
+		require.Equal(t, "(large)", found.Get("preview").Str)
+		require.JSONEq(t, `[null, true]`, a.get("/messages/"+found.Get("seq").Raw).Get("[payload,too_large]").Raw)
+	}
+}
+
 func TestTablesPoliciesAndRetention(t *testing.T) {
 	db, a := start(t)
 	db.Exec(`create schema shop; create table shop."Or/ders" (id int primary key); select realtime.watch('shop."Or/ders"', 'order:{id}');
 		create policy mine on realtime.messages for select to authenticated using (realtime.topic() = 'mine')`)
 	table := a.get("/tables").Get("items.0")
-	requireShape(t, "Watch", table)
+	requireShape(t, "Table", table)
 	a.expect(204, "PATCH", "/tables/"+url.PathEscape(table.Get("table").Str), `{"paused": true}`)
 	require.True(t, pgtest.Value[bool](db, "select paused from realtime.watches"))
 	a.expect(204, "PATCH", "/tables/"+url.PathEscape(table.Get("table").Str), `{"paused": false}`)
 	require.False(t, pgtest.Value[bool](db, "select paused from realtime.watches"))
 	a.expect(404, "PATCH", "/tables/missing", `{"paused": true}`)
+
+	db.Exec("create table notes (id int primary key); select realtime.enable_changes('notes')")
+	a.expect(204, "PATCH", "/tables/public.notes", `{"paused": true}`)
+	require.JSONEq(t, `["public.notes", "changes", true, null]`, a.get("/tables").Get("items.0.[table,kind,paused,problem]").Raw)
 
 	policy := a.get("/policies").Get("items.0")
 	requireShape(t, "Policy", policy)
@@ -133,6 +151,9 @@ func TestTablesPoliciesAndRetention(t *testing.T) {
 	requireShape(t, "Settings", a.expect(200, "PATCH", "/settings", `{"retention": "2 days"}`))
 	require.JSONEq(t, `["2 days", "30 days"]`, a.get("/settings").Get("[retention,webhook_retention]").Raw)
 	require.Contains(t, a.expect(422, "PATCH", "/settings", `{"retention": "1 minute"}`).Get("error").Str, "at_least_10_minutes")
+	for _, unitless := range []string{`7`, `"7"`} {
+		require.Contains(t, a.expect(422, "PATCH", "/settings", `{"webhook_log_retention": `+unitless+`}`).Get("error").Str, "with its unit")
+	}
 
 	db.Exec("select realtime.pause()")
 	a.expect(409, "POST", "/messages", `{"topic": "t", "event": "e", "payload": 1}`)
@@ -148,7 +169,8 @@ func TestStatus(t *testing.T) {
 	db, a := start(t)
 	db.Exec(`select realtime.heartbeat(gen_random_uuid(), 'h', 'v', '0', 'postgres', jsonb_build_object('sockets', n, 'lag_seconds', 20 * n))
 		from generate_series(1, 3) n;
-		update realtime.nodes set last_seen = now() - interval '1 minute' where stats ->> 'sockets' = '3';
+		-- One is gone, and the others stay alive however long this test takes.
+		update realtime.nodes set last_seen = now() + case stats ->> 'sockets' when '3' then -1 else 1 end * interval '1 hour' where host = 'h';
 		select realtime.add_webhook('t', 'http://127.0.0.1:1'), realtime.pause_webhook(1), realtime.send('{}', 'e', 't');
 		update realtime.webhook_queues set expired = 4`)
 	monitor := db.As(db.NewRole("monitor", "in role pg_monitor"))
@@ -159,7 +181,7 @@ func TestStatus(t *testing.T) {
 	require.JSONEq(t, `[3, 40, 0, 4, true]`, status.Get("[sockets,lag,webhook_overdue,webhook_expired,partitions_ahead]").Raw)
 	for _, role := range []string{"anon", "authenticated"} {
 		client := db.As(db.NewRole("client", "in role "+role))
-		for _, what := range []string{"status", "node_status", "search_messages()", "busiest_topics()"} {
+		for _, what := range []string{"status", "node_status", "search_messages()", "stored_message(1)", "sending_tables()", "busiest_topics()"} {
 			require.ErrorContains(t, client.Try("select from realtime."+what), "permission denied")
 		}
 	}

@@ -66,8 +66,8 @@ func (in *inspection) topic() bridge.Topic {
 }
 
 // read returns the request, and the client that it wants to be. That client does not outlast the administrator's own token.
-func (i *inspector) read(c echo.Context, caller session.Caller, all, required []string) (*inspection, session.Caller, error) {
-	input, err := readInput(c, append([]string{"topic", "private", "role", "claims"}, all...), append([]string{"topic"}, required...))
+func (i *inspector) read(c echo.Context, caller session.Caller, moreFields string) (*inspection, session.Caller, error) {
+	input, err := readInput(c, fieldsOf("topic text!, private boolean, role text, claims jsonb, "+moreFields))
 	if err != nil {
 		return nil, caller, err
 	}
@@ -75,7 +75,7 @@ func (i *inspector) read(c echo.Context, caller session.Caller, all, required []
 	decoder := json.NewDecoder(bytes.NewReader(input))
 	decoder.UseNumber()
 	if err := decoder.Decode(&in); err != nil {
-		return nil, caller, invalid("topic, role and event must be strings, private and presence true or false, and claims an object")
+		return nil, caller, invalid("private and presence must be true or false, and claims an object")
 	}
 	expires := time.Now().Add(inspectionTime)
 	if !caller.Expires.IsZero() && caller.Expires.Before(expires) {
@@ -100,8 +100,7 @@ func (i *inspector) roles(c echo.Context, _ session.Caller) error {
 }
 
 func (i *inspector) send(c echo.Context, admin session.Caller) error {
-	message := []string{"event", "payload"}
-	in, client, err := i.read(c, admin, message, message)
+	in, client, err := i.read(c, admin, "event text!, payload jsonb!")
 	if err != nil {
 		return err
 	}
@@ -122,7 +121,7 @@ func (i *inspector) send(c echo.Context, admin session.Caller) error {
 
 // watch answers with a line of JSON for everything that happens to the join, its refusal included.
 func (i *inspector) watch(c echo.Context, admin session.Caller) error {
-	in, client, err := i.read(c, admin, []string{"presence"}, nil)
+	in, client, err := i.read(c, admin, "presence boolean")
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"pgcast/internal/pgtest"
 )
 
-// watch returns a function that reads the next line.
+// watch returns a function that reads the next line. A refusal of the request is its only one.
 func (a api) watch(credential, body string) func() gjson.Result {
 	request, err := http.NewRequest(http.MethodPost, a.URL+"/admin/api/inspector/watch", strings.NewReader(body))
 	require.NoError(a.t, err)
@@ -22,7 +22,6 @@ func (a api) watch(credential, body string) func() gjson.Result {
 	response, err := (&http.Client{Timeout: pgtest.Patience}).Do(request)
 	require.NoError(a.t, err)
 	a.t.Cleanup(func() { _ = response.Body.Close() })
-	require.Equal(a.t, http.StatusOK, response.StatusCode)
 	lines := bufio.NewReader(response.Body)
 	return func() gjson.Result {
 		text, err := lines.ReadString('\n')
@@ -57,16 +56,30 @@ func TestInspectorIsAClientLikeAnyOtherWithNoSharedSecret(t *testing.T) {
 	a.expect(422, "POST", "/inspector/watch", `{"topic": "t", "claims": []}`)
 }
 
-func TestInspectorShowsPresenceAndEndsWithTheAdministratorsToken(t *testing.T) {
+func TestInspectorShowsPresence(t *testing.T) {
 	_, a := start(t)
 	member := a.Dial(apptest.V2)
 	member.Join("lobby", "", apptest.Object{"presence": apptest.Object{"key": "ada"}})
 	member.Push("lobby", "presence", apptest.Object{"event": "track", "payload": apptest.Object{"here": true}})
 	member.Expect("presence_diff")
 
-	token := apptest.Token(t, "", apptest.Object{"role": "service_role", "exp": time.Now().Unix() + 4})
-	next := a.watch(token, `{"topic": "lobby", "private": false, "presence": true}`)
+	next := a.watch(apptest.SecretKey, `{"topic": "lobby", "private": false, "presence": true}`)
 	require.Equal(t, "joined", next().Get("type").Str)
 	require.JSONEq(t, `{"joins": {"ada": [{"here": true}]}, "leaves": {}}`, next().Get("payload").Str)
-	require.Contains(t, next().Get("error").Str, "expired")
+}
+
+func TestInspectorEndsWithTheAdministratorsToken(t *testing.T) {
+	_, a := start(t)
+	// On a slow machine a token may expire before its join, which says nothing; then the next lasts longer.
+	for seconds := int64(2); ; seconds *= 2 {
+		token := apptest.Token(t, "", apptest.Object{"role": "service_role", "exp": time.Now().Unix() + seconds})
+		next := a.watch(token, `{"topic": "lobby"}`)
+		if first := next(); first.Get("type").Str != "joined" {
+			require.Contains(t, first.Get("error").Str, "expired")
+			require.Less(t, seconds, int64(16))
+			continue
+		}
+		require.Contains(t, next().Get("error").Str, "expired")
+		return
+	}
 }

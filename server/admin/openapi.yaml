@@ -89,7 +89,7 @@ paths:
 
   /tables:
     get:
-      summary: Watched tables
+      summary: Tables that are watched, or captured for postgres_changes
       parameters:
         - { name: cursor, in: query, schema: { type: string } }
       responses:
@@ -100,7 +100,7 @@ paths:
               schema:
                 type: object
                 properties:
-                  items: { type: array, items: { $ref: "#/components/schemas/Watch" } }
+                  items: { type: array, items: { $ref: "#/components/schemas/Table" } }
                   next: { $ref: "#/components/schemas/Next" }
         default: { $ref: "#/components/responses/Problem" }
 
@@ -108,7 +108,7 @@ paths:
     parameters:
       - { name: table, in: path, required: true, schema: { type: string, description: "As the list gives it" } }
     patch:
-      summary: Pause or resume a watched table
+      summary: Pause or resume all that a table sends
       requestBody:
         content:
           application/json:
@@ -606,16 +606,17 @@ components:
         using: { type: [string, "null"] }
         with_check: { type: [string, "null"] }
         shipped: { type: boolean }
-    Watch:
+    Table:
       type: object
       properties:
         table: { type: string }
-        topic: { type: string }
+        kind: { enum: [watch, changes], description: "A table that is both has a row for each. Topic and private are null for changes." }
+        topic: { type: [string, "null"] }
         operations: { type: array, items: { type: string } }
         columns: { type: [array, "null"], items: { type: string } }
         condition: { type: [string, "null"] }
-        private: { type: boolean }
-        paused: { type: boolean }
+        private: { type: [boolean, "null"] }
+        paused: { type: boolean, description: "This table's own pause" }
         problem: { type: [string, "null"] }
     Found:
       type: object
@@ -627,7 +628,7 @@ components:
         event: { type: string }
         private: { type: boolean }
         sender: { type: [string, "null"] }
-        preview: { type: string, description: "The first 200 characters of the payload, without the id that send adds" }
+        preview: { type: string, description: "The first 200 characters of the payload, without the id that send adds; (large) if it is stored in over 16 kB" }
     Message:
       type: object
       properties:
@@ -641,6 +642,7 @@ components:
         extension: { type: string }
         payload: { type: [string, "null"], description: "JSON, as text" }
         binary_payload: { type: [string, "null"], contentEncoding: base64 }
+        too_large: { type: boolean, description: "The payload prints to over 3 MB, and is left out" }
     Channel:
       type: object
       properties:

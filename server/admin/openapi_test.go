@@ -68,7 +68,12 @@ func TestDescriptionMatchesTheRoutes(t *testing.T) {
 				required = append(required, parameter.Get("name").Str)
 			}
 		}
-		takes, needs := op.fields()
+		var takes, needs []string
+		for name, field := range fieldsOf(op.input) {
+			if takes = append(takes, name); field.required {
+				needs = append(needs, name)
+			}
+		}
 		require.ElementsMatch(t, takes, all, op.path)
 		require.ElementsMatch(t, needs, required, op.path)
 		require.Contains(t, keys(method.Get("responses")), strconv.Itoa(max(op.status, http.StatusOK)), op.path)

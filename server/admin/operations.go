@@ -55,13 +55,11 @@ var installation = []operation{{
 		from pg_policies where schemaname = 'realtime' and tablename in ('messages', 'channels') order by shipped, 1 desc, 2 limit 1000`),
 }, {
 	method: http.MethodGet, path: "/tables", input: "cursor text",
-	with: `page as (select "table"::text, topic, operations, columns, condition, private, paused, problem from realtime.watches, input
-		where cursor is null or "table"::text > cursor order by 1` + firstPage + ")",
+	with:  `page as (select t.* from realtime.sending_tables() t, input where cursor is null or "table" > cursor order by 1` + firstPage + ")",
 	query: page(`"table"`, "asc", "null"),
 }, {
-	// By the view's name for it, since looking a name up takes rights on its schema.
 	method: http.MethodPatch, path: "/tables/:table", input: `"table" text!, paused boolean!`, status: http.StatusNoContent,
-	query: `select realtime.set_table_paused(w."table", input.paused)::text from realtime.watches w, input where w."table"::text = input."table"`,
+	query: `select '' from input where realtime.pause_table("table", paused)`,
 }}
 
 var messages = []operation{{
@@ -74,9 +72,7 @@ var messages = []operation{{
 	query: "select realtime.send(payload, event, topic, coalesce(private, true))::text from input, realtime.require_sendable(payload, event, topic)",
 }, {
 	method: http.MethodGet, path: "/messages/:seq", input: "seq bigint!",
-	query: `select to_jsonb(m) from (select seq, id, inserted_at, topic, event, private, sender, extension,
-		payload::text, encode(binary_payload, 'base64') as binary_payload
-		from realtime.messages where seq = (select seq from input) limit 1) m`,
+	query: "select realtime.stored_message(seq) from input",
 }}
 
 const channelFields = "description text, enabled boolean, access text, store_client_messages boolean, max_payload_bytes integer"
@@ -151,9 +147,11 @@ var webhooks = []operation{webhookCommand("pause"), webhookCommand("resume"), {
 		and attempted_at >= coalesce((select * from horizon), '-infinity') order by attempted_at desc` + firstPage + ")",
 	query: page("attempted_at", "desc", "(select * from horizon)"),
 }, {
+	// A range on the id, because with equality the planner may walk every webhook's dead letters by time.
 	method: http.MethodGet, path: "/webhooks/:id/dead-letters", input: "id bigint!, cursor timestamptz", asBridge: true,
 	with: `page as (select failed_at, message_id, topic, event, attempts, status, error from realtime.webhook_dead_letters
-		where webhook_id = (select id from input) and failed_at < ` + beforeCursor + " order by failed_at desc" + firstPage + ")",
+		where webhook_id between (select id from input) and (select id from input) and failed_at < ` + beforeCursor + `
+		order by webhook_id desc, failed_at desc` + firstPage + ")",
 	query: page("failed_at", "desc", "null"),
 }, {
 	method: http.MethodGet, path: "/attempts", input: "message_id uuid!", asBridge: true,

@@ -1,27 +1,20 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
-	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/labstack/echo/v4"
 
-	"pgcast/bridge"
 	"pgcast/server/auth"
 	"pgcast/server/session"
-	"pgcast/server/web"
 )
 
 const (
-	maxBodyBytes = bridge.MaxPayloadBytes + 64<<10
 	// requestTimeout includes the wait for a connection.
 	requestTimeout = 10 * time.Second
 	// All of it is local to the transaction, so a pooler passes none of it on.
@@ -32,27 +25,13 @@ const (
 // operation is a route that one statement answers.
 type operation struct {
 	method, path string
-	// input declares the fields as SQL columns, with ! after those that are required. They come from
-	// the path, and from the query of a GET or the body of anything else. The statement finds them in the table "input".
+	// input declares the fields, as [fieldsOf] reads them. The statement finds them in the table "input".
 	input string
 	// asBridge is for webhooks and the status, on which service_role has no rights.
 	asBridge bool
 	// with is more common table expressions. query gives one JSON value; no row means 404.
 	with, query string
 	status      int
-}
-
-// fields returns the names of the input's columns, and of those that are required.
-func (op *operation) fields() (all, required []string) {
-	for column := range strings.SplitSeq(op.input, ",") {
-		if words := strings.Fields(column); len(words) > 0 {
-			name := strings.Trim(words[0], `"`)
-			if all = append(all, name); strings.HasSuffix(column, "!") {
-				required = append(required, name)
-			}
-		}
-	}
-	return all, required
 }
 
 func (op *operation) statement() string {
@@ -69,9 +48,9 @@ func (h *Handler) perform(op operation) action {
 	if !op.asBridge {
 		options.BeginQuery += "; set local role " + auth.RoleService
 	}
-	all, required := op.fields()
+	fields := fieldsOf(op.input)
 	return func(c echo.Context, _ session.Caller) error {
-		input, err := readInput(c, all, required)
+		input, err := readInput(c, fields)
 		if err != nil {
 			return err
 		}
@@ -96,57 +75,4 @@ func (h *Handler) perform(op operation) action {
 		}
 		return c.JSONBlob(cmp.Or(op.status, http.StatusOK), answer)
 	}
-}
-
-// readInput gathers a request's fields into one JSON object. Values pass through as they were written.
-func readInput(c echo.Context, all, required []string) ([]byte, error) {
-	input, err := readBody(c)
-	if err != nil {
-		return nil, err
-	}
-	setText := func(name, value string) { input[name], _ = json.Marshal(value) }
-	for name, values := range c.QueryParams() {
-		if c.Request().Method != http.MethodGet {
-			return nil, invalid("Give %.100q in the JSON body, not in the URL", name)
-		} else if values[0] != "" {
-			setText(name, values[0])
-		}
-	}
-	for _, name := range c.ParamNames() {
-		setText(name, web.PathParam(c, name))
-	}
-	for name := range input {
-		if !slices.Contains(all, name) {
-			return nil, invalid("There is no field %.100q; this takes: %s", name, cmp.Or(strings.Join(all, ", "), "nothing"))
-		}
-	}
-	for _, name := range required {
-		if value := input[name]; value == nil || string(value) == "null" {
-			return nil, invalid("%s is required", name)
-		}
-	}
-	return json.Marshal(input)
-}
-
-func readBody(c echo.Context) (map[string]json.RawMessage, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(c.Response().Writer, c.Request().Body, maxBodyBytes))
-	if err != nil {
-		tooLarge := invalid("The body is over %d bytes, or was cut short", maxBodyBytes)
-		tooLarge.Status = http.StatusRequestEntityTooLarge
-		return nil, tooLarge
-	}
-	if body, err = web.DecodeText(c.Request().Header.Get(echo.HeaderContentType), body); err != nil {
-		return nil, refused(err)
-	}
-	fields := map[string]json.RawMessage{}
-	if len(bytes.TrimSpace(body)) == 0 {
-		return fields, nil
-	}
-	if err := session.CheckJSON("body", body); err != nil {
-		return nil, refused(err)
-	}
-	if json.Unmarshal(body, &fields) != nil || fields == nil {
-		return nil, invalid("The body must be a JSON object")
-	}
-	return fields, nil
 }

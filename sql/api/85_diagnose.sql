@@ -36,12 +36,15 @@ language sql stable security definer set search_path = '' as $$
   select paused from realtime.settings
 $$;
 
--- The triggers that pgcast has made.
-create or replace function realtime.trigger_health() returns table (name text, kind text, paused boolean, problem text)
+-- A row for each watch, and for each table of postgres_changes. paused is the table's own pause.
+create or replace function realtime.sending_tables() returns table ("table" text, kind text, topic text, operations text[],
+  columns text[], condition text, private boolean, paused boolean, problem text)
 language sql stable security definer set search_path = '' as $$
-  select g.relation::regclass::text, g.kind, g.relation in (select relation from realtime.paused_tables), coalesce(w.problem, g.problem)
-  from realtime.generated_triggers g left join realtime.watches w on w."table" = g.relation and g.kind = 'watch'
-  order by 1, 2
+  select t."table"::text, kind, topic, operations, columns, condition, private, t."table" in (select relation from realtime.paused_tables), problem
+  from (
+    select "table", 'watch' as kind, topic, operations, columns, condition, private, problem from realtime.watches
+    union all
+    select "table", 'changes', null, '{delete,insert,update}', null, null, null, problem from realtime.captured_tables where enabled) t
 $$;
 
 create or replace function realtime.partition_health()

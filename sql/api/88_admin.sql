@@ -20,6 +20,16 @@ begin
   return low;
 end $$;
 
+-- The start of a payload, without the id that send adds. Only a small one is printed for that.
+create or replace function realtime.preview(payload jsonb, binary_payload bytea, id uuid) returns text
+language sql stable
+return case
+  when payload is null then octet_length(binary_payload)::text || ' bytes'
+  when pg_column_size(payload) > 16384 or realtime.numbers_too_large(payload) then '(large)'
+  when payload -> 'id' = to_jsonb(id) then left((payload - 'id')::text, 200)
+  else left(payload::text, 200)
+end;
+
 -- Up to 50 messages, newest first, out of at most 100,000 rows. topic may be a pattern. Unless
 -- next is NULL there are more rows to look at: pass it as before.
 create or replace function realtime.search_messages(topic text default null, event text default null,
@@ -44,9 +54,7 @@ begin
     if (realtime.pattern_matches(topic, m.topic) and m.event = event and m.id = id
         and m.inserted_at >= since and m.inserted_at <= until) is not false and m.event is not null then
       items := items || jsonb_build_object('seq', m.seq, 'id', m.id, 'inserted_at', m.inserted_at, 'topic', m.topic, 'event', m.event,
-        'private', m.private, 'sender', m.sender,
-        'preview', coalesce(left(case when m.payload ->> 'id' = m.id::text then m.payload - 'id' else m.payload end::text, 200),
-          octet_length(m.binary_payload) || ' bytes'));
+        'private', m.private, 'sender', m.sender, 'preview', realtime.preview(m.payload, m.binary_payload, m.id));
       exit when id is not null;
     end if;
     scanned := scanned + 1;
@@ -56,6 +64,15 @@ begin
     end if;
   end loop;
 end $$;
+
+-- One message, with its payload as subscribers get it: left out if it is too large.
+create or replace function realtime.stored_message(at_seq bigint) returns setof jsonb
+language sql stable security definer set search_path = '' as $$
+  select jsonb_build_object('seq', seq, 'id', id, 'inserted_at', inserted_at, 'topic', topic, 'event', event, 'private', private,
+    'sender', sender, 'extension', extension, 'payload', json_text, 'binary_payload', encode(bytes, 'base64'),
+    'too_large', num_nonnulls(json_text, bytes) = 0 and num_nonnulls(payload, binary_payload) > 0)
+  from realtime.messages, realtime.read_payload(seq, inserted_at) where seq = at_seq limit 1
+$$;
 
 -- The topics with the most stored messages in the last five minutes. Where those are over 20,000,
 -- the newest stand for them. Rates run from the first message counted.
@@ -71,15 +88,21 @@ language sql stable security definer set search_path = '' set jit = off set enab
   from recent group by topic, private order by count(*) desc, topic limit 10
 $$;
 
--- realtime.pause and realtime.unpause with the owner's rights, which they need.
-create or replace function realtime.set_table_paused("table" regclass, paused boolean) returns void
+-- realtime.pause and realtime.unpause with the owner's rights, which they need. It takes a name from
+-- sending_tables, since making a regclass takes rights on the table's schema. False if there is no such table.
+create or replace function realtime.pause_table(name text, paused boolean) returns boolean
 language plpgsql strict security definer set search_path = '' as $$
+declare
+  relation regclass := (select g.relation from realtime.generated_triggers g where g.relation::text = name limit 1);
 begin
-  if paused then
-    perform realtime.pause("table");
+  if relation is null then
+    return false;
+  elsif paused then
+    perform realtime.pause(relation);
   else
-    perform realtime.unpause("table");
+    perform realtime.unpause(relation);
   end if;
+  return true;
 end $$;
 
 -- Raises an error where realtime.send would only warn.
@@ -88,7 +111,7 @@ language plpgsql security definer set search_path = '' as $$
 declare
   problem text := coalesce(realtime.send_problem(payload is not null, event, topic, true), case
     when topic = '' then 'topic is empty'
-    when octet_length(payload::text) > realtime.max_payload_bytes() then format('payload is over %s bytes', realtime.max_payload_bytes())
+    when realtime.numbers_too_large(payload) or realtime.is_too_large(payload) then format('payload is over %s bytes', realtime.max_payload_bytes())
   end);
 begin
   if problem is not null then

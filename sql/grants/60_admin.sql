@@ -6,10 +6,10 @@ grant execute on function realtime.node_timeout, realtime.partition_health, real
 do $$
 begin
   grant select on realtime.status, realtime.node_status to pgcast_bridge;
-  grant execute on function realtime.node_timeout, realtime.partition_health, realtime.webhook_enqueue_lag to pgcast_bridge;
-  grant execute on function realtime.search_messages, realtime.busiest_topics, realtime.set_table_paused, realtime.require_sendable
+  grant execute on function realtime.node_timeout to pgcast_bridge;
+  grant execute on function realtime.search_messages, realtime.stored_message, realtime.busiest_topics,
+    realtime.sending_tables, realtime.pause_table, realtime.require_sendable
   to service_role;
-  grant select on realtime.watches, realtime.paused_tables to service_role;
   grant select (retention, webhook_retention, webhook_log_retention, notify, paused),
     update (retention, webhook_retention, webhook_log_retention) on realtime.settings to service_role;
 exception when undefined_object then

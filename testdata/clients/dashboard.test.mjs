@@ -43,7 +43,9 @@ test('signing in takes the secret key, typed or in the link that dev prints', as
   assert.equal(await page.evaluate(() => sessionStorage.length), 0)
 
   await page.goto('about:blank')
-  await page.goto((await node.log.next((line) => line.includes('Dashboard'))).match(/http\S+/)[0])
+  // It comes through another pipe than the log, so it may have arrived before the node's start was seen.
+  const isLink = (line) => line.includes('Dashboard')
+  await page.goto((node.log.all.find(isLink) ?? (await node.log.next(isLink))).match(/http\S+/)[0])
   await see('Live, over all nodes')
   assert.equal(page.url(), `${node.url}/admin/#/overview`)
   await page.reload()
@@ -155,15 +157,28 @@ test('a message is followed to its webhook attempts, and redelivered', async () 
   await see('No webhooks yet')
 })
 
-test('a watched table is paused, and retention changed', async () => {
-  await sql(`create table orders (id int primary key); select realtime.watch('orders', 'order:{id}')`)
+test('a search reads on until it finds an old message', async () => {
+  await sql(`insert into realtime.messages (topic, extension, event, payload, direct)
+    select 'bulk', 'broadcast', case n when 1 then 'needle' else 'hay' end, '1', false from generate_series(1, 100100) n`)
+  await visit('Messages')
+  await type('Event', 'needle')
+  await page.keyboard.press('Enter')
+  await see('needle', page.getByRole('table'))
+})
+
+test('tables that send are listed and paused, and retention changed', async () => {
+  await sql(`create table orders (id int primary key); select realtime.watch('orders', 'order:{id}');
+    create table pages (id int primary key); select realtime.enable_changes('pages')`)
   await visit('Database')
+  await see('postgres_changes', page.getByRole('row').filter({ hasText: 'public.pages' }))
   await press('Pause')
-  await see('paused', region('Watched tables'))
+  await see('paused', region('Tables that send'))
   await picture('database')
   await type('Messages', '2 days')
+  // A toast goes by itself, so the page keeps what it said.
+  await page.locator('#toasts').evaluate((toasts) => new MutationObserver(() => (toasts.dataset.said += toasts.textContent)).observe(toasts, { childList: true }))
   await press('Save')
-  await see('Saved')
+  await page.locator('#toasts[data-said*=Saved]').waitFor({ state: 'attached' })
   assert.deepEqual(await sql('select retention::text, (select paused from realtime.watches) from realtime.settings'), [{ retention: '2 days', paused: true }])
 })
 

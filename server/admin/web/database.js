@@ -5,8 +5,8 @@ import { badge, button, card, code, empty, heading, listing, row, snippet, toast
 
 /** @import { Column } from './parts.js' */
 /**
- * @typedef {{table: string, topic: string | null, operations: string[], columns: string[] | null, condition: string | null,
- *   private: boolean, paused: boolean, problem: string | null}} Watch
+ * @typedef {{table: string, kind: 'watch' | 'changes', topic: string | null, operations: string[], columns: string[] | null, condition: string | null,
+ *   private: boolean | null, paused: boolean, problem: string | null}} Table
  * @typedef {{table: string, name: string, command: string, permissive: boolean, roles: string[], using: string | null,
  *   with_check: string | null, shipped: boolean}} Policy
  */
@@ -18,19 +18,20 @@ const policyExample = `create policy "own topic" on realtime.messages for select
 /** The bridge has no rights on an application's tables or policies, so these are for a migration. @param {string} title @param {string} who @param {string} sql */
 const howTo = (title, who, sql) => button(title, () => dialog(title, h('p', {}, `Run this as ${who}, best in a migration:`), snippet(sql)), 'small')
 
-function tables() {
-  /** @type {Column<Watch>[]} */
+/** @param {boolean} allPaused */
+function tables(allPaused) {
+  /** @type {Column<Table>[]} */
   const columns = [
     ['Table', (w) => code(w.table)],
-    ['Topic', (w) => row(code(w.topic), !w.private && badge('public'))],
+    ['Topic', (w) => (w.kind === 'changes' ? badge('postgres_changes') : row(code(w.topic), !w.private && badge('public')))],
     ['Sends', (w) => [w.operations.join(', '), w.columns && `of ${w.columns.join(', ')}`, w.condition && `when ${w.condition}`].filter(Boolean).join(' '), 'wide'],
-    ['State', (w) => (w.problem ? badge(w.problem, 'bad') : w.paused ? badge('paused', 'warn') : badge('sending', 'good'))],
+    ['State', (w) => (w.problem ? badge(w.problem, 'bad') : w.paused || allPaused ? badge(w.paused ? 'paused' : 'all paused', 'warn') : badge('sending', 'good'))],
     ['', (w) => button(w.paused ? 'Resume' : 'Pause',
       () => change('PATCH', `tables/${encodeURIComponent(w.table)}`, { paused: !w.paused }).then(list.reload), 'small'), 'actions'],
   ]
   const list = listing('tables', columns,
     () => empty('No table is watched', 'One call, as the table’s owner, makes every change to it a message.', snippet(watchExample)))
-  return card('Watched tables', howTo('Watch a table', 'the table’s owner', watchExample), list.element)
+  return card('Tables that send', howTo('Watch a table', 'the table’s owner', watchExample), list.element)
 }
 
 function policies() {
@@ -63,6 +64,7 @@ function retention(settings) {
 }
 
 /** @type {import('./main.js').View} */
-export const database = async () => [
-  heading('Database', 'What sends, who may listen, and how long it is kept.'), tables(), policies(), retention(await get('settings')),
-]
+export async function database() {
+  const settings = await get('settings')
+  return [heading('Database', 'What sends, who may listen, and how long it is kept.'), tables(settings.paused), policies(), retention(settings)]
+}

@@ -11,7 +11,7 @@ import { go } from './route.js'
 
 /** @param {Message} message */
 async function open({ seq, id, topic, event, sender, inserted_at, private: isPrivate }) {
-  const { payload, binary_payload } = await get(`messages/${seq}`)
+  const { payload, binary_payload, too_large } = await get(`messages/${seq}`)
   const attempts = listing('attempts', attemptColumns(['Webhook', (a) => h('a', { href: `#/webhooks/${a.webhook_id}` }, `#${a.webhook_id}`)]),
     () => h('p', { class: 'muted' }, 'None. No webhook matches this message, or its first attempt is still to come.'), { message_id: id })
   dialog('Message',
@@ -22,7 +22,8 @@ async function open({ seq, id, topic, event, sender, inserted_at, private: isPri
       ['Sent', row(time(inserted_at), sender === null ? 'by the database' : `by client ${sender}`)],
       ['Id', code(id)],
     ]),
-    h('h3', {}, binary_payload === null ? 'Payload' : 'Binary payload, in base64'), snippet(binary_payload ?? indented(payload ?? 'null')),
+    h('h3', {}, binary_payload === null ? 'Payload' : 'Binary payload, in base64'),
+    too_large ? h('p', { class: 'muted' }, 'It prints to over 3 MB, which is too large to deliver or show.') : snippet(binary_payload ?? indented(payload ?? 'null')),
     h('h3', {}, 'Webhook attempts'), attempts.element,
   ).classList.add('large')
 }
@@ -40,14 +41,14 @@ const columns = [
 const instant = (local) => local && (new Date(local).toJSON() ?? local)
 
 /** @type {import('./main.js').View} */
-export function messages({ query }) {
+export function messages({ query }, signal) {
   const { topic, event, id, since, until } = query
   const nothing = () => Object.keys(query).length
     ? empty('No stored message matches', 'Names are exact, and % in a topic stands for anything. What clients send is stored only on a channel that asks for it.',
       h('a', { href: '#/messages' }, 'Show all messages'))
     : empty('No messages yet', 'Everything that SQL sends is kept here until its retention ends.',
       snippet(`select realtime.send('{"text": "Hi"}', 'greeting', 'hello');`))
-  const found = listing('messages', columns, nothing, { topic, event, id, since: instant(since), until: instant(until) })
+  const found = listing('messages', columns, nothing, { topic, event, id, since: instant(since), until: instant(until) }, signal)
 
   const search = form((values) => go(`#/messages?${queryOf(Object.fromEntries(Object.entries(values).map(([name, value]) => [name, value.trim()])))}`),
     input('Topic', 'topic', { value: topic, placeholder: 'order:%', 'data-search': true }),

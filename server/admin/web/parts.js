@@ -99,17 +99,32 @@ export const table = (columns, items) =>
  * A table of one of the API's lists, a page at a time.
  * @template T
  * @param {string} path @param {Column<T>[]} columns @param {() => Child} whenEmpty @param {Record<string, unknown>} [params]
+ * @param {AbortSignal} [searching] Until this ends, the list reads on past pages that have no match.
  */
-export function listing(path, columns, whenEmpty, params = {}) {
+export function listing(path, columns, whenEmpty, params = {}, searching) {
   const element = h('div', {}, h('p', { class: 'loading' }, 'Loading…'))
   /** @type {Page<T>['next'][]} */
   const cursors = []
   let [shown, requests] = ['', 0]
 
+  /** @param {number} request @returns {Promise<Page<T>>} */
+  async function read(request) {
+    let [cursor, stopped] = [cursors.at(-1), !searching]
+    const progress = h('span', { class: 'muted' })
+    for (let pages = 1; ; pages++) {
+      const page = await get(path, { ...params, cursor })
+      if (page.items.length || page.next == null || stopped || searching?.aborted || request !== requests) return page
+      cursor = page.next
+      shown = ''
+      fill(progress, `No match in ${(pages * 100_000).toLocaleString('en')} rows so far.`)
+      if (pages === 1) refill(element, empty('Searching…', 'An exact topic or a time range is quicker.', progress, button('Stop', () => (stopped = true))))
+    }
+  }
+
   async function reload() {
     const request = ++requests
     /** @type {Page<T> | Error} */
-    const page = await get(path, { ...params, cursor: cursors.at(-1) }).catch((error) => error)
+    const page = await read(request).catch((error) => error)
     const text = page instanceof Error ? page.message : JSON.stringify([page, cursors])
     // Redrawing the same rows would lose the reader's selection.
     if (request !== requests || text === shown) return

@@ -51,7 +51,8 @@ const summary = (hook) => facts([
 function one(id, signal) {
   const path = `webhooks/${id}`
   const [actions, about] = [h('div', { class: 'row' }), h('div', { class: 'padded' })]
-  let shown = ''
+  /** @type {Webhook | undefined} */
+  let shown
 
   /** @param {string} name @param {(result: any) => string} done @param {object} [body] */
   const command = (name, done, body) => async () => {
@@ -63,14 +64,17 @@ function one(id, signal) {
 
   /** @param {Webhook} hook */
   function show(hook) {
-    if (shown === (shown = JSON.stringify(hook))) return
-    refill(about, summary(hook))
+    const before = shown
+    shown = hook
+    if (JSON.stringify(hook) !== JSON.stringify(before)) refill(about, summary(hook))
+    // The counts change all the time, and a button that is replaced while it is pressed loses the click.
+    if (hook.state === before?.state) return
     refill(actions,
       button('Send a test', command('test', () => 'Test queued'), 'primary'),
       hook.state === 'active' ? button('Pause', command('pause', () => 'Paused')) : button('Resume', command('resume', () => 'Resumed')),
-      button('Edit', () => editWebhook(hook, reload)),
-      button('Rotate secret', () => rotateSecret(hook, reload)),
-      button('Delete', () => deleteWebhook(hook)))
+      button('Edit', () => editWebhook(shown ?? hook, reload)),
+      button('Rotate secret', () => rotateSecret(shown ?? hook, reload)),
+      button('Delete', () => deleteWebhook(shown ?? hook)))
   }
 
   /** @type {Column<DeadLetter>[]} */
@@ -83,7 +87,7 @@ function one(id, signal) {
   ]
   const letters = listing(`${path}/dead-letters`, letterColumns, () => h('p', { class: 'muted padded' }, 'None. A message lands here when its last retry has failed.'))
   const log = listing(`${path}/log`, attemptColumns(['Message', messageOf]), () => empty('No attempts yet', 'Send a test to see how the endpoint answers.'))
-  const reload = () => Promise.all([get(path).then(show, (error) => ((shown = ''), refill(about, failure(error)))), letters.reload(), log.reload()])
+  const reload = () => Promise.all([get(path).then(show, (error) => ((shown = undefined), refill(about, failure(error)))), letters.reload(), log.reload()])
   every(refreshMs, signal, reload)
 
   return [
