@@ -1,9 +1,9 @@
 package main
 
 import (
-	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -43,8 +43,8 @@ func TestDevGetsANewcomerToAFirstMessage(t *testing.T) {
 	fail(t, "start `pgcast dev` first", folder, "exec", "select 1")
 	dev := apptest.Start(t, apptest.Command(t, folder, "dev", "--addr", "127.0.0.1:0"))
 	topic, statement := dev.AwaitOutput(` tail (\w+)\n`), dev.AwaitOutput(` exec "(.*)"\n`)
-	key, database := dev.AwaitOutput(`Secret key +(\S+)`), dev.AwaitOutput(`postgres://\S+@([^/]+)`)
-	fail(t, "already running", folder, "dev")
+	key := dev.AwaitOutput(`Secret key +(\S+)`)
+	fail(t, "already running", folder, "dev", "--addr", "127.0.0.1:0")
 	require.Equal(t, "ok\n", succeed(t, folder, "health"))
 
 	token := succeed(t, folder, "token", "--sub", "ann", "--claims", `{"pgcast": {"read": ["hello"]}}`)
@@ -57,9 +57,10 @@ func TestDevGetsANewcomerToAFirstMessage(t *testing.T) {
 	}
 	fail(t, "permissions", folder, "tail", "other", "--private", "--token", token)
 
+	pidFile := filepath.Join(strings.Split(succeed(t, folder, "exec", "show data_directory"), "\n")[1], "postmaster.pid")
+	require.FileExists(t, pidFile)
 	dev.Stop()
-	_, err := net.Dial("tcp", database)
-	require.Error(t, err, "Postgres was left running")
+	require.NoFileExists(t, pidFile, "Postgres was left running")
 	again := apptest.Start(t, apptest.Command(t, folder, "dev", "--addr", "127.0.0.1:0"))
 	require.Equal(t, key, again.AwaitOutput(`Secret key +(\S+)`))
 	require.Equal(t, "count\n2\n", succeed(t, folder, "exec", "select count(*) from realtime.messages"))
@@ -74,6 +75,22 @@ func TestDevUsesTheDatabaseItIsGiven(t *testing.T) {
 	require.NotContains(t, dev.Output(), db.URL)
 }
 
+func TestTailResumesAfterARestart(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	node := apptest.Serve(t, db)
+	tail := apptest.Start(t, apptest.Command(t, "tail", "t", "--private", "--addr", node.Addr, "--token", apptest.SecretKey))
+	tail.AwaitOutput("Watching")
+	db.Exec("select realtime.send('1', 'before', 't')")
+	tail.AwaitOutput("before")
+	node.Stop()
+	tail.AwaitOutput("Lost the private topic")
+	db.Exec("select realtime.send('2', 'meanwhile', 't')")
+	node.Restart()
+	tail.AwaitOutput("meanwhile")
+	require.Equal(t, 1, strings.Count(tail.Output(), "before"))
+}
+
 func TestExec(t *testing.T) {
 	t.Parallel()
 	url := "DATABASE_URL=" + pgtest.New(t).URL + "\r"
@@ -83,6 +100,9 @@ func TestExec(t *testing.T) {
 	require.Contains(t, apptest.Run(t, url, "exec", "select realtime.send('{}', 'e', null)").Stderr, "HINT: In a trigger")
 	fail(t, "HINT: No function matches", url, "exec", "insert into t values (1); select realtime.send(1)")
 	fail(t, "end with COMMIT", url, "exec", "begin; insert into t values (1)")
+	fail(t, "use INSERT", url, "exec", "insert into t values (1); copy t from stdin")
+	fail(t, "line 3: ERROR: syntax error", url, "exec", "select 'éééé';\n\nselec\n1")
+	require.Equal(t, "1,a\nn\n2\n", succeed(t, url, "exec", "copy (select 1, 'a') to stdout csv; select 2 n"))
 	require.Equal(t, "SELECT 0\n", succeed(t, url, "exec", "select * from t"))
 }
 
@@ -105,19 +125,21 @@ func TestMigrateAndSQL(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Empty(t)
 	url, secret := "DATABASE_URL="+db.URL, "PGCAST_JWT_SECRET="+apptest.JWTSecret
-	fail(t, "run `pgcast migrate`", url, secret, "serve")
+	fail(t, "run `pgcast migrate`", url, secret, "serve", "--addr", "127.0.0.1:0")
 	owner := db.NewRole("owner", "")
 	succeed(t, url, "migrate", "--owner", owner)
 	db.As(owner).Exec("select realtime.send('{}', 'e', 't'), realtime.send('{}', 'e', 't')")
 
 	db.Exec("select setval('realtime.message_seq', 1)")
-	fail(t, "select setval('realtime.message_seq', 2)", url, secret, "serve")
+	fail(t, "select setval('realtime.message_seq', 2)", url, secret, "serve", "--addr", "127.0.0.1:0")
 	for version, want := range map[string]string{"0": "run `pgcast migrate`", "999": "use a newer pgcast"} {
 		db.Exec("create or replace function realtime.schema_version() returns integer language sql return " + version)
-		fail(t, want, url, secret, "serve")
+		fail(t, want, url, secret, "serve", "--addr", "127.0.0.1:0")
 	}
 
-	db.Exec(succeed(t, "sql", "--uninstall"))
+	uninstall := succeed(t, "sql", "--uninstall")
+	fail(t, "Connect as "+owner, "DATABASE_URL="+db.As(db.NewRole("stranger", "")).URL, "exec", uninstall)
+	require.Equal(t, apptest.Result{Stdout: "DO\n"}, apptest.RunWithInput(t, uninstall, url, "exec"))
 	db.Exec(succeed(t, "sql"))
 	apptest.Serve(t, db)
 }

@@ -44,14 +44,12 @@ func (c *devCommand) Run(ctx context.Context, dir devDir) (err error) {
 	if err := dir.save(keysFile, kept); err != nil {
 		return err
 	}
-	if err := install(ctx, node.Bridge.DatabaseURL, ""); err != nil {
+	if err := (installFlags{}).apply(ctx, databaseFlag{node.Bridge.DatabaseURL}, devState{}); err != nil {
 		return err
 	}
 
 	keys := &node.Server.Auth
-	keys.JWTSecret = cmp.Or(keys.JWTSecret, kept.JWTSecret)
-	keys.PublishableKey = cmp.Or(keys.PublishableKey, kept.PublishableKey)
-	keys.SecretKey = cmp.Or(keys.SecretKey, kept.SecretKey)
+	kept.lendKeys(keys)
 	node.LogFormat = cmp.Or(node.LogFormat, "text")
 	node.Webhooks.Allow += "," + webhooks.Loopback
 	runningPath, err := dir.path(runningFile)
@@ -62,12 +60,12 @@ func (c *devCommand) Run(ctx context.Context, dir devDir) (err error) {
 	return node.run(ctx, func(addr net.Addr) error {
 		state := devState{
 			JWTSecret: keys.JWTSecret, PublishableKey: keys.PublishableKey, SecretKey: keys.SecretKey,
-			DatabaseURL: node.Bridge.DatabaseURL, Addr: addr.String(),
+			DatabaseURL: node.Bridge.DatabaseURL, Addr: addr.String(), URL: serverURL(addr.String(), node.Server.TLSCert),
 		}
 		if err := dir.save(runningFile, state); err != nil {
 			return err
 		}
-		printWelcome(state, serverURL(state.Addr, node.Server.TLSCert), database, dir)
+		printWelcome(state, database, dir)
 		return nil
 	})
 }
@@ -89,7 +87,7 @@ func startPostgres(ctx context.Context, dir devDir, port int) (*localpg.Server, 
 	return postgres, err
 }
 
-func printWelcome(state devState, address, database string, dir devDir) {
+func printWelcome(state devState, database string, dir devDir) {
 	program := os.Args[0]
 	if strings.Contains(program, "go-build") {
 		program = "go run ./cmd/pgcast"
@@ -112,5 +110,5 @@ For a first message, run each of these in a terminal of its own:
   %[6]s tail hello
   %[6]s exec "select realtime.send(jsonb_build_object('text', 'Hi'), 'greeting', 'hello')"
 
-`, address, database, state.PublishableKey, state.SecretKey, state.JWTSecret, program, url.QueryEscape(state.SecretKey))
+`, state.URL, database, state.PublishableKey, state.SecretKey, state.JWTSecret, program, url.QueryEscape(state.SecretKey))
 }

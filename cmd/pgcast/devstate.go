@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"pgcast/internal/localpg"
+	"pgcast/server/auth"
 )
 
 const (
@@ -28,6 +30,14 @@ type devState struct {
 	DatabasePort   int    `json:"database_port,omitempty"`
 	DatabaseURL    string `json:"database_url,omitempty"`
 	Addr           string `json:"addr,omitempty"`
+	URL            string `json:"url,omitempty"`
+}
+
+// lendKeys fills in the keys that are not set.
+func (s devState) lendKeys(keys *auth.Config) {
+	keys.JWTSecret = cmp.Or(keys.JWTSecret, s.JWTSecret)
+	keys.PublishableKey = cmp.Or(keys.PublishableKey, s.PublishableKey)
+	keys.SecretKey = cmp.Or(keys.SecretKey, s.SecretKey)
 }
 
 func (d devDir) path(name string) (string, error) {

@@ -71,15 +71,12 @@ type explainCommand struct {
 }
 
 func (c *explainCommand) Run(ctx context.Context, dir devDir) error {
-	url, err := c.Database.url(dir)
+	dev := c.Database.dev(dir)
+	url, err := c.Database.url(dev)
 	if err != nil {
 		return err
 	}
-	if dev := dir.running(); dev.DatabaseURL == url {
-		c.Auth.JWTSecret = cmp.Or(c.Auth.JWTSecret, dev.JWTSecret)
-		c.Auth.PublishableKey = cmp.Or(c.Auth.PublishableKey, dev.PublishableKey)
-		c.Auth.SecretKey = cmp.Or(c.Auth.SecretKey, dev.SecretKey)
-	}
+	dev.lendKeys(&c.Auth)
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	authenticator, err := auth.New(c.Auth, log)
 	if err != nil {
@@ -87,7 +84,7 @@ func (c *explainCommand) Run(ctx context.Context, dir devDir) error {
 	}
 	switch c.Token {
 	case "-":
-		if c.Token, err = readInput(); err != nil {
+		if c.Token, err = readInput(ctx); err != nil {
 			return err
 		}
 	case "":
@@ -114,8 +111,9 @@ func (c *explainCommand) Run(ctx context.Context, dir devDir) error {
 }
 
 type doctorCommand struct {
-	Report    reportFlag `embed:""`
-	RoundTrip bool       `env:"-" default:"true" negatable:"" help:"Send a test message through the server."`
+	Report    reportFlag    `embed:""`
+	RoundTrip bool          `env:"-" default:"true" negatable:"" help:"Send a test message through the server."`
+	Wait      time.Duration `env:"-" default:"5s" help:"How long a test message or notification may take."`
 
 	Database  databaseFlag `embed:"" group:"As the server has them:"`
 	ListenURL string       `name:"listen-url" placeholder:"URL" group:"As the server has them:" help:"The direct connection for LISTEN."`
@@ -126,18 +124,18 @@ type doctorCommand struct {
 }
 
 func (c *doctorCommand) Run(ctx context.Context, dir devDir) error {
-	// Having no database is a finding like any other.
-	url, _ := c.Database.url(dir)
-	dev := dir.running()
-	if dev.DatabaseURL != url {
-		dev = devState{}
+	if c.Wait <= 0 {
+		return errors.New("--wait must be above 0")
 	}
-	installation := diagnose.Installation{DatabaseURL: url, ListenURL: c.ListenURL, Credential: c.SecretKey, Roles: strings.Fields(strings.Join(c.JWTRoles, " "))}
+	dev := c.Database.dev(dir)
+	// Having no database is a finding like any other.
+	url, _ := c.Database.url(dev)
+	installation := diagnose.Installation{
+		DatabaseURL: url, ListenURL: c.ListenURL, Credential: cmp.Or(c.SecretKey, c.Server.devKey(dev)),
+		Roles: strings.Fields(strings.Join(c.JWTRoles, " ")), Wait: c.Wait,
+	}
 	if c.RoundTrip {
 		installation.ServerURL = c.Server.url(dev)
-	}
-	if installation.Credential == "" && installation.ServerURL == (serverFlags{}).url(dev) {
-		installation.Credential = dev.SecretKey
 	}
 	if installation.Credential == "" && c.JWTSecret != "" {
 		var err error

@@ -16,7 +16,7 @@ func TestExplainAndDoctorFindDev(t *testing.T) {
 	db, folder := pgtest.Empty(t), devFolder(t)
 	dev := apptest.Start(t, apptest.Command(t, folder, "dev", "--addr", "127.0.0.1:0", "--database-url", db.URL))
 	succeed(t, folder, "exec", dev.AwaitOutput(` exec "(.*)"\n`))
-	require.Regexp(t, `ok +round_trip`, succeed(t, folder, "doctor"))
+	require.Regexp(t, `ok +round_trip`, succeed(t, folder, "doctor", "--wait", pgtest.Patience.String()))
 
 	refused := apptest.Run(t, folder, "explain", "hello")
 	require.Equal(t, 1, refused.Code)
@@ -37,7 +37,7 @@ func TestDoctorReportsAsJSON(t *testing.T) {
 	node := apptest.Serve(t, db)
 	doctor := func(code int, args ...string) (report diagnose.Report) {
 		result := apptest.Run(t, append([]string{"DATABASE_URL=" + db.URL, "PGCAST_JWT_SECRET=" + apptest.JWTSecret,
-			"PGCAST_ADDR=" + node.Addr, "doctor", "--json"}, args...)...)
+			"PGCAST_ADDR=" + node.Addr, "doctor", "--json", "--wait", pgtest.Patience.String()}, args...)...)
 		require.Equal(t, code, result.Code, result)
 		require.NoError(t, json.Unmarshal([]byte(result.Stdout), &report))
 		require.Equal(t, code == 0, report.OK)
@@ -47,8 +47,8 @@ func TestDoctorReportsAsJSON(t *testing.T) {
 	for _, finding := range all {
 		require.Equal(t, diagnose.OK, finding.Level, finding)
 	}
+	doctor(1, "--secret-key", "sb_secret_wrong")
 	node.Stop()
-	doctor(1)
 	require.Len(t, doctor(0, "--no-round-trip").Findings, len(all)-1)
 }
 

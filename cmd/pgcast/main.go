@@ -15,7 +15,6 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgcast/migrations"
 )
@@ -114,26 +113,4 @@ func tidyEnvironment(model *kong.Application) {
 // isTypo leaves out what Kubernetes sets for a service named pgcast.
 func isTypo(name string) bool {
 	return strings.HasPrefix(name, "PGCAST_") && !strings.HasPrefix(name, "PGCAST_PORT") && !strings.HasPrefix(name, "PGCAST_SERVICE_")
-}
-
-// describe adds what Postgres says beyond an error's first line.
-func describe(err error) string {
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return err.Error() + details(failure.Detail, failure.Hint)
-	}
-	return err.Error()
-}
-
-func printNotice(notice *pgconn.Notice) {
-	fmt.Fprintf(os.Stderr, "%s: %s%s\n", notice.Severity, notice.Message, details(notice.Detail, notice.Hint))
-}
-
-func details(detail, hint string) (text string) {
-	if detail != "" {
-		text += "\nDETAIL: " + detail
-	}
-	if hint != "" {
-		text += "\nHINT: " + hint
-	}
-	return text
 }

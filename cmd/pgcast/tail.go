@@ -1,21 +1,18 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"os"
 	"strings"
 	"time"
-	"unicode"
 
 	"golang.org/x/sync/errgroup"
 
 	"pgcast/bridge"
+	"pgcast/internal/eventstream"
 )
 
 type tailCommand struct {
@@ -27,39 +24,29 @@ type tailCommand struct {
 	SecretKey string      `help:"The secret key. By default that of a running dev."`
 }
 
-// errRefused is a refusal that trying again would not change.
-var errRefused = errors.New("refused")
-
 // Run watches both sides unless told otherwise: mixing them up is the usual reason for a missing message.
 func (c *tailCommand) Run(ctx context.Context, dir devDir) error {
 	dev := dir.running()
-	base := c.Server.url(dev)
-	credential := cmp.Or(c.Token, c.SecretKey)
-	if credential == "" && base == (serverFlags{}).url(dev) {
-		credential = dev.SecretKey
-	}
+	credential := cmp.Or(c.Token, c.SecretKey, c.Server.devKey(dev))
 	if credential == "" {
 		return errors.New("no key: set PGCAST_SECRET_KEY or --token, or start `pgcast dev` first")
 	}
 
-	var watchers []*watcher
-	for side, unwanted := range map[string]bool{"private": c.Public, "public": c.Private} {
-		if !unwanted {
-			address := fmt.Sprintf("%s/realtime/v1/sse/%s?private=%t", base, url.PathEscape(c.Topic), side == "private")
-			watchers = append(watchers, &watcher{side: side, url: address, credential: credential})
-		}
-	}
 	group, ctx := errgroup.WithContext(ctx)
 	var opened []string
 	var failures []error
-	for _, w := range watchers {
-		response, err := w.open(ctx)
-		if err != nil {
-			failures = append(failures, fmt.Errorf("%s topic: %w", w.side, err))
+	for _, private := range []bool{true, false} {
+		if (private && c.Public) || (!private && c.Private) {
 			continue
 		}
-		opened = append(opened, w.side)
-		group.Go(func() error { return w.follow(ctx, response) })
+		topic := bridge.Topic{Name: c.Topic, Private: private}
+		stream, err := eventstream.Subscription{Server: c.Server.url(dev), Credential: credential, Topic: topic}.Open(ctx)
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s topic: %w", sideOf(topic), err))
+			continue
+		}
+		opened = append(opened, sideOf(topic))
+		group.Go(func() error { return follow(ctx, stream) })
 	}
 	if len(opened) == 0 {
 		return failures[0]
@@ -71,71 +58,36 @@ func (c *tailCommand) Run(ctx context.Context, dir devDir) error {
 	return group.Wait()
 }
 
-// watcher follows one event stream, and resumes it after an interruption.
-type watcher struct {
-	side, url, credential string
-	lastID                string
+func sideOf(topic bridge.Topic) string {
+	if topic.Private {
+		return "private"
+	}
+	return "public"
 }
 
-func (w *watcher) open(ctx context.Context) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, w.url, nil)
-	if err != nil {
-		return nil, err
+// follow prints a stream, and resumes it after an interruption.
+func follow(ctx context.Context, stream *eventstream.Stream) (err error) {
+	side := sideOf(stream.Subscription.Topic)
+	for stream != nil {
+		for event, data, err := stream.Next(); err == nil; event, data, err = stream.Next() {
+			fmt.Println(printable(fmt.Sprintf("%s %-7s %s %s", time.Now().Format("15:04:05.000"), side, event, data)))
+		}
+		_ = stream.Close()
+		if ctx.Err() == nil {
+			fmt.Fprintf(os.Stderr, "Lost the %s topic; trying again every second.\n", side)
+		}
+		stream, err = reopen(ctx, stream.Subscription)
 	}
-	request.Header.Set("Apikey", strings.TrimSpace(w.credential))
-	request.Header.Set("Last-Event-ID", w.lastID)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil || response.StatusCode == http.StatusOK {
-		return response, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode >= http.StatusInternalServerError {
-		return nil, errors.New(response.Status)
-	}
-	return nil, fmt.Errorf("%w: %s", errRefused, shortBody(response))
+	return err
 }
 
-func (w *watcher) follow(ctx context.Context, response *http.Response) error {
-	w.print(response)
+// reopen returns no stream after a refusal, or once ctx has ended.
+func reopen(ctx context.Context, subscription eventstream.Subscription) (*eventstream.Stream, error) {
 	for bridge.Sleep(ctx, time.Second) {
-		response, err := w.open(ctx)
-		if err == nil {
-			w.print(response)
-		} else if errors.Is(err, errRefused) {
-			return err
+		stream, err := subscription.Open(ctx)
+		if refusal, ok := errors.AsType[*eventstream.StatusError](err); err == nil || (ok && !refusal.Temporary()) {
+			return stream, err
 		}
 	}
-	return nil
-}
-
-func (w *watcher) print(response *http.Response) {
-	defer response.Body.Close()
-	lines := bufio.NewReader(response.Body)
-	fields := map[string]string{}
-	for {
-		line, err := lines.ReadString('\n')
-		if err != nil {
-			return
-		}
-		if line != "\n" {
-			name, value, _ := strings.Cut(line[:len(line)-1], ": ")
-			fields[name] = value
-			continue
-		}
-		w.lastID = cmp.Or(fields["id"], w.lastID)
-		if data, ok := fields["data"]; ok {
-			fmt.Println(printable(fmt.Sprintf("%s %-7s %s %s", time.Now().Format("15:04:05.000"), w.side, fields["event"], data)))
-		}
-		clear(fields)
-	}
-}
-
-// printable keeps a sender's text from controlling the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	return nil, nil
 }

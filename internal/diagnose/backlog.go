@@ -3,8 +3,6 @@ package diagnose
 import (
 	"context"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
 const (
@@ -13,16 +11,6 @@ const (
 	// webhookPatience is how long a delivery may be due before that counts as a backlog.
 	webhookPatience = time.Minute
 )
-
-// each collects what judge finds in the rows of a query.
-func each[Row any](ctx context.Context, d *doctor, query string, judge func(Row) []Finding) (findings []Finding, count int, err error) {
-	result, _ := d.pool.Query(ctx, query)
-	rows, err := pgx.CollectRows(result, pgx.RowToStructByPos[Row])
-	for _, row := range rows {
-		findings = append(findings, judge(row)...)
-	}
-	return findings, len(rows), err
-}
 
 func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
 	const upkeep = "A running node sees to this every minute, and its log says what stops it. " +
@@ -61,22 +49,23 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 		Channel, State       string
 		Pending, DeadLetters int64
 		Due                  *time.Duration
-		Failing              bool
+		// LastFailure is nil unless the latest attempt failed.
+		LastFailure *string
 	}
 	var pending int64
 	findings, count, err := each(ctx, d, `
+		with recent as (select webhook_id, attempted_at, outcome, status, error from realtime.webhook_log order by attempted_at desc limit 100000),
+		latest as (select distinct on (webhook_id) * from recent order by webhook_id, attempted_at desc)
 		select webhook_id, channel, state, pending, dead_letters, now() - next_due_at,
-			webhook_id in (select l.webhook_id from (select distinct on (webhook_id) webhook_id, status from realtime.webhook_log
-				where attempted_at > now() - interval '20 minutes' order by webhook_id, attempted_at desc) l
-				where (l.status between 200 and 299) is not true)
-		from realtime.webhook_stats order by webhook_id`, func(w webhook) (findings []Finding) {
+			case when outcome <> 'delivered' then coalesce(error, 'status ' || status) end
+		from realtime.webhook_stats left join latest using (webhook_id) order by webhook_id`, func(w webhook) (findings []Finding) {
 		pending += w.Pending
 		switch {
 		case w.State != "active":
 			findings = append(findings, warning("Webhook %d, for %q, is %s, with %d pending.", w.ID, w.Channel, w.State, w.Pending).
 				fix("Once its endpoint is ready: select realtime.resume_webhook(%d);", w.ID))
-		case w.Pending > 0 && w.Failing:
-			findings = append(findings, warning("Webhook %d, for %q, failed at its last attempt, with %d pending.", w.ID, w.Channel, w.Pending).
+		case w.Pending > 0 && w.LastFailure != nil:
+			findings = append(findings, warning("Webhook %d, for %q, has %d pending, and failed at its last attempt: %s", w.ID, w.Channel, w.Pending, *w.LastFailure).
 				fix("For the endpoint's answers: select * from realtime.webhook_log where webhook_id = %d order by attempted_at desc limit 10;", w.ID))
 		case w.Due != nil && *w.Due > webhookPatience:
 			findings = append(findings, warning("Webhook %d, for %q, is %s behind, with %d pending.", w.ID, w.Channel, w.Due.Round(time.Second), w.Pending).

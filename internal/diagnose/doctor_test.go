@@ -8,16 +8,18 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"pgcast/internal/apptest"
 	"pgcast/internal/diagnose"
 	"pgcast/internal/pgtest"
+	"pgcast/sql"
 )
 
 func examine(t *testing.T, db *pgtest.DB) diagnose.Report {
-	return diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: db.URL})
+	return doctor(t, diagnose.Installation{DatabaseURL: db.URL})
 }
 
 func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
@@ -26,7 +28,7 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 	const watch = "create table t (id integer primary key); select realtime.watch('t', 'rows');"
 	const dropDays = `do $$ declare day text; begin
 		for day in select 'realtime.messages' || to_char((now() at time zone 'UTC')::date + n, '_YYYY_MM_DD') from generate_series(%s) n loop
-			execute 'drop table ' || day; end loop; end $$`
+			execute 'drop table if exists ' || day; end loop; end $$`
 	for name, c := range map[string]struct {
 		setup, code string
 		level       diagnose.Level
@@ -50,7 +52,10 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		"all paused":     {"select realtime.pause()", "sending", diagnose.Failure, "is paused", true},
 		"a table paused": {watch + "select realtime.pause('t')", "sending", diagnose.Warning, "public.t", true},
 		"triggers off":   {watch + "alter table t disable trigger user", "sending", diagnose.Warning, "disabled", false},
-		"paused":         {hook + "select realtime.pause_webhook(1)", "webhooks", diagnose.Warning, "is paused", true},
+		"not captured": {
+			"create table t (id integer primary key); alter publication supabase_realtime add table t", "sending", diagnose.Warning, "enable_changes", false,
+		},
+		"paused": {hook + "select realtime.pause_webhook(1)", "webhooks", diagnose.Warning, "is paused", true},
 		"nobody enqueues": {
 			hook + "insert into realtime.messages (topic, extension, inserted_at) values ('a', 'broadcast', now() - interval '5 minutes')",
 			"webhooks", diagnose.Warning, "PGCAST_WEBHOOKS", false,
@@ -79,9 +84,9 @@ func TestDoctorOnConnectionsAndRoles(t *testing.T) {
 	db := pgtest.New(t)
 	for url, says := range map[string]string{
 		"": "DATABASE_URL is not set", "postgres://u:hunter2@127.0.0.1:1/db": "Postgres is running",
-		strings.Replace(db.URL, db.Name, "nowhere", 1): "database's name",
+		strings.Replace(db.URL, db.Name, "nowhere", 1): "database's name", db.URL + "&schema=public": "Take that parameter out",
 	} {
-		report := diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: url})
+		report := doctor(t, diagnose.Installation{DatabaseURL: url})
 		require.NotContains(t, problem(t, report, "connection", diagnose.Failure, says).Summary, "hunter2")
 	}
 	role := db.NewRole("stranger", "")
@@ -91,11 +96,21 @@ func TestDoctorOnConnectionsAndRoles(t *testing.T) {
 
 	exempt := db.NewRole("exempt", "bypassrls role pgcast_bridge")
 	db.Exec("grant select on realtime.messages to " + exempt)
-	problem(t, diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: login.URL, Roles: []string{exempt}}), "grants", diagnose.Failure, "do not apply")
-	report := diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: login.URL, ListenURL: pgtest.Empty(t).URL})
+	problem(t, doctor(t, diagnose.Installation{DatabaseURL: login.URL, Roles: []string{exempt}}), "grants", diagnose.Failure, "do not apply")
+	report := doctor(t, diagnose.Installation{DatabaseURL: login.URL, ListenURL: pgtest.Empty(t).URL, Wait: time.Second})
 	problem(t, report, "wake", diagnose.Warning, "unheard")
 	db.Exec("alter role " + role + " set default_transaction_read_only = on")
 	problem(t, examine(t, login), "primary", diagnose.Failure, "read-only")
+}
+
+func TestDoctorAfterAnInstallThatCouldMakeNoRoles(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Cluster(t, nil)
+	role := db.NewRole("owner", "")
+	db.Exec(fmt.Sprintf("grant create on database %s to %s", db.Name, role))
+	owner := db.As(role)
+	owner.Exec(sql.Script(""))
+	problem(t, examine(t, owner), "grants", diagnose.Failure, "the statements that it prints")
 }
 
 func TestDoctorOnFaultsOfTheWholeServer(t *testing.T) {
@@ -128,7 +143,7 @@ func TestRoundTrip(t *testing.T) {
 	login := asBridge(db)
 	node := apptest.Serve(t, login)
 	through := func(server, credential string) diagnose.Report {
-		return diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: login.URL, ServerURL: server, Credential: credential})
+		return doctor(t, diagnose.Installation{DatabaseURL: login.URL, ServerURL: server, Credential: credential})
 	}
 	report := through(node.URL, apptest.SecretKey)
 	require.Empty(t, problems(t, report))
@@ -138,16 +153,22 @@ func TestRoundTrip(t *testing.T) {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
 	defer proxy.Close()
 	problem(t, through(proxy.URL, apptest.SecretKey), "round_trip", diagnose.Failure, "leads to a node")
-	proxy.Close()
-	problem(t, through(proxy.URL, apptest.SecretKey), "round_trip", diagnose.Failure, "pgcast serve")
-	problem(t, through(apptest.Serve(t, pgtest.New(t)).URL, apptest.SecretKey), "round_trip", diagnose.Failure, "same DATABASE_URL")
+	broken := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer broken.Close()
+	problem(t, through(broken.URL, apptest.SecretKey), "round_trip", diagnose.Failure, "pgcast serve")
+
+	// With no notification to try, the short wait is the message's alone.
+	db.Exec("update realtime.settings set notify = 'never'")
+	elsewhere := apptest.Serve(t, pgtest.New(t))
+	report = doctor(t, diagnose.Installation{DatabaseURL: login.URL, ServerURL: elsewhere.URL, Credential: apptest.SecretKey, Wait: time.Second})
+	problem(t, report, "round_trip", diagnose.Failure, "same DATABASE_URL")
 }
 
 func TestDoctorSeesAFailingEndpoint(t *testing.T) {
 	t.Parallel()
 	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }))
 	defer endpoint.Close()
-	for retries, says := range map[string]string{"1h": "failed at its last attempt", "none": "dead letters: 1"} {
+	for retries, says := range map[string]string{"1h": "failed at its last attempt: status 500", "none": "dead letters: 1"} {
 		db := pgtest.New(t)
 		apptest.Serve(t, db, "PGCAST_WEBHOOK_ALLOW=127.0.0.0/8", "PGCAST_WEBHOOK_RETRIES="+retries)
 		db.Exec("select realtime.add_webhook('a', $1)", endpoint.URL)

@@ -1,6 +1,7 @@
 package diagnose_test
 
 import (
+	"cmp"
 	"os"
 	"regexp"
 	"testing"
@@ -16,6 +17,12 @@ func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
 
 // asBridge returns the database as a login with the bridge's rights and no others.
 func asBridge(db *pgtest.DB) *pgtest.DB { return db.As(db.NewRole("bridge", "in role pgcast_bridge")) }
+
+// doctor is patient, unless the test expects a wait to run out and has set one.
+func doctor(t *testing.T, installation diagnose.Installation) diagnose.Report {
+	installation.Wait = cmp.Or(installation.Wait, pgtest.Patience)
+	return diagnose.Doctor(t.Context(), installation)
+}
 
 // problems returns the warnings and failures, which must all have a fix.
 func problems(t *testing.T, report diagnose.Report) (found []diagnose.Finding) {

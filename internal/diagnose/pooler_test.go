@@ -16,6 +16,6 @@ func TestBehindAPooler(t *testing.T) {
 	db := pgtest.New(t)
 	pooled := db.Pooled(1)
 	problem(t, examine(t, pooled), "wake", diagnose.Warning, "PGCAST_LISTEN_URL")
-	require.Empty(t, problems(t, diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: pooled.URL, ListenURL: db.URL})))
+	require.Empty(t, problems(t, doctor(t, diagnose.Installation{DatabaseURL: pooled.URL, ListenURL: db.URL})))
 	require.Zero(t, pgtest.Value[int](pooled, "select count(*) from pg_listening_channels()"))
 }

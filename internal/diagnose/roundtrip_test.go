@@ -19,7 +19,7 @@ func TestTheTestMessageFiresNoWebhook(t *testing.T) {
 	db := pgtest.New(t)
 	node := apptest.Serve(t, db, "PGCAST_WEBHOOK_ALLOW=127.0.0.0/8")
 	db.Exec("select realtime.add_webhook('%', $1, client_messages => true)", endpoint.URL)
-	report := diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: db.URL, ServerURL: node.URL, Credential: apptest.SecretKey})
+	report := doctor(t, diagnose.Installation{DatabaseURL: db.URL, ServerURL: node.URL, Credential: apptest.SecretKey})
 	require.Empty(t, problems(t, report))
 
 	db.Exec("select realtime.send('{}', 'e', 'later')")

@@ -52,39 +52,6 @@ func (t *trial) explain(ctx context.Context) ([]Finding, error) {
 	}
 }
 
-type querier interface {
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}
-
-// checkRole finds what keeps the bridge from trying policies as a role.
-func checkRole(ctx context.Context, db querier, role string) ([]Finding, error) {
-	var name, login string
-	var exists, maySet, isClient bool
-	err := db.QueryRow(ctx, `
-		select quote_ident($1), quote_ident(session_user), r.oid is not null,
-			pg_has_role(session_user, r.oid, case when current_setting('server_version_num')::int < 160000 then 'member' else 'set' end) is true,
-			pg_has_role(to_regrole('pgcast_bridge')::oid, r.oid, 'member') is true
-		from (select) one left join pg_roles r on r.rolname = $1`, role).Scan(&name, &login, &exists, &maySet, &isClient)
-	grant := "grant " + name + " to pgcast_bridge;"
-	var finding Finding
-	switch {
-	case err != nil || (maySet && isClient):
-		return nil, err
-	case !exists:
-		finding = failure("The database has no role %s, so its clients get no private topic.", name).
-			fix("As an administrator: create role %s nologin; %s Then run `pgcast migrate`.", name, grant)
-	case !maySet:
-		if isClient {
-			grant = "grant pgcast_bridge to " + login + ";"
-		}
-		finding = failure("The bridge's login, %s, cannot become role %s to try its policies.", login, name).fix("As an administrator: %s", grant)
-	default:
-		finding = warning("Role %s is not granted to pgcast_bridge, so channels and the pgcast claim give it nothing.", name).
-			fix("As an administrator: %s", grant)
-	}
-	return []Finding{finding.as("role_unavailable")}, nil
-}
-
 func (t *trial) allowed(policies []policy) Finding {
 	text := fmt.Sprintf("Role %s may %s", t.Role, t.action())
 	if granting := only(policies, func(p policy) bool { return p.Permissive && p.passes }); granting != nil {
@@ -199,7 +166,3 @@ func (t *trial) failed(ctx context.Context, problem *bridge.PolicyError, policie
 	}
 	return finding.fix("As its owner: %s", grants), err
 }
-
-func identifier(name string) string { return pgx.Identifier{name}.Sanitize() }
-
-func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }

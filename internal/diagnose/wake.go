@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -17,7 +16,6 @@ const (
 	bellLimit = 0.25
 	// A queue that is being read holds far less than this.
 	stuckQueueBytes = 8 << 20
-	echoTimeout     = 2 * time.Second
 )
 
 // wake says how an idle node learns of a message. Polling loses nothing, so it is never a failure.
@@ -72,7 +70,7 @@ func (d *doctor) echo(ctx context.Context, config *pgx.ConnConfig) error {
 	if _, err := d.pool.Exec(ctx, "select pg_notify($1, '')", channel); err != nil {
 		return err
 	}
-	wait, cancel := context.WithTimeout(ctx, echoTimeout)
+	wait, cancel := context.WithTimeout(ctx, d.Wait)
 	defer cancel()
 	if _, err = conn.WaitForNotification(wait); errors.Is(err, context.DeadlineExceeded) {
 		return errors.New("a test notification went unheard")

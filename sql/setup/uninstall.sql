@@ -2,6 +2,8 @@
 do $pgcast$
 declare
   ours oid := to_regnamespace('realtime');
+  owner name := (select pg_get_userbyid(nspowner) from pg_namespace where oid = ours);
+  verbosity text := current_setting('client_min_messages');
   users text;
   generated regprocedure;
 begin
@@ -11,6 +13,12 @@ begin
   if to_regclass('realtime.pgcast_migrations') is null then
     raise exception 'schema "realtime" is not pgcast''s; nothing was changed';
   end if;
+  if not pg_has_role(owner, 'usage') then
+    raise exception 'role % cannot act as the owner, %; nothing was changed', quote_ident(current_user), quote_ident(owner)
+      using errcode = 'insufficient_privilege', hint = format('Connect as %I.', owner);
+  end if;
+  -- Postgres would name each of pgcast's own objects that it drops.
+  set local client_min_messages = warning;
 
   -- Those of other owners stay, and are listed below.
   for generated in
@@ -44,4 +52,5 @@ begin
   end if;
 
   drop schema realtime cascade;
+  perform set_config('client_min_messages', verbosity, true);
 end $pgcast$;

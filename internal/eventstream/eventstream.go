@@ -1,0 +1,100 @@
+// Package eventstream follows a topic at a node, for the commands that act as its client.
+package eventstream
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"pgcast/bridge"
+)
+
+// Subscription says what to follow. Server is the node's URL.
+type Subscription struct {
+	Server, Credential string
+	Topic              bridge.Topic
+	// After is the id of the last event that was seen, if any.
+	After string
+}
+
+// StatusError is an answer other than a stream.
+type StatusError struct {
+	Status int
+	Text   string
+}
+
+func (e *StatusError) Error() string { return e.Text }
+
+// Temporary reports whether the node or its proxy failed, as opposed to refusing.
+func (e *StatusError) Temporary() bool { return e.Status >= http.StatusInternalServerError }
+
+// ErrorOf reads the start of a failure's body, as one line.
+func ErrorOf(response *http.Response) *StatusError {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 500))
+	return &StatusError{response.StatusCode, cmp.Or(strings.Join(strings.Fields(string(body)), " "), response.Status)}
+}
+
+// Stream is an open subscription.
+type Stream struct {
+	io.Closer
+	// Subscription resumes the stream where it has got to.
+	Subscription Subscription
+	lines        *bufio.Reader
+}
+
+// Open returns once the node has accepted the subscription. The stream ends with ctx.
+func (s Subscription) Open(ctx context.Context) (*Stream, error) {
+	address := fmt.Sprintf("%s/realtime/v1/sse/%s?private=%t", s.Server, url.PathEscape(s.Topic.Name), s.Topic.Private)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Apikey", strings.TrimSpace(s.Credential))
+	request.Header.Set("Last-Event-ID", s.After)
+	client := http.Client{
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true,
+			// A certificate rarely names the loopback address, and the key does not leave the machine.
+			TLSClientConfig: &tls.Config{InsecureSkipVerify: net.ParseIP(request.URL.Hostname()).IsLoopback()},
+		},
+		// A redirect would take the key along.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
+		return nil, ErrorOf(response)
+	}
+	return &Stream{response.Body, s, bufio.NewReader(response.Body)}, nil
+}
+
+// Next waits for an event. It reads only what a node writes, which has its data on one line.
+func (s *Stream) Next() (event, data string, err error) {
+	fields := map[string]string{}
+	for {
+		line, err := s.lines.ReadString('\n')
+		if err != nil {
+			return "", "", err
+		}
+		if line != "\n" {
+			name, value, _ := strings.Cut(line[:len(line)-1], ": ")
+			fields[name] = value
+			continue
+		}
+		s.Subscription.After = cmp.Or(fields["id"], s.Subscription.After)
+		if data, ok := fields["data"]; ok {
+			return fields["event"], data, nil
+		}
+		clear(fields)
+	}
+}
