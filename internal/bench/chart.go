@@ -13,7 +13,7 @@ import (
 const (
 	chartInk, chartMet, chartMissed = "#747d89", "#3b82d9", "#d9730d"
 
-	chartWidth, chartLine, chartTop = 720, 22, 52
+	chartWidth, chartLine, chartTop = 750, 22, 52
 	plotLeft, plotRight             = 150, 540
 )
 
@@ -73,7 +73,7 @@ func chart(bars []bar) string {
 		draw(`<text x="%d" y="%d" text-anchor="end">%s</text>`, plotLeft-8, y+15, html.EscapeString(b.name))
 		draw(`<rect x="%d" y="%d" width="%.0f" height="10" fill="%s"/>`, plotLeft, y+6, x(b.measured)-plotLeft, colour)
 		draw(`<path d="M%.0f %dv18" stroke="%s" stroke-width="3"/>`, x(b.target), y+2, chartInk)
-		draw(`<text x="%d" y="%d"><tspan fill="%s" font-weight="bold">%s×</tspan> of %s×%s</text>`,
+		draw(`<text x="%d" y="%d"><tspan fill="%s" font-weight="bold">%s×</tspan> (target %s×%s)</text>`,
 			plotRight+12, y+15, colour, number(b.measured), number(b.target), verdict)
 	}
 	draw(`</svg>`)

@@ -3,6 +3,7 @@ package bench
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -84,6 +85,31 @@ func TestFleetReadsAFrameThatSpansReads(t *testing.T) {
 	require.Len(t, f.reader.timings, 10_000)
 	require.Positive(t, f.reader.timings[0].sentAt)
 	require.Positive(t, f.reader.timings[0].latency)
+}
+
+func TestFleetReadsAnEventStreamOverTLS(t *testing.T) {
+	l := newLedger(topicNames(1))
+	l.payload = realisticPayload(100_000)
+	letters := l.next(30)
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Transfer-Encoding", "identity")
+		_, _ = fmt.Fprint(w, "retry: 1000\nid: 0\n\n:\n\n")
+		for _, letter := range letters {
+			_, _ = fmt.Fprintf(w, "event: e\ndata: %s\n\n", letter.payload)
+		}
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	}))
+	t.Cleanup(server.Close)
+	trusting := server.Client().Transport.(*http.Transport).TLSClientConfig
+	trusting.ServerName = "127.0.0.1"
+
+	ctx, fail := context.WithCancelCause(t.Context())
+	p := eventStream{&pgcastServer{addr: netip.MustParseAddrPort(server.Listener.Addr().String())}}
+	f, err := (&trial{fail: fail, tls: trusting}).join(ctx, p, l, l.members(3), pacePrompt)
+	require.NoError(t, err)
+	require.NoError(t, f.finish(ctx))
+	require.EqualValues(t, 90, f.delivered.Load())
 }
 
 func TestFleetAnswersBothKindsOfPing(t *testing.T) {

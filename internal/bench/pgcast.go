@@ -34,16 +34,24 @@ func startPgcast(ctx context.Context, t *trial, env ...string) (*pgcastServer, e
 	if err := migratePgcast(ctx, t); err != nil {
 		return nil, err
 	}
+	return servePgcast(ctx, t, env...)
+}
+
+// pgcastKeys are the same for all nodes.
+var pgcastKeys = pgcastServer{
+	jwtSecret:      rand.Text() + rand.Text(),
+	publishableKey: "sb_publishable_" + rand.Text(),
+	secretKey:      "sb_secret_" + rand.Text(),
+}
+
+// servePgcast starts a node on a database that has been migrated.
+func servePgcast(ctx context.Context, t *trial, env ...string) (*pgcastServer, error) {
 	addr, err := freeLoopbackAddr(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &pgcastServer{
-		addr:           addr,
-		jwtSecret:      rand.Text() + rand.Text(),
-		publishableKey: "sb_publishable_" + rand.Text(),
-		secretKey:      "sb_secret_" + rand.Text(),
-	}
+	s := pgcastKeys
+	s.addr = addr
 	env = append(env,
 		"DATABASE_URL="+t.databaseURL,
 		"PGCAST_ADDR="+addr.String(),
@@ -63,7 +71,7 @@ func startPgcast(ctx context.Context, t *trial, env ...string) (*pgcastServer, e
 	if t.tls != nil {
 		scheme = "https://"
 	}
-	return s, t.spawn(ctx, scheme+addr.String()+"/readyz", env, "serve")
+	return &s, t.spawn(ctx, scheme+addr.String()+"/readyz", env, "serve")
 }
 
 func (s *pgcastServer) endpoint() (netip.AddrPort, string) {

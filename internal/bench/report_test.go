@@ -56,6 +56,6 @@ func TestChartTurnsEveryRowSoThatMoreIsBetter(t *testing.T) {
 	svg, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.NoError(t, xml.Unmarshal(svg, new(struct{})))
-	require.Contains(t, string(svg), ">0.25×</tspan> of 3×, missed<")
-	require.Contains(t, string(svg), ">4×</tspan> of 2×<")
+	require.Contains(t, string(svg), ">0.25×</tspan> (target 3×, missed)<")
+	require.Contains(t, string(svg), ">4×</tspan> (target 2×)<")
 }

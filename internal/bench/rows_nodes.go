@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -39,8 +38,7 @@ func (t *trial) startNodes(ctx context.Context, bus string, count int) ([]*pgcas
 	if err := migratePgcast(ctx, t); err != nil {
 		return nil, err
 	}
-	key := "sb_publishable_" + rand.Text()
-	env := []string{"DATABASE_URL=" + t.databaseURL, "PGCAST_JWT_SECRET=" + rand.Text() + rand.Text(), "PGCAST_PUBLISHABLE_KEY=" + key}
+	var env []string
 	if bus == natsBus {
 		nats, err := natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: natsserver.RANDOM_PORT, NoSigs: true, NoLog: true})
 		if err != nil {
@@ -54,12 +52,8 @@ func (t *trial) startNodes(ctx context.Context, bus string, count int) ([]*pgcas
 	}
 	nodes := make([]*pgcastServer, count)
 	for i := range nodes {
-		addr, err := freeLoopbackAddr(ctx)
-		if err != nil {
-			return nil, err
-		}
-		nodes[i] = &pgcastServer{addr: addr, publishableKey: key}
-		if err := t.spawn(ctx, "http://"+addr.String()+"/readyz", env, "serve", "--addr", addr.String()); err != nil {
+		var err error
+		if nodes[i], err = servePgcast(ctx, t, env...); err != nil {
 			return nil, err
 		}
 	}

@@ -3,7 +3,6 @@ package bench
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -52,17 +51,13 @@ func sendWebhooks(name, addOthers string) func(context.Context, *trial) (figures
 		if addOthers != "" {
 			err = errors.Join(err, t.exec(ctx, addOthers, r.url))
 		}
-		addr, addrErr := freeLoopbackAddr(ctx)
-		if err := errors.Join(err, addrErr); err != nil {
-			return nil, err
-		}
-		err = t.spawn(ctx, "http://"+addr.String()+"/readyz", []string{
-			"DATABASE_URL=" + t.databaseURL, "PGCAST_JWT_SECRET=" + rand.Text() + rand.Text(), "PGCAST_WEBHOOK_ALLOW=127.0.0.1",
-		}, "serve", "--addr", addr.String())
 		if err != nil {
 			return nil, err
 		}
-		writers, err := t.writers(ctx, webhookLoad.senders, func(topic, payload string) string { return realtimeSend(topic, payload, true) })
+		if _, err := servePgcast(ctx, t, "PGCAST_WEBHOOK_ALLOW=127.0.0.1"); err != nil {
+			return nil, err
+		}
+		writers, err := t.writers(ctx, webhookLoad.senders, privateSend)
 		if err != nil {
 			return nil, err
 		}
