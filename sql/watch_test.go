@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -71,6 +72,43 @@ func TestARowThatMovesShowsEachTopicOnlyItsOwnSide(t *testing.T) {
 	})
 }
 
+func TestOneRowAndManyGiveTheSameMessages(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec("create table items (id int primary key, room text, note text, secret text)")
+	const messages = `with taken as (delete from realtime.messages returning *) select array(
+		select concat(topic, event, private, payload - 'id', payload ->> 'id' = id::text) from taken order by seq)`
+	for options, count := range map[string]int{
+		"'all', private => false": 21,
+		"'r:{room}', columns => '{id,note}', condition => $$note <> 'draft'$$, skip_unchanged => true": 16,
+	} {
+		db.Exec("select realtime.watch('items', " + options + ")")
+		var runs [][]string
+		for _, ranges := range []string{"values (1, 7)", "select n, n from generate_series(1, 7) n"} {
+			for _, write := range []string{
+				"insert into items select n, case n when 6 then repeat('x', 1001) else 'a' end, case n when 4 then 'draft' else 'n' end from generate_series(first, last) n",
+				`update items set room = case id when 1 then 'b' when 5 then null else room end, secret = 'hush',
+					note = case id when 2 then 'm' when 3 then 'draft' when 7 then repeat('x', 3000001) else 'n' end where id between first and last`,
+				"delete from items where id between first and last",
+			} {
+				db.Exec("do $$ declare first int; last int; begin for first, last in " + ranges + " loop " + write + "; end loop; end $$")
+			}
+			runs = append(runs, pgtest.Value[[]string](db, messages))
+		}
+		require.Len(t, runs[0], count)
+		require.Equal(t, runs[0], runs[1])
+	}
+}
+
+func TestADeferredTriggersRewriteIsSentLast(t *testing.T) {
+	eachLayout(t, func(t *testing.T, db *pgtest.DB) {
+		db.Exec(`select realtime.watch('items', 't', columns => '{note}');
+			create function fill() returns trigger language plpgsql as $$ begin update items set note = 'filled' where id = new.id; return null; end $$;
+			create constraint trigger fill after insert on items initially deferred for each row execute function fill()`)
+		expectSent(t, db, "insert into items values (1, 'a', 'blank')", `t INSERT {"note": "blank"}`, `t UPDATE {"note": "blank"} {"note": "filled"}`)
+	})
+}
+
 func TestWatchSeesEveryWayOfWriting(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
@@ -137,6 +175,28 @@ func TestNoAlterTableFailsAWriteOrWidensTheList(t *testing.T) {
 	})
 }
 
+func TestAWriterNoticesWhatAnotherSessionAltered(t *testing.T) {
+	eachLayout(t, func(t *testing.T, db *pgtest.DB) {
+		writer := db.Conn()
+		db.Exec("create schema elsewhere; alter table items add rank int")
+		for _, step := range []struct{ alter, table, want string }{
+			{"", "items", `public.items {"note": "shown"}`},
+			{"alter table items alter rank type numeric", "items", `public.items {"note": "shown"}`},
+			{"alter table items rename note to remark; alter table items rename room to note", "items", `public.items {"remark": "shown"}`},
+			{"alter table items rename note to room; alter table items rename remark to note", "items", `public.items {"note": "shown"}`},
+			{"alter table items set schema elsewhere", "elsewhere.items", `elsewhere.items {"note": "shown"}`},
+			{"select realtime.watch('elsewhere.items', columns => '{note}')", "elsewhere.items", `elsewhere.items {"note": "shown"}`},
+			{"alter schema elsewhere rename to away", "away.items", `away.items {"note": "shown"}`},
+		} {
+			db.Exec(cmp.Or(step.alter, "select realtime.watch('items', operations => '{insert}', columns => '{note}', condition => 'rank > 0')"))
+			_, err := writer.Exec(t.Context(), "truncate realtime.messages, "+step.table+"; insert into "+step.table+" values (1, 'hush', 'shown', 1)")
+			require.NoError(t, err)
+			require.Equal(t, step.want, pgtest.Value[string](db, `select concat(payload ->> 'schema', '.', payload ->> 'table', ' ', payload -> 'record')
+				from realtime.messages`), step.alter)
+		}
+	})
+}
+
 func TestWatchReachesATransactionWithAnOlderSnapshot(t *testing.T) {
 	eachLayout(t, func(t *testing.T, db *pgtest.DB) {
 		conn := db.Conn()
@@ -187,6 +247,14 @@ func TestWatchingGivesNobodyARight(t *testing.T) {
 	require.Contains(t, warningsOf(t, app, "insert into given values ('calm')")[0], "new owner")
 	app.Exec("select realtime.watch('given', 't')")
 	expectSent(t, db, "insert into given values ('calm')", `t INSERT {"mood": "`+role+`"}`)
+
+	// A new owner could make the condition resolve to a function of its own.
+	db.Exec(`create table judged (n int); create function passes(bigint) returns bool language sql return true;
+		select realtime.watch('judged', 'j', condition => 'passes(n)')`)
+	expectSent(t, db, "insert into judged values (1)", `j INSERT {"n": 1}`)
+	db.Exec("alter table judged owner to " + other)
+	db.As(other).Exec("create function passes(int) returns bool language sql return true")
+	expectSent(t, db, "insert into judged values (2)")
 }
 
 func TestWatchNamesWhatIsWrong(t *testing.T) {

@@ -52,25 +52,43 @@ begin
     using hint = 'Call realtime.watch or realtime.enable_changes for the table again.';
 end $$;
 
--- False while paused, and where a table has passed to an owner whose casts would run with the
--- rights of the trigger function's owner.
-create or replace function realtime.trigger_may_run(source oid, runs_as name) returns boolean
-language plpgsql stable security definer set search_path = '' as $$
-declare
-  paused boolean;
-  owner name;
+-- Whether a table has the name, the owner and the columns that its trigger function was made for.
+--
+-- It is declared immutable so that Postgres asks once, as it plans the call, and not for each
+-- statement. That is sound only with constants: a plan that holds a table's oid as a constant is
+-- thrown away whenever the table is altered.
+create or replace function realtime.is_unaltered(relation oid, address text[], owner name, numbers integer[], names text[]) returns boolean
+language plpgsql immutable as $$
 begin
-  select s.paused or exists (select from realtime.paused_tables where relation = source),
-    (select pg_get_userbyid(relowner) from pg_class where oid = source)
-  into paused, owner from realtime.settings s;
-  if not paused and owner <> runs_as then
-    if not pg_has_role(owner, runs_as, 'usage')
-       and exists (select from pg_cast c join pg_proc p on p.oid = c.castfunc where pg_get_userbyid(p.proowner) = owner) then
-      perform realtime.warn_not_watched(source, 'the table has a new owner');
-      return false;
-    end if;
+  perform from pg_catalog.pg_class where oid = relation and pg_catalog.pg_get_userbyid(relowner) = owner
+    -- An old snapshot may show a row that has been replaced.
+    and (xmax = 0 or pg_catalog.current_setting('transaction_isolation') = 'read committed');
+  if not found then
+    return false;
   end if;
-  return not paused;
+  return realtime.address_of(relation) = address and realtime.follow_columns(relation, relation, numbers, names) = names;
+end $$;
+
+-- False, with a warning, where a table has passed to an owner whose code could run with the rights
+-- of the trigger function's owner: a cast, or any function that a condition might come to call.
+create or replace function realtime.trusts_owner(relation oid, has_condition boolean) returns boolean
+language plpgsql stable as $$
+declare
+  owner oid := relowner from pg_catalog.pg_class where oid = relation;
+begin
+  if pg_catalog.pg_has_role(owner, current_user, 'usage') is not false then
+    return true;
+  end if;
+  perform from pg_catalog.pg_shdepend d
+  where refclassid = 'pg_catalog.pg_authid'::regclass and refobjid = owner and deptype = 'o' and classid = 'pg_catalog.pg_proc'::regclass
+    and dbid = (select oid from pg_catalog.pg_database where datname = pg_catalog.current_database())
+    and (has_condition or exists (select from pg_catalog.pg_cast where castfunc = d.objid))
+  limit 1;
+  if found then
+    perform realtime.warn_not_watched(relation, 'the table has a new owner');
+    return false;
+  end if;
+  return true;
 end $$;
 
 -- The query that gives a condition's verdict on each of some rows. The condition keeps the names

@@ -1,6 +1,7 @@
 -- The one generator behind watch and postgres_changes. It makes a function in the table's schema
 -- that belongs to the table's owner, so that the table's casts and conditions never run with
--- other rights. The function names no column in its SQL, so no ALTER TABLE can break it.
+-- other rights. The function looks values up by the names that columns have now, so no ALTER TABLE
+-- can break it.
 --
 -- The catalog is the only record: triggers are named pgcast_<kind>_<operation>, and the function's
 -- first line is "-- pgcast " and its options.
@@ -85,36 +86,55 @@ begin
   return dropped;
 end $$;
 
--- The rows that an operation changed, in order, as place, old_row and new_row.
-create or replace function realtime.changed_rows(operation text, by_row boolean) returns text
+-- The rows that a statement changed, in order, as place, old_row and new_row.
+create or replace function realtime.changed_rows(operation text) returns text
 language sql immutable
-return case
-  when by_row then 'select 1 as place, old as old_row, new as new_row'
+return case operation
   -- COALESCE keeps r.* whole, and unlike a bare r it cannot be taken for a column.
-  when operation = 'insert' then 'select row_number() over () as place, null::text as old_row, coalesce(r.*) as new_row from pgcast_new r'
-  when operation = 'delete' then 'select row_number() over () as place, coalesce(r.*) as old_row, null::text as new_row from pgcast_old r'
+  when 'insert' then 'select row_number() over () as place, null::text as old_row, coalesce(r.*) as new_row from pgcast_new r'
+  when 'delete' then 'select row_number() over () as place, coalesce(r.*) as old_row, null::text as new_row from pgcast_old r'
   -- The transition tables are in step. A FULL join cannot be a nested loop, as a plan that was
-  -- cached for one row would be. With hash joins off it is a merge, which keeps the order.
+  -- cached for a few rows would be. With hash joins off it is a merge, which keeps the order.
   else 'select n.place, old_row, new_row
     from (select row_number() over () as place, coalesce(r.*) as old_row from pgcast_old r) o
     full join (select row_number() over () as place, coalesce(r.*) as new_row from pgcast_new r) n on n.place = o.place'
 end;
 
+-- The part of a trigger function that finds the first changed row, unless the table is paused, and sets
+-- old_row, new_row and "many". It is one query, since starting one costs more than sending a row does.
+create or replace function realtime.first_row_step(by_row boolean) returns text
+language sql immutable
+return format(case when by_row then $step$
+  select to_jsonb(old), to_jsonb(new) into old_row, new_row %s;$step$ else $step$
+  if tg_op = 'UPDATE' then
+    select (select to_jsonb(o.*) from pgcast_old o limit 1), to_jsonb(r.*), exists (select from pgcast_new offset 1)
+    into old_row, new_row, many from pgcast_new r %1$s;
+  elsif tg_op = 'INSERT' then
+    select to_jsonb(r.*), exists (select from pgcast_new offset 1) into new_row, many from pgcast_new r %1$s;
+  else
+    select to_jsonb(r.*), exists (select from pgcast_old offset 1) into old_row, many from pgcast_old r %1$s;
+  end if;$step$ end,
+  -- The label keeps a column of the table from standing in for the variable.
+  'where not exists (select from realtime.paused_tables p where p.relation::oid = pgcast.source)');
+
 -- Lets one transaction at a time change a table's generated triggers. Writers do not wait for it.
 create or replace function realtime.lock_triggers(relation oid) returns void
 language sql return pg_advisory_xact_lock(1885823860, relation::integer);
 
--- Makes or replaces a table's triggers of one kind. The function runs prologue, and then statement,
--- which reads the changed rows from "changed". Both may use source, the table's oid. Triggers that
--- are right already are left alone, so a repeated call takes no lock that holds up writers.
-create or replace function realtime.make_triggers(
-  relation regclass, kind text, options jsonb, operations text[], declarations text, prologue text, statement text) returns void
+-- Makes or replaces a table's triggers of one kind. The function runs prologue, and then either one_row,
+-- which reads old_row and new_row, or the statement many_rows, which reads "changed". All may use source, the
+-- table's oid, its address, and names, which is what the followed columns are called now.
+--
+-- Triggers that are right already are left alone, so a repeated call takes no lock that holds up writers.
+create or replace function realtime.make_triggers(relation regclass, kind text, options jsonb, operations text[], followed text[],
+  declarations text, prologue text, one_row text, many_rows text) returns void
 language plpgsql set search_path = '' as $$
 declare
   owner name := realtime.owner_of_own_table(relation);
   by_row boolean := realtime.needs_row_triggers(relation);
   source oid := realtime.trigger_source(relation, tgname) from pg_trigger
     where tgrelid = relation and tgname ~ format('^pgcast_%s_', kind) limit 1;
+  numbers integer[] := array(select attnum from pg_attribute where attrelid = relation and attname = any (followed) order by attnum);
   function text;
   step text;
 begin
@@ -131,31 +151,47 @@ begin
   execute format($create$create or replace function %s returns trigger language plpgsql security definer
     set search_path = pg_catalog, pg_temp set jit = off set enable_hashjoin = off set enable_mergejoin = on set plan_cache_mode = force_generic_plan
     set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'postgres' set extra_float_digits = 1 set bytea_output = 'hex'
-    as %L$create$, function, format($body$-- pgcast %s
+    set quote_all_identifiers = off
+    as %L$create$, function, format($body$-- pgcast %1$s
+#variable_conflict use_column
+<<pgcast>>
 declare
-  source oid := %s;%s
-begin%s
-  if not realtime.trigger_may_run(source, current_user) then
-    return null;
-  end if;%s
-  case tg_op%s
-  else
-  end case;
-  return null;
-end$body$,
-    options, case when by_row then 'realtime.trigger_source(tg_relid, tg_name)' else 'tg_relid' end, declarations,
-    case when not by_row then $empty$
-  if tg_op = 'DELETE' then
-    perform from pgcast_old limit 1;
-  else
-    perform from pgcast_new limit 1;
-  end if;
+  source oid := %2$L;
+  address text[] := %3$L;
+  names text[] := %4$L;
+  unaltered boolean := %5$srealtime.is_unaltered(%2$L, %3$L, %6$L, %7$L, %4$L);
+  old_row jsonb;
+  new_row jsonb;
+  many boolean;%8$s
+begin
+  if pg_sequence_last_value('realtime.ring_always') = 2 then
+    return null; -- All sending is paused.
+  elsif not unaltered then
+    source := %9$s;
+    address := realtime.address_of(source);
+    names := realtime.follow_columns(source, %2$L, %7$L, names);
+    if not realtime.trusts_owner(source, %10$L) then
+      return null;
+    end if;
+  end if;%11$s
   if not found then
     return null;
-  end if;$empty$ end,
-    prologue,
-    (select string_agg(format(E'\n  when %L then\n    with changed as (%s)%s', upper(operation), realtime.changed_rows(operation, by_row), statement), '')
-     from unnest(operations) operation)));
+  end if;%12$s
+  if many then%13$s
+    return null;
+  end if;%14$s
+  return null;
+end$body$,
+    options, relation::oid, realtime.address_of(relation), followed,
+    -- A partition loses the triggers when it leaves its parent, but a child keeps them.
+    case when (select relkind from pg_class where oid = relation) <> 'p' then format('tg_relid = %L and ', relation::oid) end,
+    owner, numbers, declarations,
+    case when by_row then 'realtime.trigger_source(tg_relid, tg_name)' else 'tg_relid' end,
+    options ->> 'condition' is not null, realtime.first_row_step(by_row), prologue,
+    (select string_agg(format(E'\n    if tg_op = %L then\n    with changed as (%s)%s\n    end if;',
+       upper(operation), realtime.changed_rows(operation), many_rows), '')
+     from unnest(operations) operation where not by_row),
+    one_row));
   execute format('alter function %s owner to %I', function, owner);
   -- Whoever may execute it could put it on a table of their own.
   execute format('revoke all on function %s from %s', function, (

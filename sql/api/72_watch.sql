@@ -73,6 +73,8 @@ declare
   path text := (select concat_ws(', ', string_agg(quote_ident(s), ', '), 'pg_temp') from unnest(schemas) s where s !~ '^pg_temp');
   trial text := realtime.condition_query(condition, alias, followed, followed, relation::text);
   by_row boolean := realtime.needs_row_triggers(relation);
+  -- The oid has the plan thrown away when the table is altered.
+  pinned text := format('(select %%s.* where %L::oid is not null)', relation::oid);
 begin
   begin
     perform set_config('search_path', path, true);
@@ -86,53 +88,97 @@ begin
   end;
   return format($step$
   declare
-    old_query text := realtime.condition_query(%1$L, %2$L, %3$L, names, %4$L);
-    new_query text := realtime.condition_query(%1$L, %2$L, %3$L, names, %5$L);
+    old_query text := case when not unaltered then realtime.condition_query(%1$L, %2$L, %3$L, names, %4$L) end;
+    new_query text := case when not unaltered then realtime.condition_query(%1$L, %2$L, %3$L, names, %5$L) end;
   begin
-    perform set_config('search_path', %6$L, true);
-    if has_old then
+    ignored := set_config('search_path', %6$L, true);
+    if has_old and unaltered then
+      %7$s into old_passes;
+    elsif has_old then
       execute old_query into old_passes using old;
     end if;
-    if has_new then
+    if has_new and unaltered then
+      %8$s into new_passes;
+    elsif has_new then
       execute new_query into new_passes using new;
     end if;
-    perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+    ignored := pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
   exception when others then
     perform realtime.warn_not_watched(source, 'its condition failed: ' || sqlerrm);
     return null;
   end;$step$, condition, alias, followed,
-    case when by_row then '(select ($1).*)' else 'pgcast_old' end, case when by_row then '(select ($1).*)' else 'pgcast_new' end, path);
+    case when by_row then '(select ($1).*)' else 'pgcast_old' end, case when by_row then '(select ($1).*)' else 'pgcast_new' end, path,
+    realtime.condition_query(condition, alias, followed, followed, case when by_row then format(pinned, 'old') else 'pgcast_old' end),
+    realtime.condition_query(condition, alias, followed, followed, case when by_row then format(pinned, 'new') else 'pgcast_new' end));
 end $$;
 
--- The statement that turns changed rows into messages. The payload is drafted whole, in one pass, and
--- the expressions read it: in them %1$s stands for "old" or "new", and %2$L for that side's key in the draft.
 -- A row that changes topic leaves one as a DELETE and enters the other as an INSERT.
-create or replace function realtime.watch_statement(topic text, record text, private boolean, skip_unchanged boolean) returns text
-language sql stable
-return format($sql$
-    insert into realtime.messages (id, topic, extension, event, payload, private, direct)
-    select id, case when policies_apply then set_config('realtime.topic', topic, true) else topic end, 'broadcast', event,
-      case when realtime.is_too_large(payload) then realtime.payload_too_large(topic) else payload end, %L, not realtime.announce(id)
+create or replace function realtime.watch_events(old_topic text, new_topic text) returns text[]
+language sql immutable
+return case
+  when old_topic = new_topic then '{UPDATE}'::text[]
+  when old_topic is null and new_topic is null then '{}'
+  when old_topic is null then '{INSERT}'
+  when new_topic is null then '{DELETE}'
+  else '{DELETE,INSERT}'
+end;
+
+-- The code that turns changed rows into messages. The payload is drafted whole, in one pass, and
+-- topic and record read it: in them %1$s stands for "old" or "new", and %2$L for that side's key in the draft.
+-- The same expressions serve as assignments for one row, which need no executor, and as subqueries for many.
+create or replace function realtime.watch_steps(topic text, record text, private boolean, skip_unchanged boolean,
+  out one_row text, out many_rows text)
+language plpgsql stable set search_path = '' as $$
+declare
+  old_topic text := format(topic, 'old', 'old_record');
+  new_topic text := format(topic, 'new', 'record');
+  whole text := case when record is null then 'draft' else format($sql$draft || jsonb_build_object('old_record', %s, 'record', %s)$sql$,
+    format(record, 'old', 'old_record'), format(record, 'new', 'record')) end;
+  is_news text := case when not skip_unchanged then 'true'
+    else $sql$(old_topic, whole -> 'old_record') is distinct from (new_topic, whole -> 'record')$sql$ end;
+  id text := 'case when event = tg_op then draft_id else gen_random_uuid() end';
+  event_topic text := $sql$case event when 'DELETE' then old_topic else new_topic end$sql$;
+  payload text := $sql$case when event = tg_op then whole else whole || jsonb_build_object(
+        'id', id, 'operation', event, case event when 'DELETE' then 'record' else 'old_record' end, null) end$sql$;
+  stored_topic text := $sql$case when policies_apply then set_config('realtime.topic', topic, true) else topic end$sql$;
+  stored_payload text := 'case when realtime.is_too_large(payload) then realtime.payload_too_large(topic) else payload end';
+  store text := 'insert into realtime.messages (id, topic, extension, event, payload, private, direct)';
+  topic_fits text := 'case when octet_length(topic) <= realtime.max_name_bytes() then true else realtime.warn_topic_too_long() end';
+begin
+  one_row := format($sql$
+  draft := jsonb_build_object('id', draft_id, 'table', address[2], 'record', new_row, 'schema', address[1], 'operation', tg_op, 'old_record', old_row);
+  old_topic := %s;
+  new_topic := %s;
+  whole := %s;
+  foreach event in array realtime.watch_events(old_topic, new_topic) loop
+    id := %s;
+    topic := %s;
+    payload := %s;
+    continue when not (%s and %s);
+    topic := %s;
+    payload := %s;
+    %s values (id, topic, 'broadcast', event, payload, %L, not realtime.announce(id));
+  end loop;$sql$, old_topic, new_topic, whole, id, event_topic, payload, is_news, topic_fits, stored_topic, stored_payload, store, private);
+  -- TO_JSONB of a row is a fifth cheaper than jsonb_build_object. Each OFFSET keeps a value from being worked out twice.
+  many_rows := format($sql$
+    %s
+    select id, %s, 'broadcast', event, %s, %L, not realtime.announce(id)
     from (
-      select id, event, topic, case when event = tg_op then payload else payload || jsonb_build_object(
-        'id', id, 'operation', event, case event when 'DELETE' then 'record' else 'old_record' end, null) end as payload
+      select id, event, topic, %s as payload
       from (
-        select case when event = tg_op then id else gen_random_uuid() end as id, event, payload,
-          case event when 'DELETE' then old_topic else new_topic end as topic
+        select %s as id, event, %s as topic, whole
         from (
-          select *, unnest(case when old_topic = new_topic then '{UPDATE}'::text[]
-            when old_topic is null then '{INSERT}' when new_topic is null then '{DELETE}' else '{DELETE,INSERT}' end) as event
+          select *, unnest(realtime.watch_events(old_topic, new_topic)) as event
           from (
-            select id, %s as old_topic, %s as new_topic, draft %s as payload
+            select draft_id, %s as old_topic, %s as new_topic, %s as whole
             from (
-              select place, id, jsonb_build_object('id', id, 'operation', tg_op, 'schema', address[1], 'table', address[2],
-                'record', new_row, 'old_record', old_row) as draft
-              from (select *, gen_random_uuid() as id from changed) identified offset 0) drafts offset 0) sides
-          where coalesce(old_topic, new_topic) is not null %s) events) addressed offset 0) messages
-    where case when octet_length(topic) <= realtime.max_name_bytes() then true else realtime.warn_topic_too_long() end;$sql$,
-  private, format(topic, 'old', 'old_record'), format(topic, 'new', 'record'),
-  '|| jsonb_build_object(''old_record'', ' || format(record, 'old', 'old_record') || ', ''record'', ' || format(record, 'new', 'record') || ')',
-  case when skip_unchanged then $$and (old_topic, payload -> 'old_record') is distinct from (new_topic, payload -> 'record')$$ end);
+              select place, draft_id, to_jsonb(fields) as draft
+              from (select *, gen_random_uuid() as draft_id from changed) identified, lateral (
+                select draft_id as id, address[2] as table, new_row as record, address[1] as schema, tg_op as operation, old_row as old_record) fields
+              offset 0) drafts offset 0) sides
+          where %s) events) addressed offset 0) messages
+    where %s;$sql$, store, stored_topic, stored_payload, private, payload, id, event_topic, old_topic, new_topic, whole, is_news, topic_fits);
+end $$;
 
 create or replace function realtime.make_watch(relation regclass, topic text, operations text[], columns text[], condition text,
   private boolean, skip_unchanged boolean, schemas name[]) returns void
@@ -163,7 +209,7 @@ begin
     order by attnum);
 
   select format('case when %s then %s end', case when condition is null then 'has_%1$s' else '%1$s_passes[place]' end,
-    string_agg(coalesce(replace(quote_literal(literal), '%', '%%'), '(draft #>> array[%2$L, names[' || array_position(followed, column_name) || ']])'),
+    string_agg(coalesce(replace(quote_literal(literal), '%', '%%'), '(draft -> %2$L ->> names[' || array_position(followed, column_name) || '])'),
       ' || ' order by place))
   into topic_sql from realtime.template_parts(relation, topic) with ordinality parts(literal, column_name, place);
   if columns is not null then
@@ -174,13 +220,10 @@ begin
   end if;
 
   prologue := format($step$
-  names := realtime.follow_columns(source, %s, %L, %L);
-  if '' = any (array[%s]::text[]) then
+  if not unaltered and '' = any (array[%s]::text[]) then
     perform realtime.warn_not_watched(source, 'a column of its topic is gone');
     return null;
-  end if;$step$, relation::oid,
-    array(select attnum from pg_attribute where attrelid = relation and attname = any (followed) order by attnum), followed,
-    (select string_agg(format('names[%s]', array_position(followed, c)), ', ') from unnest(topic_columns) c));
+  end if;$step$, (select string_agg(format('names[%s]', array_position(followed, c)), ', ') from unnest(topic_columns) c));
   if condition is not null then
     prologue := prologue || realtime.condition_step(relation, condition, followed, schemas);
   end if;
@@ -188,14 +231,17 @@ begin
   perform realtime.make_triggers(relation, 'watch',
     jsonb_build_object('topic', topic, 'columns', columns, 'condition', condition, 'private', private, 'skip_unchanged', skip_unchanged,
       'followed', followed),
-    operations, $declare$
-  address text[] := realtime.address_of(source);
-  policies_apply boolean := row_security_active('realtime.messages');
+    operations, followed, $declare$
+  policies_apply boolean := row_security_active('realtime.messages'::regclass);
   has_old boolean := tg_op <> 'INSERT';
   has_new boolean := tg_op <> 'DELETE';
-  names text[];
   old_passes boolean[];
-  new_passes boolean[];$declare$, prologue, realtime.watch_statement(topic_sql, record_sql, private, skip_unchanged));
+  new_passes boolean[];
+  place integer := 1;
+  draft_id uuid := gen_random_uuid();
+  draft jsonb; old_topic text; new_topic text; whole jsonb;
+  id uuid; event text; topic text; payload jsonb; ignored text;$declare$, prologue, one_row, many_rows)
+  from realtime.watch_steps(topic_sql, record_sql, private, skip_unchanged);
 end $$;
 
 -- Apart from make_watch only to learn the caller's search path, which the condition is read with.

@@ -34,18 +34,24 @@ create or replace function realtime.trimmed_image(image jsonb) returns jsonb
 language sql stable strict
 return (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(nullif(image, 'null')) where pg_column_size(value) <= 8192);
 
+create or replace function realtime.carried_change(change jsonb) returns jsonb
+language sql stable
+return case when not realtime.is_too_large(change) then change else change || jsonb_build_object(
+  'trimmed', true, 'old', realtime.trimmed_image(change -> 'old'), 'new', realtime.trimmed_image(change -> 'new')) end;
+
 -- A table that is not listed in the publication stays captured only if it was enabled by name.
 create or replace function realtime.make_capture(relation regclass, by_name boolean) returns void
 language sql set search_path = ''
-return realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}',
-  E'\n  identity text := realtime.identity_of(source);\n  ignored text;',
-  E'\n  ignored := set_config(''realtime.capturing'', source::text, true) || realtime.announce(null);', $sql$,
-    changes as (
-      select jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row) as change from changed offset 0)
+return realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}', '{}',
+  E'\n  identity text;\n  change jsonb;\n  ignored text;', $sql$
+  identity := quote_ident(address[1]) || '.' || quote_ident(address[2]);
+  ignored := set_config('realtime.capturing', source::text, true) || realtime.announce(null);$sql$, $sql$
+  change := jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row);
+  change := realtime.carried_change(change);
+  insert into realtime.capture (kind, topic, payload) values ('change', identity, change);$sql$, $sql$
     insert into realtime.capture (kind, topic, payload)
-    select 'change', identity, case when not realtime.is_too_large(change) then change else change || jsonb_build_object(
-      'trimmed', true, 'old', realtime.trimmed_image(change -> 'old'), 'new', realtime.trimmed_image(change -> 'new')) end
-    from changes;$sql$);
+    select 'change', identity, realtime.carried_change(change)
+    from (select jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row) as change from changed offset 0) changes;$sql$);
 
 -- The tables of the publication supabase_realtime, with the numbers of their listed columns, if any.
 -- Where a parent is listed too, it stands for its partitions and children.
