@@ -3,21 +3,16 @@ package bridge
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
+
+	"pgcast/internal/wait"
 )
 
-// Backoff spaces out attempts to reach the database, from 50 ms up to 2 s, with jitter.
-type Backoff struct{ pause time.Duration }
+// Backoff is [wait.Backoff].
+type Backoff = wait.Backoff
 
-// Wait pauses longer than the last time, or until ctx ends.
-func (b *Backoff) Wait(ctx context.Context) {
-	b.pause = min(max(2*b.pause, 50*time.Millisecond), 2*time.Second)
-	Sleep(ctx, b.pause/2+rand.N(b.pause/2))
-}
-
-// Reset follows a success.
-func (b *Backoff) Reset() { b.pause = 0 }
+// Sleep is [wait.Sleep].
+func Sleep(ctx context.Context, d time.Duration) bool { return wait.Sleep(ctx, d) }
 
 // outageRetries take about a minute or more, which covers a restart or a failover.
 const outageRetries = 60
@@ -31,15 +26,5 @@ func outlastOutage(ctx context.Context, read func() error) error {
 			return err
 		}
 		retry.Wait(ctx)
-	}
-}
-
-// Sleep pauses, and reports whether ctx is still live.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
