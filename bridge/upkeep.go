@@ -7,46 +7,49 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/wait"
 )
 
 const (
 	upkeepInterval = time.Minute
 	// upkeepPause lets senders that waited for one step go ahead of the next.
-	upkeepPause   = 100 * time.Millisecond
-	upkeepTimeout = time.Minute
+	upkeepPause = 100 * time.Millisecond
+	// upkeepTakeover is how soon a node that found another at work looks again, in case that one has died.
+	upkeepTakeover = time.Second
+	upkeepTimeout  = time.Minute
 )
 
 // runUpkeep keeps partitions ahead of the clock and removes what has expired.
-// Every node runs it; a lock in realtime.upkeep lets one at a time through.
+// Every node runs it; a lock lets one at a time through.
 func runUpkeep(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) error {
 	for {
 		pause := upkeepInterval
-		step, err := upkeepStep(ctx, pool)
+		mine, step, err := upkeepStep(ctx, pool)
 		switch {
 		case ctx.Err() != nil:
 		case SQLState(err) == "55P03":
 			log.Debug("upkeep gave way to a lock, and will try again")
 		case err != nil:
 			log.Warn("upkeep failed, and will try again", "error", err)
+		case !mine:
+			log.Debug("another node is at upkeep")
+			pause = upkeepTakeover
 		case step != nil:
 			log.Info("upkeep", "step", *step)
 			pause = upkeepPause
 		}
-		if !Sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return nil
 		}
 	}
 }
 
-func upkeepStep(ctx context.Context, pool *pgxpool.Pool) (step *string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
-	defer cancel()
-	// One round trip, so that no lock is held while the network is slow. Read
-	// committed, so that it sees the last rows of a partition that it has locked.
-	var batch pgx.Batch
-	batch.Queue("begin isolation level read committed")
-	batch.Queue("select realtime.upkeep()").QueryRow(func(row pgx.Row) error { return row.Scan(&step) })
-	batch.Queue("commit")
-	err = pool.SendBatch(ctx, &batch).Close()
-	return step, err
+// upkeepStep needs read committed, to see the last rows of a partition that it has locked.
+func upkeepStep(ctx context.Context, pool *pgxpool.Pool) (mine bool, step *string, err error) {
+	err = Transact(ctx, pool, upkeepTimeout, func(batch *pgx.Batch) {
+		batch.Queue("select mine, case when mine then realtime.upkeep() end from realtime.take_upkeep() mine").
+			QueryRow(func(row pgx.Row) error { return row.Scan(&mine, &step) })
+	})
+	return mine, step, err
 }

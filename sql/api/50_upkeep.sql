@@ -108,6 +108,10 @@ exception when sqlstate 'PC001' then
   return null;
 end $$;
 
+-- Whether upkeep is this transaction's to do. The lock ends with it, so no node that dies keeps it.
+create or replace function realtime.take_upkeep() returns boolean
+language sql return pg_try_advisory_xact_lock(1885823859, 2);
+
 -- Does one step and names it, or returns NULL when there is none. One step a transaction and
 -- a short lock timeout bound how long a sender can wait; on SQLSTATE 55P03, try again later.
 create or replace function realtime.upkeep(force boolean default false) returns text
@@ -116,7 +120,7 @@ declare
   parent text;
   step text;
 begin
-  if not pg_try_advisory_xact_lock(1885823859, 2) then
+  if not realtime.take_upkeep() then
     return null;
   end if;
   foreach parent in array realtime.daily_tables() loop
