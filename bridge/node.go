@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge/bus"
+	"pgcast/internal/wait"
 )
 
 const (
@@ -32,11 +33,8 @@ type node struct {
 	pool    *pgxpool.Pool
 	log     *slog.Logger
 	bus     *bus.Bus
-	busKind string
 	nats    *bus.NATS
 	greeted chan struct{}
-	// strangers are the nodes on another kind of bus that have been reported.
-	strangers map[uuid.UUID]bool
 }
 
 // SetStats names what each heartbeat stores, as JSON, in realtime.nodes.stats.
@@ -61,17 +59,12 @@ func (b *Bridge) openNode(ctx context.Context, natsURL string) (err error) {
 	if err := n.pool.QueryRow(ctx, "select realtime.bus_key()").Scan(&key); err != nil {
 		return fmt.Errorf("read the key of the bus: %w", err)
 	}
-	var transport bus.Transport
-	if strings.TrimSpace(natsURL) != "" {
+	pool, err := b.AddPool(2)
+	if err == nil && strings.TrimSpace(natsURL) != "" {
 		n.nats, err = bus.DialNATS(natsURL, n.id, b.log)
-		n.busKind, transport = "nats", n.nats
-	} else {
-		var pool *pgxpool.Pool
-		pool, err = b.AddPool(2)
-		n.busKind, transport = "postgres", bus.Postgres(pool, n.id)
 	}
 	if err == nil {
-		n.bus, err = bus.New(n.id, key, transport, otherNodes{&b.hub}, b.log)
+		n.bus, err = bus.New(bus.Config{Node: n.id, Key: key, Pool: pool, NATS: n.nats, Handler: otherNodes{&b.hub}, Metrics: b.Metrics, Log: b.log})
 		b.hub.bus = n.bus
 	}
 	return err
@@ -87,7 +80,7 @@ func (n *node) run(ctx context.Context) error {
 		n.bus.Greet(ctx)
 		close(n.greeted)
 	})
-	for Sleep(ctx, heartbeatInterval) {
+	for wait.Sleep(ctx, heartbeatInterval) {
 		n.heartbeat(ctx)
 	}
 	running.Wait()
@@ -103,42 +96,27 @@ func (n *node) run(ctx context.Context) error {
 // awaitGreeting returns once the other nodes send to this one, within a few seconds in any case.
 func (n *node) awaitGreeting() { <-n.greeted }
 
-type listedNode struct {
-	bus.Peer
-	BusKind string
-}
-
 // heartbeat changes nothing if it fails: a node that cannot see the list keeps the peers that it had.
 func (n *node) heartbeat(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
-	defer cancel()
 	host, _ := os.Hostname()
-	var listed []listedNode
-	var batch pgx.Batch
-	batch.Queue("begin isolation level read committed")
-	batch.Queue("select peer, peer_host, silence, peer_bus from realtime.heartbeat($1, $2, $3, $4, $5, $6)",
-		n.id, host, Version(), time.Since(n.started), n.busKind, n.encodeStats(),
-	).Query(func(rows pgx.Rows) (err error) {
-		listed, err = pgx.CollectRows(rows, pgx.RowToStructByPos[listedNode])
-		return err
+	busKind := "postgres"
+	if n.nats != nil {
+		busKind = "nats"
+	}
+	var peers []bus.Peer
+	// It is not cut short by a stop, or it might write the row again after that was removed.
+	err := Transact(context.WithoutCancel(ctx), n.pool, heartbeatTimeout, func(batch *pgx.Batch) {
+		batch.Queue("select peer, peer_host, silence, peer_bus = 'nats' from realtime.heartbeat($1, $2, $3, $4, $5, $6)",
+			n.id, host, Version(), time.Since(n.started), busKind, n.encodeStats(),
+		).Query(func(rows pgx.Rows) (err error) {
+			peers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[bus.Peer])
+			return err
+		})
 	})
-	batch.Queue("commit")
-	if err := n.pool.SendBatch(ctx, &batch).Close(); err != nil {
+	if err != nil {
 		n.log.Debug("a heartbeat failed", "error", err)
 		return
 	}
-
-	var peers []bus.Peer
-	strangers := map[uuid.UUID]bool{}
-	for _, other := range listed {
-		if other.BusKind == n.busKind {
-			peers = append(peers, other.Peer)
-		} else if strangers[other.ID] = true; !n.strangers[other.ID] {
-			n.log.Error("another node uses a different bus, so broadcasts and presence do not reach it; give all nodes the same PGCAST_NATS_URL",
-				"node", other.ID, "host", other.Host, "its_bus", other.BusKind, "this_bus", n.busKind)
-		}
-	}
-	n.strangers = strangers
 	n.bus.SetPeers(peers)
 }
 

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -63,11 +64,7 @@ func TestNodesThatStartTogetherFindEachOther(t *testing.T) {
 		for _, node := range nodes {
 			sockets = append(sockets, join(node, "x"))
 		}
-		for i, sender := range sockets {
-			sender.Broadcast("x", strconv.Itoa(i), object{})
-			sockets[(i+1)%3].ExpectBroadcast(strconv.Itoa(i))
-			sockets[(i+2)%3].ExpectBroadcast(strconv.Itoa(i))
-		}
+		expectAllToReachAll(sockets)
 	})
 }
 
@@ -111,6 +108,7 @@ func TestOnlyThoseWhoMissedABroadcastAreTold(t *testing.T) {
 		sender.Broadcast("x", "lost", object{})
 		neighbour.ExpectBroadcast("lost")
 		a.AwaitOutput(`"dropped":1\b`)
+		require.Contains(t, scrape(t, a), `pgcast_bus_drops_total{reason="send_failed"} 1`+"\n")
 		heal()
 		expectRejoin(t, far, "x")
 		sender.Broadcast("quiet", "later", object{})
@@ -121,20 +119,17 @@ func TestOnlyThoseWhoMissedABroadcastAreTold(t *testing.T) {
 
 func TestANodeThatWasCutOffMissesNothingSilently(t *testing.T) {
 	onEachBus(t, func(t *testing.T, c *cluster) {
+		sender, witness := join(c.serve(), "x"), join(c.serve(), "x")
 		b, partition := c.serveBehindProxy()
-		far, a := join(b, "x"), c.serve()
-		sender, neighbour := join(a, "x"), join(a, "x")
+		far := join(b, "x")
 		heal := partition()
 		sender.Broadcast("x", "during", object{})
-		neighbour.ExpectBroadcast("during")
+		witness.ExpectBroadcast("during")
 		if c.nats == nil {
 			heal()
 			far.ExpectBroadcast("during") // The table has kept it.
 			return
 		}
-		b.AwaitOutput("lost the connection to NATS")
-		// The first join with presence waits for an answer from the other node, by when the broadcast has long gone.
-		enter(a, "ann")
 		heal()
 		expectRejoin(t, far, "x")
 	})
@@ -150,11 +145,7 @@ func TestANodeThatWasGivenUpForDeadTellsItsSubscribers(t *testing.T) {
 		sender.Broadcast("x", "while alone", object{})
 		sender.Sync()
 		heal()
-		// If the node is back before the broadcast has left its queue, nothing was lost.
-		if frame := far.Next(); frame.Get("event") != "while alone" {
-			require.Equal(t, "MessagesMissed", frame.Get("error"))
-			far.Expect("phx_error")
-		}
+		expectRejoin(t, far, "x")
 	})
 }
 
@@ -168,9 +159,11 @@ func TestNATSBringsANodeOnlyItsOwnTopics(t *testing.T) {
 		sender.BroadcastFrame(topic, topic, "", make([]byte, 100_000), false)
 	}
 	far.ExpectBroadcast("wanted")
-	traffic, err := c.nats.Varz(&natsserver.VarzOptions{})
-	require.NoError(t, err)
-	require.Greater(t, traffic.InBytes, int64(300_000))
+	var traffic *natsserver.Varz
+	require.Eventually(t, func() bool { // The server counts a message after it has passed it on.
+		traffic, _ = c.nats.Varz(&natsserver.VarzOptions{})
+		return traffic.InBytes > 300_000
+	}, pgtest.Patience, 10*time.Millisecond)
 	require.Less(t, traffic.OutBytes, int64(150_000))
 	require.Zero(t, pgtest.Value[int](c.db, "select count(*) from realtime.bus"))
 }
@@ -201,13 +194,57 @@ func TestOtherUsersOfNATSCanNeitherReadNorRepeat(t *testing.T) {
 	far.ExpectBroadcast("next")
 }
 
-func TestNodesWithDifferentBusesSaySo(t *testing.T) {
-	c := newCluster(t)
-	nodes := []*apptest.Node{c.serve(), c.withNATS().serve()}
-	for _, node := range nodes {
-		node.AwaitOutput("another node uses a different bus")
+func TestARollingChangeOfTheBusLosesNothing(t *testing.T) {
+	t.Parallel()
+	for _, target := range []string{"nats", "postgres"} {
+		t.Run("to "+target, func(t *testing.T) {
+			c := newCluster(t).withNATS()
+			before, after := []string{"PGCAST_NATS_URL="}, []string{}
+			if target == "postgres" {
+				before, after = after, before
+			}
+			nodes := []*apptest.Node{c.serve(before...), c.serve(before...)}
+			sockets := []*apptest.Socket{join(nodes[0], "x"), join(nodes[1], "x")}
+			members := []*member{enter(nodes[0], "0").track("1"), enter(nodes[1], "1").track("1")}
+			present := []string{"0=1", "1=1"}
+			for _, key := range []string{"2", "3"} {
+				node := c.serve(after...)
+				nodes, sockets = append(nodes, node), append(sockets, join(node, "x"))
+				members, present = append(members, enter(node, key).track("1")), append(present, key+"=1")
+				for _, m := range members {
+					m.await(t, present...)
+				}
+				expectAllToReachAll(sockets)
+				nodes[0].Stop()
+				nodes, sockets, members, present = nodes[1:], sockets[1:], members[1:], present[1:]
+			}
+			expectAllToReachAll(sockets)
+			for i, m := range members {
+				m.await(t, present...)
+				sockets[i].Sync()
+			}
+			if target == "nats" {
+				nodes[0].AwaitOutput(`(?s)"another node has gone","bus":"postgres".*"another node has gone","bus":"postgres"`)
+				c.db.Exec("delete from realtime.bus")
+				sockets[0].BroadcastFrame("x", "large", "", make([]byte, 100_000), false)
+				sockets[1].ExpectBroadcast("large")
+				nodes[0].Stop()
+				require.Zero(t, pgtest.Value[int](c.db, "select count(*) from realtime.bus where length(packet) > 100000"), "the table is out of use")
+			}
+		})
 	}
-	c.withNATS().serve().AwaitOutput("cannot be heard on the bus")
+}
+
+func TestNodesOnUnconnectedNATSServersSaySo(t *testing.T) {
+	c := newCluster(t)
+	near, far := c.withNATS().serve(withMetrics), c.withNATS().serve()
+	s := join(near, "x")
+	near.AwaitOutput("cannot be heard on the bus")
+	require.Contains(t, scrape(t, near), "pgcast_bus_unheard_nodes 1\n")
+	far.Stop()
+	expectRejoin(t, s, "x")
+	near.AwaitOutput("another node has gone")
+	require.Contains(t, scrape(t, near), "pgcast_bus_unheard_nodes 0\n")
 }
 
 func TestABadNATSURLIsRefusedWithoutItsPassword(t *testing.T) {
@@ -218,23 +255,4 @@ func TestABadNATSURLIsRefusedWithoutItsPassword(t *testing.T) {
 		require.Contains(t, result.Stderr, "PGCAST_NATS_URL")
 		require.NotContains(t, result.Stderr, "hunter2")
 	}
-}
-
-func TestUpkeepGoesOnWithoutTheNodeThatDidIt(t *testing.T) {
-	c := newCluster(t)
-	const lastDay = "'realtime.messages_' || to_char((now() + interval '10 minutes') at time zone 'UTC' + interval '2 days', 'YYYY_MM_DD')"
-	c.db.Await("select realtime.upkeep() is null")
-	first := c.serve()
-	join(first, "x")
-	first.Kill()
-	c.db.Exec("drop table " + pgtest.Value[string](c.db, "select "+lastDay))
-	// As a node would that died in the middle of a step: the lock goes with its connection.
-	dying := c.db.Conn()
-	_, err := dying.Exec(t.Context(), "begin; select realtime.upkeep()")
-	require.NoError(t, err)
-	require.Nil(t, pgtest.Value[*string](c.db, "select realtime.upkeep()"), "one at a time")
-	require.NoError(t, dying.Close(t.Context()))
-	c.db.Await("select pg_try_advisory_xact_lock(1885823859, 2)")
-	c.serve().AwaitOutput(`"step":"added messages`)
-	require.True(t, pgtest.Value[bool](c.db, "select to_regclass("+lastDay+") is not null"))
 }

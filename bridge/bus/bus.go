@@ -4,28 +4,23 @@
 // NATS. A short fault is outlasted by sending again. Anything worse shows as a
 // hole in the stream, and the receiver asks the sender to repair it: the sender
 // repeats its presence, and names the topics whose subscribers must be told.
+//
+// Two nodes use NATS if both have it, and otherwise the table. So a node with
+// NATS has two links, and the one over the table rests while nobody needs it.
 package bus
 
 import (
 	"context"
 	"iter"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
-)
+	"github.com/jackc/pgx/v5/pgxpool"
 
-const (
-	// pulseInterval is how often a node shows that it is there, and where its stream stands.
-	pulseInterval = time.Second
-	// A node that has been silent for slowAfter is not waited for, and after silentAfter its members leave.
-	slowAfter   = 3 * time.Second
-	silentAfter = 10 * time.Second
-
-	greetTimeout = 5 * time.Second
-	syncTimeout  = 2 * time.Second
-	retryPause   = 100 * time.Millisecond
+	"pgcast/internal/metrics"
 )
 
 // Topic is what records are about.
@@ -54,202 +49,113 @@ type Handler interface {
 	SharePresence(topic Topic)
 }
 
-// Transport moves packets between nodes, each sender's in order. It may lose and repeat them.
-type Transport interface {
-	// routed is false if every node gets every packet, whatever its route.
-	routed() bool
-	// batchPause lets records gather on a busy bus. An idle one sends at once.
-	batchPause() time.Duration
-	// send returns nil once the packets have been taken.
-	send(ctx context.Context, packets []packet) error
-	// receive feeds b until ctx ends.
-	receive(ctx context.Context, b *Bus)
-	// listen returns once the packets of a route are being received.
-	listen(route string) (stop func())
+// Peer is another node that the database lists.
+type Peer struct {
+	ID   uuid.UUID
+	Host string
+	// Silence is the age of its last heartbeat.
+	Silence time.Duration
+	HasNATS bool
+}
+
+// Config is what a bus is made of.
+type Config struct {
+	Node uuid.UUID
+	// Key is the same on all nodes.
+	Key []byte
+	// Pool reaches the table, and needs two connections. NATS may be nil.
+	Pool    *pgxpool.Pool
+	NATS    *NATS
+	Handler Handler
+	Metrics *metrics.Node
+	Log     *slog.Logger
 }
 
 // Bus is one node's end of the bus.
 type Bus struct {
-	id        uuid.UUID
-	transport Transport
-	handler   Handler
-	keys      keys
-	log       *slog.Logger
-	out       outbox
-	greeted   chan struct{}
-	// repairsAsked wakes the goroutine that answers.
-	repairsAsked chan struct{}
-	// met wakes a transport that rests while the node is alone.
-	met chan struct{}
-
-	// mu is held while the handler takes records, so never take it under the handler's locks.
-	mu       sync.Mutex
-	peers    map[uuid.UUID]*peer
-	greeting bool
-	// counter numbers eras, repairs and syncs.
-	counter uint64
-	syncs   []syncWaiter
-	repairs map[uuid.UUID]repairRequest
+	table, nats *link
+	links       []*link
 }
 
-// New returns a bus that does nothing until it is run. Nodes must share the key, of 32 bytes.
-func New(id uuid.UUID, key []byte, transport Transport, handler Handler, log *slog.Logger) (*Bus, error) {
-	keys, err := newKeys(key)
-	b := &Bus{
-		id: id, transport: transport, handler: handler, keys: keys, log: log,
-		greeted: make(chan struct{}), repairsAsked: make(chan struct{}, 1), met: make(chan struct{}, 1),
-		peers: map[uuid.UUID]*peer{}, repairs: map[uuid.UUID]repairRequest{}, greeting: true,
+// New returns a bus that does nothing until it is run.
+func New(config Config) (*Bus, error) {
+	keys, err := newKeys(config.Key)
+	if err != nil {
+		return nil, err
 	}
-	b.out.filled = make(chan struct{}, 1)
-	// Until it knows better, a node must assume that there are others.
-	b.out.shared.Store(true)
-	return b, err
+	b := &Bus{table: newLink(config, keys, newTable(config.Pool, config.Node))}
+	if b.links = []*link{b.table}; config.NATS != nil {
+		b.nats = newLink(config, keys, config.NATS)
+		b.links = append(b.links, b.nats)
+	}
+	return b, nil
 }
 
 // Run works until ctx ends, then sends what is left and takes its leave.
-func (b *Bus) Run(ctx context.Context) {
-	defer b.transport.listen(b.keys.route(address{}))()
-	defer b.transport.listen(b.keys.route(address{node: b.id}))()
-	var running sync.WaitGroup
-	running.Go(func() { b.transport.receive(ctx, b) })
-	running.Go(func() { b.sendQueued(ctx) })
-	running.Go(func() { b.answerRepairs(ctx) })
-	for sleep(ctx, pulseInterval) {
-		b.mu.Lock()
-		b.expire(time.Now())
-		b.pulse()
-		b.mu.Unlock()
+func (b *Bus) Run(ctx context.Context) { b.onEachLink(func(l *link) { l.run(ctx) }) }
+
+// SetPeers takes the database's list of the other nodes. Only their packets are
+// accepted, which keeps apart the copies of a database that share a NATS server.
+func (b *Bus) SetPeers(listed []Peer) {
+	byLink := map[*link][]Peer{}
+	for _, p := range listed {
+		l := b.table
+		if p.HasNATS && b.nats != nil {
+			l = b.nats
+		}
+		byLink[l] = append(byLink[l], p)
 	}
-	running.Wait()
+	for _, l := range b.links {
+		l.setPeers(byLink[l])
+	}
 }
 
+// Greet follows the first call of [Bus.SetPeers], and returns once those nodes have answered:
+// they then know that they are not alone. One that answers too late reports a hole instead.
+func (b *Bus) Greet(ctx context.Context) { b.onEachLink(func(l *link) { l.greet(ctx) }) }
+
 // Shared reports whether there are other nodes to send to. It is all that a lone node pays for a message.
-func (b *Bus) Shared() bool { return b.out.shared.Load() }
+func (b *Bus) Shared() bool { return slices.ContainsFunc(b.links, (*link).shared) }
 
 // Broadcast sends what encode returns to the other nodes, if there are any. It waits only for [Bus.Greet].
 func (b *Bus) Broadcast(topic Topic, encode func() []byte) {
-	if b.out.wantsBroadcast() {
-		<-b.greeted
-		b.out.add(record{kind: kindBroadcast, to: address{topic: topic}, body: encode()})
+	var body []byte
+	for _, l := range b.links {
+		if l.out.wantsBroadcast() {
+			if body == nil {
+				body = encode()
+			}
+			<-l.greeted
+			l.out.add(record{kind: kindBroadcast, to: address{topic: topic}, body: body})
+		}
 	}
 }
 
 // Presence sends a record of a topic's presence. It never waits.
 func (b *Bus) Presence(topic Topic, body []byte) {
-	b.out.add(record{kind: kindPresence, to: address{topic: topic}, body: body})
+	for _, l := range b.links {
+		if l.shared() {
+			l.out.add(record{kind: kindPresence, to: address{topic: topic}, body: body})
+		}
+	}
 }
 
 // Listen returns once a topic's records are being received.
 func (b *Bus) Listen(topic Topic) (stop func()) {
-	if !b.transport.routed() {
+	if b.nats == nil {
 		return func() {}
 	}
-	return b.transport.listen(b.keys.route(address{topic: topic}))
-}
-
-// Greet follows the first call of [Bus.SetPeers], and returns once those nodes have answered:
-// they then know that they are not alone. One that answers too late reports a hole instead.
-func (b *Bus) Greet(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, greetTimeout)
-	defer cancel()
-	for answered := b.startSync(); !closed(answered) && ctx.Err() == nil; {
-		select {
-		case <-answered:
-		case <-time.After(retryPause):
-			b.mu.Lock()
-			b.pulse()
-			b.mu.Unlock()
-		}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.greeting = false
-	close(b.greeted)
+	return b.nats.listen(address{topic: topic})
 }
 
 // Sync returns once the other nodes have handled what was sent before, and what
 // they sent in answer has been handled here; or after two seconds.
-func (b *Bus) Sync() {
-	select {
-	case <-b.startSync():
-	case <-time.After(syncTimeout):
-	}
-}
+func (b *Bus) Sync() { b.onEachLink((*link).sync) }
 
-type syncWaiter struct {
-	number   uint64
-	answered chan struct{}
-}
-
-func (b *Bus) startSync() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	waiter := syncWaiter{b.next(), make(chan struct{})}
-	b.syncs = append(b.syncs, waiter)
-	if b.settleSyncs(); len(b.syncs) > 0 {
-		b.out.add(control(kindSync, uuid.Nil, waiter.number))
+func (b *Bus) onEachLink(work func(*link)) {
+	var working sync.WaitGroup
+	for _, l := range b.links {
+		working.Go(func() { work(l) })
 	}
-	return waiter.answered
-}
-
-func (b *Bus) settleSyncs() {
-	answered := b.counter
-	for _, p := range b.peers {
-		lastSign := p.heardAt
-		if b.greeting {
-			lastSign = p.listedAt
-		}
-		if !p.left && time.Since(lastSign) < slowAfter {
-			answered = min(answered, p.synced)
-		}
-	}
-	for len(b.syncs) > 0 && b.syncs[0].number <= answered {
-		close(b.syncs[0].answered)
-		b.syncs = b.syncs[1:]
-	}
-}
-
-// pulse also repeats the questions that are open, since they or their answers may have been lost.
-func (b *Bus) pulse() {
-	b.settleSyncs()
-	if !b.Shared() {
-		return
-	}
-	b.out.add(control(kindPulse, uuid.Nil))
-	if n := len(b.syncs); n > 0 {
-		b.out.add(control(kindSync, uuid.Nil, b.syncs[n-1].number))
-	}
-	for _, p := range b.peers {
-		b.askForRepair(p)
-	}
-}
-
-func (b *Bus) next() uint64 {
-	b.counter++
-	return b.counter
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// signal wakes whoever waits on a channel of capacity one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
+	working.Wait()
 }

@@ -2,8 +2,11 @@ package bus_test
 
 import (
 	"flag"
+	"io"
 	"net"
+	"net/http"
 	"os"
+	"strconv"
 	"testing"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
@@ -61,7 +64,7 @@ func (c *cluster) serve(settings ...string) *apptest.Node {
 func (c *cluster) serveBehindProxy() (node *apptest.Node, partition func() (heal func())) {
 	toDatabase, db := apptest.Proxied(c.t, c.db)
 	targets := map[*faultproxy.Proxy]int{toDatabase: c.db.Server.Port()}
-	settings := []string{"DATABASE_URL=" + db.URL}
+	settings := []string{"DATABASE_URL=" + db.URL, withMetrics}
 	if c.nats != nil {
 		port := c.nats.Addr().(*net.TCPAddr).Port
 		toNATS, err := faultproxy.Start(faultproxy.TCP, port)
@@ -95,4 +98,28 @@ func expectRejoin(t *testing.T, s *apptest.Socket, topic string) {
 	told := s.Expect("pgcast:error")
 	require.Equal(t, []string{"realtime:" + topic, "MessagesMissed"}, []string{told.Topic, told.Get("error")})
 	s.Expect("phx_error")
+}
+
+// expectAllToReachAll has each of the sockets broadcast to the topic "x".
+func expectAllToReachAll(sockets []*apptest.Socket) {
+	for i, sender := range sockets {
+		sender.Broadcast("x", strconv.Itoa(i), object{})
+		for _, s := range sockets {
+			if s != sender {
+				s.ExpectBroadcast(strconv.Itoa(i))
+			}
+		}
+	}
+}
+
+const withMetrics = "PGCAST_METRICS_ADDR=127.0.0.1:0"
+
+func scrape(t *testing.T, node *apptest.Node) string {
+	t.Helper()
+	response, err := http.Get("http://" + node.AwaitOutput(`"msg":"serving metrics[^"]*","addr":"([^"]+)"`) + "/metrics")
+	require.NoError(t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	return string(text)
 }

@@ -13,11 +13,15 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
+
+	"pgcast/internal/wait"
 )
 
 const (
-	subjectPrefix = "pgcast."
-	natsTimeout   = 2 * time.Second
+	subjectPrefix  = "pgcast."
+	natsTimeout    = 2 * time.Second
+	reconnectPause = 200 * time.Millisecond
 	// What has been received but not yet handled is bounded in packets and in bytes.
 	maxInboxPackets = 1 << 16
 	maxInboxBytes   = 64 << 20
@@ -34,24 +38,28 @@ type NATS struct {
 	log  *slog.Logger
 	// arrivals is shared by all subscriptions, which keeps a sender's order across topics.
 	arrivals chan *nats.Msg
-	lost     chan struct{}
+	lost     wait.Bell
 }
 
 // DialNATS connects to one of a list of servers, and reconnects for ever. The caller must Close it.
 func DialNATS(urls string, node uuid.UUID, log *slog.Logger) (*NATS, error) {
-	n := &NATS{node: node, log: log, arrivals: make(chan *nats.Msg, maxInboxPackets), lost: make(chan struct{}, 1)}
+	n := &NATS{node: node, log: log, arrivals: make(chan *nats.Msg, maxInboxPackets), lost: wait.NewBell()}
+	// A missing permission is reported for every packet.
+	reports := rate.Sometimes{First: 10, Interval: silentAfter}
 	var err error
 	n.conn, err = nats.Connect(strings.TrimSpace(urls),
 		nats.Name("pgcast"), nats.NoEcho(), nats.NoCallbacksAfterClientClose(), nats.IgnoreAuthErrorAbort(),
-		nats.MaxReconnects(-1), nats.ReconnectWait(2*retryPause),
+		nats.MaxReconnects(-1), nats.ReconnectWait(reconnectPause),
 		nats.ReconnectBufSize(-1), // The outbox does that, and knows what it drops.
 		nats.PingInterval(natsTimeout), nats.FlusherTimeout(natsTimeout),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			log.Error("lost the connection to NATS; retrying", "error", err)
-			signal(n.lost)
+			n.lost.Ring()
 		}),
 		nats.ReconnectHandler(func(*nats.Conn) { log.Info("connected to NATS again") }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Error("NATS reported an error", "error", err) }))
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			reports.Do(func() { log.Error("NATS reported an error", "error", err) })
+		}))
 	if _, malformed := errors.AsType[*url.Error](err); malformed {
 		// That error quotes the password.
 		return nil, errors.New("PGCAST_NATS_URL is not valid: give a URL like nats://user:password@host:4222, with special characters percent-encoded")
@@ -64,6 +72,7 @@ func DialNATS(urls string, node uuid.UUID, log *slog.Logger) (*NATS, error) {
 // Close ends the connection.
 func (n *NATS) Close() { n.conn.Close() }
 
+func (*NATS) name() string              { return "nats" }
 func (*NATS) routed() bool              { return true }
 func (*NATS) batchPause() time.Duration { return 0 }
 
@@ -81,7 +90,28 @@ func (n *NATS) listen(route string) (stop func()) {
 }
 
 func (n *NATS) send(ctx context.Context, packets []packet) error {
+	if !n.conn.IsConnected() {
+		return nats.ErrDisconnected
+	}
 	reconnects := n.conn.Stats().Reconnects
+	err := n.publish(packets)
+	if n.conn.Stats().Reconnects != reconnects {
+		return errOvertaken
+	} else if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, natsTimeout)
+	defer cancel()
+	if err := n.conn.FlushWithContext(ctx); err != nil {
+		return fmt.Errorf("wait for NATS: %w", err)
+	}
+	if n.conn.Stats().Reconnects != reconnects {
+		return nats.ErrDisconnected // The new connection answered, and the packets were on the old.
+	}
+	return nil
+}
+
+func (n *NATS) publish(packets []packet) error {
 	size := max(int(n.conn.MaxPayload())-partOverhead, 1)
 	var part Fields
 	for _, p := range packets {
@@ -95,14 +125,6 @@ func (n *NATS) send(ctx context.Context, packets []packet) error {
 			}
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, natsTimeout)
-	defer cancel()
-	if err := n.conn.FlushWithContext(ctx); err != nil {
-		return fmt.Errorf("wait for NATS: %w", err)
-	}
-	if n.conn.Stats().Reconnects != reconnects {
-		return nats.ErrDisconnected
-	}
 	return nil
 }
 
@@ -112,7 +134,7 @@ type arrival struct {
 }
 
 // receive keeps arrivals empty, since the client library would drop what does not fit and say so only later.
-func (n *NATS) receive(ctx context.Context, b *Bus) {
+func (n *NATS) receive(ctx context.Context, l *link) {
 	inbox := make(chan arrival, maxInboxPackets)
 	var inboxBytes atomic.Int64
 	var handling sync.WaitGroup
@@ -121,9 +143,9 @@ func (n *NATS) receive(ctx context.Context, b *Bus) {
 	handling.Go(func() {
 		for a := range inbox {
 			if a.afterLoss {
-				b.interrupted()
+				l.interrupted()
 			}
-			b.accept(a.sealed)
+			l.accept(a.sealed)
 			inboxBytes.Add(-int64(len(a.sealed)))
 		}
 	})
@@ -136,7 +158,7 @@ func (n *NATS) receive(ctx context.Context, b *Bus) {
 		case <-ctx.Done():
 			return
 		case <-n.lost:
-			b.away()
+			l.away()
 		case m := <-n.arrivals:
 			before := reconnects
 			reconnects = n.conn.Stats().Reconnects
@@ -145,6 +167,7 @@ func (n *NATS) receive(ctx context.Context, b *Bus) {
 			case sealed == nil:
 			case len(inbox) == cap(inbox) || inboxBytes.Load() > maxInboxBytes:
 				loss = true
+				l.metrics.BusInboxFull.Inc()
 			default:
 				inboxBytes.Add(int64(len(sealed)))
 				inbox <- arrival{sealed, loss}
@@ -162,6 +185,9 @@ func (a assembler) add(part []byte) []byte {
 	s := Scanner{Rest: part}
 	sender, offset, last := s.node(), s.Number(), s.Flag()
 	sealed := a[sender]
+	if 0 < offset && offset < uint64(len(sealed)) {
+		return nil // A repeat: a topic has two subscriptions while its last subscriber leaves and the next joins.
+	}
 	delete(a, sender)
 	switch {
 	case s.Broken || offset > maxPacketBytes:

@@ -1,13 +1,14 @@
 package bus
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/google/uuid"
+
+	"pgcast/internal/metrics"
+	"pgcast/internal/wait"
 )
 
 const (
@@ -15,9 +16,6 @@ const (
 	// A batch or a packet ends with the record that takes it past its size.
 	batchBytes  = 2 << 20
 	packetBytes = 128 << 10
-	// sendPatience is how long a batch is tried. Then it is dropped, with all that waits behind it.
-	sendPatience = 5 * time.Second
-	leaveTimeout = 2 * time.Second
 )
 
 // outbox queues records and numbers them into packets. No other lock is taken under its own.
@@ -25,8 +23,10 @@ type outbox struct {
 	shared atomic.Bool
 	// sentAlone is set once a broadcast has stayed on this node for lack of others.
 	sentAlone atomic.Bool
-	filled    chan struct{}
-	dropped   atomic.Int64
+	filled    wait.Bell
+	metrics   *metrics.Node
+	// dropped counts the records that the log has yet to tell of.
+	dropped atomic.Int64
 
 	mu      sync.Mutex
 	records []record
@@ -36,8 +36,12 @@ type outbox struct {
 	lastByTopic [topicBuckets]uint64
 }
 
+// wantsBroadcast never says no without sentAlone being set, whenever setShared runs.
 func (o *outbox) wantsBroadcast() bool {
-	if !o.shared.Load() && !o.sentAlone.Load() {
+	if o.shared.Load() {
+		return true
+	}
+	if !o.sentAlone.Load() {
 		o.sentAlone.Store(true)
 	}
 	return o.shared.Load()
@@ -71,21 +75,24 @@ func (o *outbox) add(r record) {
 	defer o.mu.Unlock()
 	// The margin is for the pulses that show the hole.
 	if o.bytes > maxQueuedBytes && (r.hasTopic() || o.bytes > maxQueuedBytes+batchBytes*8) {
-		o.drop(r)
+		o.metrics.BusQueueFull.Add(o.drop(r))
 		return
 	}
 	o.records = append(o.records, r)
 	o.bytes += r.size()
-	signal(o.filled)
+	o.filled.Ring()
 }
 
-func (o *outbox) drop(records ...record) {
+// drop returns how many of the records were broadcasts or presence.
+func (o *outbox) drop(records ...record) (lost float64) {
 	o.makeHole()
 	for _, r := range records {
 		if o.note(&r); r.hasTopic() {
 			o.dropped.Add(1)
+			lost++
 		}
 	}
+	return lost
 }
 
 // note remembers that the latest serial stands for a record.
@@ -103,9 +110,9 @@ func (o *outbox) giveUp(batch []draft) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, d := range batch {
-		o.drop(d.records...)
+		o.metrics.BusSendFailed.Add(o.drop(d.records...))
 	}
-	o.drop(o.records...)
+	o.metrics.BusSendFailed.Add(o.drop(o.records...))
 	o.records, o.bytes = nil, 0
 }
 
@@ -181,69 +188,4 @@ func latestSyncs(records []record) []record {
 		records[kept] = r
 	}
 	return records[kept:]
-}
-
-func isQuestion(r record) bool { return r.kind == kindSync || r.kind == kindRepair }
-
-func (b *Bus) seal(batch []draft) []packet {
-	packets := make([]packet, len(batch))
-	var plain Fields
-	for i, d := range batch {
-		d.header.sender = b.id
-		plain = d.header.appendTo(plain[:0])
-		for _, r := range d.records {
-			plain = r.appendTo(plain)
-		}
-		packets[i] = packet{serial: d.header.serial, sealed: b.keys.seal(plain), asks: slices.ContainsFunc(d.records, isQuestion)}
-		if b.transport.routed() {
-			packets[i].route = b.keys.route(d.to)
-		}
-	}
-	return packets
-}
-
-// sendQueued outlasts ctx by up to leaveTimeout.
-func (b *Bus) sendQueued(ctx context.Context) {
-	sending, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer stop()
-	context.AfterFunc(ctx, func() { time.AfterFunc(leaveTimeout, stop) })
-
-	var failing bool
-	var reportedAt time.Time
-	for leaving := false; !leaving; {
-		select {
-		case <-b.out.filled:
-		case <-ctx.Done():
-			if leaving = true; b.Shared() {
-				b.out.add(control(kindGoodbye, uuid.Nil))
-			}
-		}
-		for batch := b.out.take(b.transport.routed()); batch != nil; batch = b.out.take(b.transport.routed()) {
-			err := b.send(sending, b.seal(batch))
-			if err != nil {
-				b.out.giveUp(batch)
-			}
-			if err != nil && !failing {
-				b.log.Error("cannot send to the other nodes; broadcasts reach only this one", "error", err)
-			} else if err == nil && failing {
-				b.log.Info("sending to the other nodes again")
-			}
-			failing = err != nil
-			if b.out.dropped.Load() > 0 && (leaving || time.Since(reportedAt) > silentAfter) {
-				reportedAt = time.Now()
-				b.log.Warn("the bus was away or too slow; the other nodes will tell the subscribers who missed something",
-					"dropped", b.out.dropped.Swap(0))
-			}
-			time.Sleep(b.transport.batchPause())
-		}
-	}
-}
-
-func (b *Bus) send(ctx context.Context, packets []packet) error {
-	for deadline := time.Now().Add(sendPatience); ; {
-		err := b.transport.send(ctx, packets)
-		if err == nil || time.Now().After(deadline) || !sleep(ctx, retryPause) {
-			return err
-		}
-	}
 }

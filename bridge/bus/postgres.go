@@ -9,6 +9,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/wait"
 )
 
 const (
@@ -26,14 +28,14 @@ type table struct {
 	pool *pgxpool.Pool
 	node uuid.UUID
 	// asked tells the reader to expect an answer.
-	asked chan struct{}
+	asked wait.Bell
 }
 
-// Postgres returns the transport that needs nothing but the database. It uses two connections at most.
-func Postgres(pool *pgxpool.Pool, node uuid.UUID) Transport {
-	return &table{pool: pool, node: node, asked: make(chan struct{}, 1)}
+func newTable(pool *pgxpool.Pool, node uuid.UUID) *table {
+	return &table{pool: pool, node: node, asked: wait.NewBell()}
 }
 
+func (*table) name() string                { return "postgres" }
 func (*table) routed() bool                { return false }
 func (*table) batchPause() time.Duration   { return queryPause }
 func (*table) listen(string) (stop func()) { return func() {} }
@@ -49,22 +51,23 @@ func (t *table) send(ctx context.Context, packets []packet) error {
 		return fmt.Errorf("write to realtime.bus: %w", err)
 	}
 	if slices.ContainsFunc(packets, func(p packet) bool { return p.asks }) {
-		signal(t.asked)
+		t.asked.Ring()
 	}
 	return nil
 }
 
-func (t *table) receive(ctx context.Context, b *Bus) {
+func (t *table) receive(ctx context.Context, l *link) {
 	var positions map[uuid.UUID]int64
 	var busyAt, turnedAt time.Time
+	trouble := wait.Trouble{Log: l.log, Message: "cannot read what the other nodes send; retrying"}
 	for ctx.Err() == nil {
-		senders := b.senders()
+		senders := l.senders()
 		pause := pulseInterval
 		if len(senders) > 0 {
 			rows, err := t.read(ctx, senders, positions)
 			positions = keepOnly(positions, senders)
 			for _, row := range rows {
-				if positions[row.Sender] = row.Serial; row.Packet != nil && b.accept(row.Packet) {
+				if positions[row.Sender] = row.Serial; row.Packet != nil && l.accept(row.Packet) {
 					busyAt = time.Now()
 				}
 			}
@@ -72,18 +75,17 @@ func (t *table) receive(ctx context.Context, b *Bus) {
 				turnedAt, err = time.Now(), t.turn(ctx)
 			}
 			if err != nil {
-				b.log.Debug("cannot read realtime.bus", "error", err)
-				b.away()
-				sleep(ctx, 2*retryPause)
+				l.away()
 			}
-			sleep(ctx, queryPause)
+			trouble.Check(ctx, err)
+			wait.Sleep(ctx, queryPause)
 			pause = min(time.Since(busyAt)/8, maxPollPause-queryPause)
 		}
 		select {
 		case <-t.asked:
 			busyAt = time.Now()
 		case <-time.After(pause):
-		case <-b.met:
+		case <-l.met:
 		case <-ctx.Done():
 		}
 	}

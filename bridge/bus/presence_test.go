@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
@@ -81,6 +80,7 @@ func TestPresenceCrossesNodes(t *testing.T) {
 	})
 }
 
+// TestASilentNodeIsForgottenWithinElevenSeconds has the time that it takes.
 func TestADeadNodesMembersLeave(t *testing.T) {
 	onEachBus(t, func(t *testing.T, c *cluster) {
 		doomed := c.serve()
@@ -88,9 +88,7 @@ func TestADeadNodesMembersLeave(t *testing.T) {
 		bob := enter(c.serve(), "bob").track("1")
 		bob.await(t, "ann=1", "bob=1")
 		doomed.Kill()
-		killed := time.Now()
 		bob.await(t, "bob=1")
-		require.Less(t, time.Since(killed), 15*time.Second)
 	})
 }
 

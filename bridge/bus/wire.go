@@ -1,67 +1,10 @@
 package bus
 
 import (
-	"crypto/cipher"
-	"crypto/hmac"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
-	"errors"
 	"hash/crc32"
 
 	"github.com/google/uuid"
-	"golang.org/x/crypto/chacha20poly1305"
 )
-
-// Fields is a run of encoded numbers and byte strings.
-type Fields []byte
-
-func (f Fields) Number(n uint64) Fields { return binary.AppendUvarint(f, n) }
-func (f Fields) Bytes(b []byte) Fields  { return append(f.Number(uint64(len(b))), b...) }
-func (f Fields) Text(s string) Fields   { return append(f.Number(uint64(len(s))), s...) }
-
-func (f Fields) Flag(set bool) Fields {
-	if set {
-		return append(f, 1)
-	}
-	return append(f, 0)
-}
-
-// Scanner reads [Fields]. Past their end, or past damage, it returns zero values and sets Broken.
-type Scanner struct {
-	Rest   []byte
-	Broken bool
-}
-
-func (s *Scanner) Number() uint64 {
-	n, size := binary.Uvarint(s.Rest)
-	if size <= 0 {
-		s.Rest, s.Broken = nil, true
-		return 0
-	}
-	s.Rest = s.Rest[size:]
-	return n
-}
-
-// Bytes returns a part of what is being scanned, or nil for an empty string.
-func (s *Scanner) Bytes() (field []byte) {
-	if n := s.Number(); n > uint64(len(s.Rest)) {
-		s.Rest, s.Broken = nil, true
-	} else if n > 0 {
-		field, s.Rest = s.Rest[:n:n], s.Rest[n:]
-	}
-	return field
-}
-
-func (s *Scanner) Text() string { return string(s.Bytes()) }
-func (s *Scanner) Flag() bool   { return s.Number() != 0 }
-func (s *Scanner) More() bool   { return len(s.Rest) > 0 }
-
-func (s *Scanner) node() (id uuid.UUID) {
-	copy(id[:], s.Bytes())
-	return id
-}
 
 type kind uint8
 
@@ -159,40 +102,3 @@ func bucketOf(topic Topic) uint32 {
 
 func (s *topicSet) add(bucket uint32)      { s[bucket/8] |= 1 << (bucket % 8) }
 func (s *topicSet) has(bucket uint32) bool { return s[bucket/8]&(1<<(bucket%8)) != 0 }
-
-// keys keep packets, and the names of their topics, from whoever else can use the transport.
-type keys struct {
-	cipher cipher.AEAD
-	routes []byte
-}
-
-func newKeys(key []byte) (keys, error) {
-	// The long nonce is safe to draw at random for any number of packets.
-	aead, err := chacha20poly1305.NewX(mac(key, []byte("packets")))
-	return keys{aead, mac(key, []byte("routes"))}, err
-}
-
-func mac(key, text []byte) []byte {
-	h := hmac.New(sha256.New, key)
-	h.Write(text)
-	return h.Sum(nil)
-}
-
-func (k keys) route(to address) string {
-	return hex.EncodeToString(mac(k.routes, Fields(to.node[:]).Text(to.topic.Name).Flag(to.topic.Private))[:12])
-}
-
-func (k keys) seal(plain []byte) []byte {
-	nonce := make([]byte, k.cipher.NonceSize(), k.cipher.NonceSize()+len(plain)+k.cipher.Overhead())
-	_, _ = rand.Read(nonce) // It never fails.
-	return k.cipher.Seal(nonce, nonce, plain, nil)
-}
-
-// open overwrites sealed.
-func (k keys) open(sealed []byte) ([]byte, error) {
-	n := k.cipher.NonceSize()
-	if len(sealed) < n {
-		return nil, errors.New("the packet is too short")
-	}
-	return k.cipher.Open(sealed[n:n], sealed[:n], sealed[n:], nil)
-}

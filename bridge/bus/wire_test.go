@@ -5,8 +5,11 @@ import (
 	"testing"
 
 	"github.com/google/uuid"
+	dto "github.com/prometheus/client_model/go"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"pgcast/internal/metrics"
 )
 
 func TestRecordsSurviveEncodingAndACutIsNoticed(t *testing.T) {
@@ -48,7 +51,7 @@ func TestOnlyAnUntouchedPacketOfTheSameKeyOpens(t *testing.T) {
 }
 
 func TestAFullQueueLeavesAHoleThatNamesItsTopic(t *testing.T) {
-	var out outbox
+	out := outbox{metrics: metrics.New()}
 	kept, lost := Topic{Name: "kept"}, Topic{Name: "lost"}
 	out.add(record{to: address{topic: kept}})
 	had := out.take(false)[0].header.serial
@@ -59,7 +62,9 @@ func TestAFullQueueLeavesAHoleThatNamesItsTopic(t *testing.T) {
 	}
 	require.Zero(t, out.dropped.Load())
 	out.add(record{to: address{topic: lost}})
-	require.EqualValues(t, 1, out.dropped.Load())
+	var drops dto.Metric
+	require.NoError(t, out.metrics.BusQueueFull.Write(&drops))
+	require.Equal(t, 1.0, drops.GetCounter().GetValue())
 
 	next := out.take(false)[0].header
 	require.Greater(t, next.lastForAll, had)
@@ -67,4 +72,17 @@ func TestAFullQueueLeavesAHoleThatNamesItsTopic(t *testing.T) {
 	topics := out.topicsAfter(had)
 	require.True(t, topics.has(bucketOf(lost)))
 	require.False(t, topics.has(bucketOf(kept)))
+}
+
+func TestAPacketInPartsSurvivesArrivingTwice(t *testing.T) {
+	var packets []string
+	unfinished, sender := assembler{}, uuid.New()
+	for offset, text := range []string{"a", "b", "c"} {
+		for range 2 {
+			if whole := unfinished.add(append(Fields{}.Bytes(sender[:]).Number(uint64(offset)).Flag(text == "c"), text...)); whole != nil {
+				packets = append(packets, string(whole))
+			}
+		}
+	}
+	require.Equal(t, []string{"abc"}, packets)
 }

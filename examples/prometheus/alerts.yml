@@ -26,6 +26,17 @@ groups:
         labels: { severity: ticket }
         annotations: { summary: "Subscribers are being cut off ({{ $labels.reason }})." }
 
+      - alert: PgcastBusDropping
+        expr: sum by (instance, reason) (increase(pgcast_bus_drops_total[15m])) > 0
+        labels: { severity: ticket }
+        annotations: { summary: "Broadcasts between {{ $labels.instance }} and other nodes were dropped ({{ $labels.reason }})." }
+
+      - alert: PgcastNodesCannotHearEachOther
+        expr: pgcast_bus_unheard_nodes > 0
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "{{ $labels.instance }} gets no broadcasts or presence from a running node. Check NATS and PGCAST_NATS_URL." }
+
       - alert: PgcastRefusingForLoad
         expr: sum by (code) (rate(pgcast_refusals_total{code=~"ServerBusy|UnableToConnectToProject|ConnectionRateLimitReached|JwtKeysUnavailable"}[5m])) > 0.1
         for: 5m

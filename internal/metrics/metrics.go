@@ -25,6 +25,9 @@ type Node struct {
 	TooSlow, Stalled, Silent, Missed prometheus.Counter
 	ReadFailures                     prometheus.Counter
 	Latency                          prometheus.Histogram
+	// What the bus between nodes has dropped, by the reason, and the running nodes that it does not hear.
+	BusQueueFull, BusSendFailed, BusInboxFull prometheus.Counter
+	UnheardNodes                              prometheus.Gauge
 
 	registry                  *prometheus.Registry
 	messages, drops, refusals *prometheus.CounterVec
@@ -69,6 +72,12 @@ func New() *Node {
 	n.refusals = labelled("refusals_total", "code", "Connections, joins and messages refused, and joins ended, by the code that the client got.")
 	n.ReadFailures = counter("read_failures_total", "Failed attempts to read new messages from the database.")
 	n.Latency = histogram("latency_seconds", "Time from a stored message's insert until it is queued for its subscribers.")
+	busDrops := labelled("bus_drops_total", "reason", "Broadcasts and presence that this node did not pass on to others, or packets of theirs that it did not take.")
+	n.BusQueueFull, n.BusSendFailed = busDrops.WithLabelValues("queue_full"), busDrops.WithLabelValues("send_failed")
+	n.BusInboxFull = busDrops.WithLabelValues("inbox_full")
+	n.UnheardNodes = with.NewGauge(prometheus.GaugeOpts{
+		Namespace: namespace, Name: "bus_unheard_nodes", Help: "Nodes that are running, but that this one has not heard on the bus for 10 seconds.",
+	})
 	n.webhookAttempts = labelled("webhook_attempts_total", "outcome", "Webhook requests made by this node.")
 	for _, outcome := range []string{"delivered", "retry", "dead", "gone"} {
 		n.webhookAttempts.WithLabelValues(outcome)
