@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +28,8 @@ type Member struct {
 	// State is a JSON object.
 	State []byte
 	Since time.Time
+
+	place int // in the roster; guarded by the lock of its presence
 }
 
 // PresenceChange is who came and went. With Snapshot set, Joins is everybody present.
@@ -63,6 +64,7 @@ type presence struct {
 	mu             sync.Mutex
 	members        map[int64]*Member
 	remote         map[uuid.UUID]map[int64]remoteMember
+	roster         roster
 	entries        map[person]int
 	bytes          int
 	asked, fetched bool
@@ -115,6 +117,7 @@ func (s *Subscription) announce(previous, member *Member) {
 // replace accounts for one entry taking another's place, and adds that to change.
 func (p *presence) replace(change *PresenceChange, previous, member *Member) {
 	p.bytes += member.size() - previous.size()
+	p.roster.replace(previous, member)
 	if member != nil {
 		change.Joins = append(change.Joins, member)
 		change.Arrived = append(change.Arrived, p.count(member, 1)...)
@@ -165,14 +168,7 @@ func (s *Subscription) WithPresence(use func(snapshot *PresenceChange)) {
 	p.fetch.Do(func() { s.bridge.hub.fetchMembers(s.topic, p) })
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	members := slices.Collect(maps.Values(p.members))
-	for _, ofNode := range p.remote {
-		for _, m := range ofNode {
-			members = append(members, m.Member)
-		}
-	}
-	slices.SortFunc(members, func(a, b *Member) int { return a.Since.Compare(b.Since) })
-	use(&PresenceChange{Snapshot: true, Joins: members})
+	use(&PresenceChange{Snapshot: true, Joins: p.roster.oldestFirst()})
 }
 
 // People returns the first entry of each person among members.
