@@ -59,6 +59,22 @@ func TestRequestsAreSignedAndCarryTheMessage(t *testing.T) {
 	}
 }
 
+func TestHugeNumbersAreNotPrinted(t *testing.T) {
+	t.Parallel()
+	db, r := pgtest.New(t), receive(t, nil)
+	r.add(db, "t", "")
+	serve(t, db)
+	// The first two travel with their row, in under 2 KiB, and the third is fetched.
+	for count, fits := range map[int]bool{2: true, 100: false, 10_000: false} {
+		db.Exec(`select realtime.send(('[' || repeat('1e131000,', $1) || '0]')::jsonb, 'e', 't')`, count)
+		if body := r.next().body; fits {
+			require.Len(t, body, count*len("1, ")+count*131_000+len("[0]"))
+		} else {
+			require.Equal(t, "payload_too_large", gjson.GetBytes(body, "error").Str, "%d numbers", count)
+		}
+	}
+}
+
 func TestOnlyMatchingCommittedAndNewerMessagesFire(t *testing.T) {
 	t.Parallel()
 	db, r := pgtest.New(t), receive(t, nil)
@@ -184,7 +200,7 @@ func TestHostileResponsesAreCutOff(t *testing.T) {
 		}
 	})
 	r.add(db, "%", "")
-	serve(t, db, "PGCAST_WEBHOOK_TIMEOUT=1s", "PGCAST_WEBHOOK_RETRIES=none")
+	serve(t, db, "PGCAST_WEBHOOK_TIMEOUT=5s", "PGCAST_WEBHOOK_RETRIES=none")
 	for topic, want := range map[string]string{
 		"endless": "delivered 200 " + strings.Repeat("€", 341), "stalling": `delivered 200 \000\377`, "redirect": "dead 307",
 		"headers": "dead %headers exceeded%",

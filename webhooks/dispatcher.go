@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
-	"pgcast/bridge"
 	"pgcast/internal/metrics"
+	"pgcast/internal/wait"
 )
 
 const (
@@ -44,7 +44,7 @@ type dispatcher struct {
 	log     *slog.Logger
 	metrics *metrics.Node
 
-	bell     chan struct{}
+	bell     wait.Bell
 	workers  sync.WaitGroup
 	warnings rate.Sometimes
 
@@ -61,32 +61,25 @@ type dispatcher struct {
 func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, sender *sender, changes <-chan struct{}, counts *metrics.Node, log *slog.Logger) *dispatcher {
 	return &dispatcher{
 		pool: pool, node: node, sender: sender, changes: changes, metrics: counts, log: log,
-		bell: make(chan struct{}, 1), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
-	}
-}
-
-func (d *dispatcher) wake() {
-	select {
-	case d.bell <- struct{}{}:
-	default:
+		bell: wait.NewBell(), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
 	}
 }
 
 func (d *dispatcher) run(ctx context.Context) {
 	// Requests and exchanges outlast ctx, so that a stopping node can finish them.
-	requests, cancelRequests := context.WithCancel(context.WithoutCancel(ctx))
+	requests, cancelRequests := wait.Outlast(ctx, stopGrace)
 	defer cancelRequests()
-	exchanges, cancelExchanges := context.WithCancel(context.WithoutCancel(ctx))
+	exchanges, cancelExchanges := wait.Outlast(ctx, 2*stopGrace)
 	defer cancelExchanges()
 	context.AfterFunc(ctx, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.stopping = true
-		time.AfterFunc(stopGrace, cancelRequests)
-		time.AfterFunc(2*stopGrace, cancelExchanges)
+		if d.stopping = true; d.requests > 0 {
+			d.log.Info("waiting for webhooks to answer", "requests", d.requests)
+		}
 	})
 
-	trouble := trouble{log: d.log, message: "cannot claim webhooks; retrying"}
+	trouble := wait.Trouble{Log: d.log, Message: "cannot claim webhooks; retrying"}
 	for exchanges.Err() == nil {
 		pause, holding, err := d.step(exchanges, requests)
 		if !holding && ctx.Err() != nil {
@@ -96,16 +89,16 @@ func (d *dispatcher) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			waits = exchanges
 		}
-		if !trouble.check(waits, err) {
-			d.wait(waits, pause, holding)
+		if !trouble.Check(waits, err) {
+			d.rest(waits, pause, holding)
 		}
 	}
 	cancelRequests()
 	d.workers.Wait()
 }
 
-func (d *dispatcher) wait(ctx context.Context, pause time.Duration, holding bool) {
-	bridge.Sleep(ctx, exchangeRest)
+func (d *dispatcher) rest(ctx context.Context, pause time.Duration, holding bool) {
+	wait.Sleep(ctx, exchangeRest)
 	var changes <-chan struct{}
 	if holding {
 		// No other node can send what arrives for a webhook that is held here.
@@ -113,7 +106,7 @@ func (d *dispatcher) wait(ctx context.Context, pause time.Duration, holding bool
 	}
 	select {
 	case <-changes:
-		await(ctx, d.bell, enqueueLag)
+		wait.For(ctx, d.bell, enqueueLag)
 	case <-d.bell:
 	case <-time.After(pause):
 	case <-ctx.Done():
@@ -223,7 +216,7 @@ func (d *dispatcher) work(ctx context.Context, e *endpoint, r *run) {
 		}
 		d.ended = append(d.ended, r)
 		if e.want() > 0 {
-			d.wake() // Otherwise the attempts wait for a larger batch.
+			d.bell.Ring() // Otherwise the attempts wait for a larger batch.
 		}
 		if e.workers > e.target.Concurrency {
 			break

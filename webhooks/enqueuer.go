@@ -12,6 +12,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/internal/wait"
 )
 
 const (
@@ -43,7 +44,7 @@ type enqueuer struct {
 	feed    *bridge.Feed
 	node    uuid.UUID
 	changes <-chan struct{}
-	queued  func()
+	queued  wait.Bell
 	log     *slog.Logger
 
 	pageRows int
@@ -73,20 +74,21 @@ func (s savedCursor) position() (cursor.Cursor, error) {
 }
 
 func (e *enqueuer) run(ctx context.Context) {
-	trouble := trouble{log: e.log, message: "cannot enqueue webhooks; retrying"}
+	trouble := wait.Trouble{Log: e.log, Message: "cannot enqueue webhooks; retrying"}
+	// A page that was broken off might commit after the release, and take the lease again.
+	finishing, cancel := wait.Outlast(ctx, stopGrace)
+	defer cancel()
 	for ctx.Err() == nil {
-		rest, caughtUp, err := e.pass(ctx)
-		if !trouble.check(ctx, err) && bridge.Sleep(ctx, rest) && caughtUp {
-			await(ctx, e.changes, enqueueInterval)
+		rest, caughtUp, err := e.pass(finishing, ctx)
+		if !trouble.Check(ctx, err) && wait.Sleep(ctx, rest) && caughtUp {
+			wait.For(ctx, e.changes, enqueueInterval)
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
-	defer cancel()
-	_, _ = e.pool.Exec(ctx, "select realtime.release_webhook_cursor($1)", e.node) // Or else the lease runs out.
+	_, _ = e.pool.Exec(finishing, "select realtime.release_webhook_cursor($1)", e.node) // Or else the lease runs out.
 }
 
-// pass enqueues everything up to a new mark, if it is this node's turn.
-func (e *enqueuer) pass(ctx context.Context) (rest time.Duration, caughtUp bool, err error) {
+// pass enqueues everything up to a new mark, if it is this node's turn. It starts no further page once running has ended.
+func (e *enqueuer) pass(ctx, running context.Context) (rest time.Duration, caughtUp bool, err error) {
 	saved, err := e.load(ctx)
 	switch {
 	case err != nil:
@@ -121,7 +123,7 @@ func (e *enqueuer) pass(ctx context.Context) (rest time.Duration, caughtUp bool,
 		}
 		// The mark is good only for a cursor that was made on the way to it.
 		version := saved.Version + 1
-		if saved, err = e.load(ctx); err != nil || saved.Version != version {
+		if saved, err = e.load(ctx); err != nil || saved.Version != version || running.Err() != nil {
 			return 0, false, err
 		}
 	}
@@ -141,7 +143,7 @@ func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window)
 		timeout = singleRowTimeout
 	}
 	var queued *int64
-	err = transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
+	err = bridge.Transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
 		batch.Queue("select * from realtime.enqueue_webhooks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12::text::int8multirange, $13, $14)",
 			e.node, version, cursors.Encode(w.From), cursors.Encode(cursor.At(w.To)),
 			w.From.Seq, w.LateFirst, w.LateEnd, w.LateAfter,
@@ -159,7 +161,7 @@ func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window)
 		e.pageRows = min(2*e.pageRows, maxPageRows)
 	}
 	if queued != nil && *queued > 0 {
-		e.queued()
+		e.queued.Ring()
 	}
 	return full, nil
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/bridge"
 )
 
 // A deliveryKey tells one delivery from all others.
@@ -34,11 +36,11 @@ type delivery struct {
 	binary  bool
 }
 
-// An exchange is one transaction: it records attempts, renews, takes and releases leases, and claims deliveries.
+// An exchange records attempts, renews and takes leases, claims deliveries, and releases the webhooks that had none.
 type exchange struct {
 	began    time.Time
 	attempts []attempt
-	// The arguments of realtime.claim_webhook_deliveries.
+	// The arguments of realtime.lease_webhooks and realtime.claim_webhook_deliveries.
 	held, busyLanes    []int64
 	wanted, busyCounts []int32
 	maxNew, maxBytes   int
@@ -53,19 +55,53 @@ func (x *exchange) hold(webhook int64, want int, busy map[int64]struct{}) {
 	x.busyLanes = slices.AppendSeq(x.busyLanes, maps.Keys(busy))
 }
 
+// run keeps the payloads out of the transactions that lock, so that a node that stalls amid them holds up no other.
 func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID) error {
-	return transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+	var leased []int64
+	err := bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
 		if len(x.held) > 0 {
 			x.queueRecord(batch, node)
 		}
-		batch.Queue("select * from realtime.claim_webhook_deliveries($1, coalesce($2::bigint[], '{}'), $3, $4, coalesce($5::bigint[], '{}'), $6, $7, $8)",
-			node, x.held, x.wanted, x.busyCounts, x.busyLanes, x.maxNew, maxWaitingBytes, x.maxBytes).Query(x.scanRuns)
-		batch.Queue("select realtime.next_webhook_due($1)", idleInterval.Milliseconds()).QueryRow(func(row pgx.Row) error {
-			var ms int64
-			err := row.Scan(&ms)
-			x.nextDue = time.Duration(ms) * time.Millisecond
-			return err
+		batch.Queue("select realtime.lease_webhooks($1, coalesce($2::bigint[], '{}'), $3)", node, x.held, x.maxNew).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&leased) })
+		x.queueNextDue(batch)
+	})
+	x.held = append(x.held, leased...)
+	if err == nil && (len(leased) > 0 || slices.ContainsFunc(x.wanted, func(n int32) bool { return n > 0 })) {
+		err = bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+			batch.Queue("select * from realtime.claim_webhook_deliveries($1, $2, $3, $4, coalesce($5::bigint[], '{}'), $6, $7)",
+				node, x.held, x.wanted, x.busyCounts, x.busyLanes, maxWaitingBytes, x.maxBytes).Query(x.scanRuns)
 		})
+	}
+	if idle := x.idle(); err == nil && len(idle) > 0 {
+		err = bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+			batch.Queue("select realtime.release_webhooks($1, $2)", node, idle)
+			x.queueNextDue(batch)
+		})
+	}
+	return err
+}
+
+// idle returns the held webhooks that have no lane in use and got no delivery.
+func (x *exchange) idle() (webhooks []int64) {
+	served := map[int64]bool{}
+	for _, r := range x.runs {
+		served[r.webhook] = true
+	}
+	for i, webhook := range x.held {
+		if busy := i < len(x.busyCounts) && x.busyCounts[i] > 0; !busy && !served[webhook] {
+			webhooks = append(webhooks, webhook)
+		}
+	}
+	return webhooks
+}
+
+func (x *exchange) queueNextDue(batch *pgx.Batch) {
+	batch.Queue("select realtime.next_webhook_due($1)", idleInterval.Milliseconds()).QueryRow(func(row pgx.Row) error {
+		var ms int64
+		err := row.Scan(&ms)
+		x.nextDue = time.Duration(ms) * time.Millisecond
+		return err
 	})
 }
 

@@ -61,7 +61,7 @@ func TestStalledWebhooksHoldUpNeitherNotificationsNorSockets(t *testing.T) {
 	db.Exec("select pg_notify('realtime', n || repeat('x', 7000)) from generate_series(1, 3000) n")
 	db.Exec(`select realtime.send('{}', 'after', 'live', false)`)
 	live.ExpectBroadcast("after")
-	db.Await(`select bool_and(wait_event is not distinct from 'ClientRead') from pg_stat_activity where datname = current_database() and query ilike 'listen%'`)
+	db.Await(`select bool_and(wait_event is not distinct from 'ClientRead') is true from pg_stat_activity where datname = current_database() and query ilike 'listen%'`)
 	require.Empty(t, r.calls)
 }
 
@@ -80,7 +80,7 @@ func TestRetriesKeepTheIdAndBodyAndHeedRetryAfter(t *testing.T) {
 		}
 	})
 	secret := r.add(db, "t", "")
-	serve(t, db, "PGCAST_WEBHOOK_TIMEOUT=1s", "PGCAST_WEBHOOK_RETRIES=200ms, 20ms, 20ms")
+	serve(t, db, "PGCAST_WEBHOOK_TIMEOUT=5s", "PGCAST_WEBHOOK_RETRIES=200ms, 20ms, 20ms")
 	send(db, "t", 1)
 	previous := r.next()
 	for _, pause := range []time.Duration{200 * time.Millisecond, time.Second, 20 * time.Millisecond} {
@@ -91,24 +91,23 @@ func TestRetriesKeepTheIdAndBodyAndHeedRetryAfter(t *testing.T) {
 		previous = c
 	}
 	r.expectNoMore(db)
-	require.Equal(t, []string{"1 retry 500", "2 retry 429", "3 retry no response within 1s", "4 delivered 200"}, outcomes(db, previous.id()))
+	require.Equal(t, []string{"1 retry 500", "2 retry 429", "3 retry no response within 5s", "4 delivered 200"}, outcomes(db, previous.id()))
 }
 
 func TestAnotherNodeTakesOverFromOneKilledAfterTheClaimAndThePost(t *testing.T) {
 	t.Parallel()
-	var killed atomic.Bool
+	var calls atomic.Int32
 	db, r := pgtest.New(t), receive(t, func(_ http.ResponseWriter, c call) {
-		if !killed.Load() {
+		if calls.Add(1) == 1 {
 			c.hang()
 		}
 	})
 	r.add(db, "t", "")
-	node := serve(t, db)
+	node := serve(t, db, "PGCAST_WEBHOOK_TIMEOUT=1h")
 	send(db, "t", 1, 2) // One claim: the first is posted, and the second waits for it.
 	posted := r.next()
 	serve(t, db)
 	node.Kill()
-	killed.Store(true)
 	send(db, "t", 3) // For the next enqueuer.
 	require.Equal(t, posted.id(), r.next().id())
 	r.expect(2, 3)
@@ -118,15 +117,17 @@ func TestAnotherNodeTakesOverFromOneKilledAfterTheClaimAndThePost(t *testing.T) 
 func TestAStoppingNodeFinishesOrReleasesItsClaims(t *testing.T) {
 	t.Parallel()
 	var stopped atomic.Bool
+	var stopping atomic.Pointer[apptest.Process]
 	db, r := pgtest.New(t), receive(t, func(_ http.ResponseWriter, c call) {
 		if c.topic() == "slow" {
-			time.Sleep(300 * time.Millisecond)
+			stopping.Load().AwaitOutput("waiting for webhooks to answer")
 		} else if !stopped.Load() {
 			c.hang()
 		}
 	})
 	r.add(db, "%", "")
-	node := serve(t, db)
+	node := serve(t, db, "PGCAST_WEBHOOK_TIMEOUT=1h")
+	stopping.Store(node.Process)
 	send(db, "hung", 1, 2)
 	r.expect(1)
 	send(db, "slow", 3)
@@ -160,6 +161,7 @@ func TestAFailureHoldsUpOnlyItsOwnTopic(t *testing.T) {
 	r.expect(4, 5)
 	require.ElementsMatch(t, []int64{1, 2, 3}, []int64{unordered.next().n(), unordered.next().n(), unordered.next().n()})
 
+	db.Await("select exists (select from realtime.webhook_deliveries where webhook_id = 1 and attempts = 1)")
 	// An hour passes.
 	db.Exec(`update realtime.webhook_deliveries set due_at = now() where webhook_id = 1 and attempts = 1; select realtime.resume_webhook(1)`)
 	r.expect(1, 2, 3)
@@ -184,6 +186,9 @@ func TestTheCapHoldsAcrossNodesBesideAHungEndpoint(t *testing.T) {
 	}
 	sendMany(db, 1, 1000, 50)
 	r.expectInOrder(1000)
+	for range 3 {
+		hung.next()
+	}
 	require.Equal(t, []int{5, 3}, []int{r.count(0), hung.count(0)})
 }
 

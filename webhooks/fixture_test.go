@@ -1,6 +1,7 @@
 package webhooks
 
 import (
+	"flag"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -17,7 +18,11 @@ import (
 	"pgcast/internal/pgtest"
 )
 
-func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
+func TestMain(m *testing.M) {
+	// Many of these tests wait for a lease or a timeout, so more of them than cores can run at once.
+	_ = flag.Set("test.parallel", "5")
+	os.Exit(apptest.Main(m))
+}
 
 // serve starts a node that may send to loopback and retries quickly.
 func serve(t *testing.T, db *pgtest.DB, settings ...string) *apptest.Node {

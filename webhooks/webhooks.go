@@ -15,11 +15,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
+	"pgcast/internal/wait"
 )
 
 const (
@@ -63,9 +63,9 @@ func New(config Config, databaseURL string, b *bridge.Bridge, log *slog.Logger) 
 	if err != nil {
 		return nil, fmt.Errorf("make the webhooks' pool: %w", err)
 	}
-	node := uuid.New()
+	node := b.NodeID()
 	d := newDispatcher(pool, node, sender, b.Changes(), b.Metrics, log)
-	e := &enqueuer{pool: pool, feed: bridge.NewFeed(pool), node: node, changes: b.Changes(), queued: d.wake, log: log, pageRows: firstPageRows}
+	e := &enqueuer{pool: pool, feed: bridge.NewFeed(pool), node: node, changes: b.Changes(), queued: d.bell, log: log, pageRows: firstPageRows}
 	return &Service{enabled: config.Enabled, pool: pool, log: log, enqueuer: e, dispatcher: d}, nil
 }
 
@@ -92,63 +92,19 @@ func (s *Service) Close() {
 
 // repeat runs a chore now and then, and again soon if it returns true.
 func (s *Service) repeat(ctx context.Context, chore string) {
-	trouble := trouble{log: s.log, message: "upkeep of webhooks failed; retrying"}
+	trouble := wait.Trouble{Log: s.log, Message: "upkeep of webhooks failed; retrying"}
 	for ctx.Err() == nil {
 		var more bool
-		err := transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
+		err := bridge.Transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
 			batch.Queue(chore).QueryRow(func(row pgx.Row) error { return row.Scan(&more) })
 		})
 		switch {
-		case trouble.check(ctx, err):
+		case trouble.Check(ctx, err):
 		case more:
-			bridge.Sleep(ctx, tidyPause)
+			wait.Sleep(ctx, tidyPause)
 		default:
-			bridge.Sleep(ctx, tidyInterval)
+			wait.Sleep(ctx, tidyInterval)
 		}
-	}
-}
-
-// transact runs statements as a transaction of one round trip, so that a node
-// that freezes holds no lock. The SQL package needs it to be read committed.
-func transact(ctx context.Context, pool *pgxpool.Pool, timeout time.Duration, queue func(*pgx.Batch)) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	var batch pgx.Batch
-	batch.Queue("begin isolation level read committed")
-	queue(&batch)
-	batch.Queue("commit")
-	return pool.SendBatch(ctx, &batch).Close()
-}
-
-// trouble logs a lasting failure once, and spaces out the retries.
-type trouble struct {
-	log     *slog.Logger
-	message string
-	last    string
-	retry   bridge.Backoff
-}
-
-// check reports whether there was an error, after a pause if so.
-func (t *trouble) check(ctx context.Context, err error) bool {
-	if err == nil {
-		t.last = ""
-		t.retry.Reset()
-		return false
-	}
-	if ctx.Err() == nil && err.Error() != t.last {
-		t.last = err.Error()
-		t.log.Warn(t.message, "error", err)
-	}
-	t.retry.Wait(ctx)
-	return true
-}
-
-// await returns when bell rings, after pause, or when ctx ends.
-func await(ctx context.Context, bell <-chan struct{}, pause time.Duration) {
-	select {
-	case <-bell:
-	case <-time.After(pause):
-	case <-ctx.Done():
 	}
 }
 

@@ -80,7 +80,8 @@ begin
         case when not w.ordered or (m.is_first and not w.lane_in_use) then now() end,
         m.inserted_at, m.id, m.private, t.topic, m.event, m.sender,
         case when m.binary_payload is null and large.bytes is null
-          then coalesce(m.payload::text, large.json_text, '{"error":"payload_too_large"}') end,
+          then coalesce(case when not realtime.numbers_too_large(m.payload) then m.payload::text end,
+            large.json_text, '{"error":"payload_too_large"}') end,
         coalesce(m.binary_payload, large.bytes)
       from topics t,
         lateral (

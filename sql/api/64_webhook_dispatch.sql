@@ -57,7 +57,10 @@ end $$;
 
 -- Leases up to max_new webhooks that have something due, or whose holder has gone silent.
 create or replace function realtime.lease_webhooks(node uuid, held bigint[], max_new integer) returns bigint[]
-language plpgsql as $$
+language plpgsql security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
+as $$
 declare
   nudge record;
   leased bigint[];
@@ -84,13 +87,14 @@ begin
 end $$;
 
 -- Gives the node its next deliveries, lane by lane: up to wanted[i] for held[i], from other lanes than
--- the busy_counts[i] that come next in busy_lanes, and a few for each webhook that it newly leases.
--- A webhook with no busy lane that gets none is released. A webhook's first row has its settings.
+-- the busy_counts[i] that come next in busy_lanes, and a few for each held[i] past the end of wanted.
+-- A webhook's first row has its settings. Call it in a transaction that has no lock: Postgres would
+-- keep that for as long as a node that has stalled leaves the rows unread.
 create or replace function realtime.claim_webhook_deliveries(node uuid, held bigint[], wanted integer[],
-  busy_counts integer[], busy_lanes bigint[], max_new integer, max_bytes_each integer, max_bytes bigint)
+  busy_counts integer[], busy_lanes bigint[], max_bytes_each integer, max_bytes bigint)
 returns table (webhook bigint, lane bigint, id bigint, attempts integer, message_id uuid, sent_at timestamptz,
   private boolean, topic text, event text, sender text, payload text, binary_payload bytea, settings jsonb)
-language plpgsql security definer
+language plpgsql stable security definer
 set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
@@ -102,50 +106,57 @@ declare
   want integer;
   bytes bigint;
 begin
-  held := held || realtime.lease_webhooks(node, held, max_new);
   for i in 1..cardinality(held) loop
     webhook := held[i];
     busy := busy_lanes[busy_seen + 1 : busy_seen + coalesce(busy_counts[i], 0)];
     busy_seen := busy_seen + cardinality(busy);
-    continue when cardinality(busy) > 0 and wanted[i] = 0;
-    select w.*, realtime.webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active' and w.id is not null as active into hook
-    from realtime.webhook_queues q left join realtime.webhooks w on w.id = webhook
-    where q.webhook_id = webhook and q.holder = node;
+    continue when wanted[i] = 0;
+    exit when max_bytes <= 0;
+    select w.* into hook from realtime.webhook_queues q join realtime.webhooks w on w.id = webhook
+    where q.webhook_id = webhook and q.holder = node and realtime.webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active';
     continue when not found;
 
     bytes := 0;
     want := coalesce(wanted[i], 2 * hook.concurrency);
-    if hook.active and max_bytes > 0 then
-      settings := jsonb_build_object('url', hook.url, 'headers', hook.headers, 'concurrency', hook.concurrency, 'envelope', hook.envelope,
-        'secrets', array_remove(array[hook.secret, case when hook.old_secret_until > now() then hook.old_secret end], null));
-      due_lanes := array(
-        select d.lane from realtime.webhook_deliveries d
-        where d.webhook_id = webhook and d.due_at <= statement_timestamp()
-          and d.lane not in (select unnest(busy))
-        order by d.due_at, d.id limit want);
-      for lane, id, attempts, message_id, sent_at, private, topic, event, sender, payload, binary_payload in
-        select d.lane, d.id, d.attempts, d.message_id, d.sent_at, d.private, d.topic, d.event, d.sender, d.payload, d.binary_payload
-        from unnest(due_lanes) with ordinality l(lane, place),
-          lateral (select * from realtime.webhook_deliveries d where d.webhook_id = webhook and d.lane = l.lane
-                   order by d.id limit want / greatest(cardinality(due_lanes), 1)) d
-        order by l.place, d.id
-      loop
-        return next;
-        settings := null;
-        bytes := bytes + coalesce(octet_length(payload), octet_length(binary_payload)) + 1;
-        exit when bytes >= max_bytes_each;
-      end loop;
-      max_bytes := max_bytes - bytes;
-    end if;
-
-    if bytes = 0 and cardinality(busy) = 0 then
-      -- No earlier than now, which puts it behind the webhooks that have been waiting.
-      update realtime.webhook_queues set holder = null, due_at = (
-        select greatest(d.due_at, now()) from realtime.webhook_deliveries d
-        where d.webhook_id = webhook and d.due_at is not null and hook.active order by d.due_at limit 1)
-      where webhook_id = webhook;
-    end if;
+    settings := jsonb_build_object('url', hook.url, 'headers', hook.headers, 'concurrency', hook.concurrency, 'envelope', hook.envelope,
+      'secrets', array_remove(array[hook.secret, case when hook.old_secret_until > now() then hook.old_secret end], null));
+    due_lanes := array(
+      select d.lane from realtime.webhook_deliveries d
+      where d.webhook_id = webhook and d.due_at <= statement_timestamp()
+        and d.lane not in (select unnest(busy))
+      order by d.due_at, d.id limit want);
+    for lane, id, attempts, message_id, sent_at, private, topic, event, sender, payload, binary_payload in
+      select d.lane, d.id, d.attempts, d.message_id, d.sent_at, d.private, d.topic, d.event, d.sender, d.payload, d.binary_payload
+      from unnest(due_lanes) with ordinality l(lane, place),
+        lateral (select * from realtime.webhook_deliveries d where d.webhook_id = webhook and d.lane = l.lane
+                 order by d.id limit want / greatest(cardinality(due_lanes), 1)) d
+      order by l.place, d.id
+    loop
+      return next;
+      settings := null;
+      bytes := bytes + coalesce(octet_length(payload), octet_length(binary_payload)) + 1;
+      exit when bytes >= max_bytes_each;
+    end loop;
+    max_bytes := max_bytes - bytes;
   end loop;
+end $$;
+
+-- Gives up leases. A webhook is due no earlier than now, which puts it behind those that have been waiting.
+create or replace function realtime.release_webhooks(node uuid, idle bigint[]) returns void
+language plpgsql security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
+as $$
+begin
+  -- If this commit is lost, the leases run out.
+  perform set_config('synchronous_commit', 'off', true);
+  perform realtime.lock_webhook_queues(idle);
+  update realtime.webhook_queues q set holder = null, due_at = (
+    select (select greatest(d.due_at, now()) from realtime.webhook_deliveries d
+            where d.webhook_id = w.id and d.due_at is not null order by d.due_at limit 1)
+    from realtime.webhooks w
+    where w.id = q.webhook_id and realtime.webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active')
+  where q.webhook_id = any (idle) and q.holder = node;
 end $$;
 
 -- In how many milliseconds, up to max_ms, a webhook can next be leased.

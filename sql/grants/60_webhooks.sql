@@ -10,7 +10,8 @@ begin
     realtime.webhook_id, realtime.pause_webhook, realtime.resume_webhook, realtime.rotate_webhook_secret,
     realtime.test_webhook, realtime.redeliver,
     realtime.webhook_cursor, realtime.enqueue_webhooks, realtime.release_webhook_cursor, realtime.switch_webhooks_off,
-    realtime.record_webhook_attempts, realtime.claim_webhook_deliveries, realtime.next_webhook_due, realtime.tidy_webhooks
+    realtime.record_webhook_attempts, realtime.lease_webhooks, realtime.claim_webhook_deliveries, realtime.release_webhooks,
+    realtime.next_webhook_due, realtime.tidy_webhooks
   to pgcast_bridge;
 exception when undefined_object then
   null; -- The installer has said which roles an administrator must make.
