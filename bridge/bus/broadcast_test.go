@@ -205,12 +205,12 @@ func TestARollingChangeOfTheBusLosesNothing(t *testing.T) {
 			}
 			nodes := []*apptest.Node{c.serve(before...), c.serve(before...)}
 			sockets := []*apptest.Socket{join(nodes[0], "x"), join(nodes[1], "x")}
-			members := []*member{enter(nodes[0], "0").track("1"), enter(nodes[1], "1").track("1")}
+			members := []*member{enter(t, nodes[0], "0").track("1"), enter(t, nodes[1], "1").track("1")}
 			present := []string{"0=1", "1=1"}
 			for _, key := range []string{"2", "3"} {
 				node := c.serve(after...)
 				nodes, sockets = append(nodes, node), append(sockets, join(node, "x"))
-				members, present = append(members, enter(node, key).track("1")), append(present, key+"=1")
+				members, present = append(members, enter(t, node, key).track("1")), append(present, key+"=1")
 				for _, m := range members {
 					m.await(t, present...)
 				}

@@ -18,10 +18,15 @@ type member struct {
 	present map[string]string
 }
 
-func enter(node *apptest.Node, key string) *member {
+func enter(t *testing.T, node *apptest.Node, key string) *member {
 	m := &member{node.Dial(apptest.V2), map[string]string{}}
 	m.Join("room", "", object{"presence": object{"key": key, "enabled": true}})
-	eachEntry(m.Expect("presence_state").Payload, func(ref, entry string) { m.present[ref] = entry })
+	state := m.Next()
+	for state.Event == "presence_diff" { // Changes may come between the join and the state, which has them.
+		state = m.Next()
+	}
+	require.Equal(t, "presence_state", state.Event)
+	eachEntry(state.Payload, func(ref, entry string) { m.present[ref] = entry })
 	return m
 }
 
@@ -62,16 +67,16 @@ func (m *member) await(t *testing.T, entries ...string) {
 
 func TestPresenceCrossesNodes(t *testing.T) {
 	onEachBus(t, func(t *testing.T, c *cluster) {
-		ann := enter(c.serve(), "ann").track("1")
+		ann := enter(t, c.serve(), "ann").track("1")
 		ann.await(t, "ann=1")
 		b := c.serve()
-		bob := enter(b, "bob")
+		bob := enter(t, b, "bob")
 		require.Equal(t, []string{"ann=1"}, bob.sees(), "the first state has the other node's members")
 		bob.track("1")
 		ann.track("2").await(t, "ann=2", "bob=1")
 		bob.await(t, "ann=2", "bob=1")
 
-		cat := enter(c.serve(), "cat")
+		cat := enter(t, c.serve(), "cat")
 		require.Equal(t, []string{"ann=2", "bob=1"}, cat.sees())
 		require.NoError(t, ann.Conn.Close())
 		cat.await(t, "bob=1")
@@ -84,8 +89,8 @@ func TestPresenceCrossesNodes(t *testing.T) {
 func TestADeadNodesMembersLeave(t *testing.T) {
 	onEachBus(t, func(t *testing.T, c *cluster) {
 		doomed := c.serve()
-		enter(doomed, "ann").track("1")
-		bob := enter(c.serve(), "bob").track("1")
+		enter(t, doomed, "ann").track("1")
+		bob := enter(t, c.serve(), "bob").track("1")
 		bob.await(t, "ann=1", "bob=1")
 		doomed.Kill()
 		bob.await(t, "bob=1")
@@ -99,8 +104,8 @@ func TestPresenceConvergesAfterAPartition(t *testing.T) {
 		t.Run(length, func(t *testing.T) {
 			onEachBus(t, func(t *testing.T, c *cluster) {
 				a, partition := c.serveBehindProxy()
-				ann, leaver, b := enter(a, "ann").track("1"), enter(a, "leaver").track("1"), c.serve()
-				bob := enter(b, "bob").track("1")
+				ann, leaver, b := enter(t, a, "ann").track("1"), enter(t, a, "leaver").track("1"), c.serve()
+				bob := enter(t, b, "bob").track("1")
 				ann.await(t, "ann=1", "bob=1", "leaver=1")
 				bob.await(t, "ann=1", "bob=1", "leaver=1")
 

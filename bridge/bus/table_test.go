@@ -12,7 +12,7 @@ import (
 func TestALoneNodeLeavesTheTableAlone(t *testing.T) {
 	c := newCluster(t)
 	node := c.serve()
-	ann := enter(node, "ann").track("1")
+	ann := enter(t, node, "ann").track("1")
 	ann.await(t, "ann=1")
 	ann.Broadcast("room", "e", object{})
 	c.db.Await("select exists (select from realtime.nodes where last_seen > started_at + interval '2 seconds')")
@@ -92,7 +92,7 @@ func TestNodesEmptyTheTable(t *testing.T) {
 func TestTheBusOutlastsACrashOfPostgres(t *testing.T) {
 	t.Parallel()
 	c := &cluster{t: t, db: pgtest.Cluster(t, nil).Install()}
-	ann, bob := enter(c.serve(), "ann").track("1"), enter(c.serve(), "bob")
+	ann, bob := enter(t, c.serve(), "ann").track("1"), enter(t, c.serve(), "bob")
 	bob.await(t, "ann=1")
 	require.NoError(t, c.db.Server.Crash())
 	require.NoError(t, c.db.Server.Restart(t.Context()))
