@@ -252,7 +252,7 @@ func TestMessagesOutliveTheirDayUntilTheyAreSent(t *testing.T) {
 			r.add(db, "t", "")
 			db.Exec("select realtime.pause_webhook(1);" + setUp)
 			db.Exec(sendLongAgo, 1)
-			db.Await("select realtime.upkeep() is null")
+			db.FinishUpkeep()
 			require.Equal(t, 1, pgtest.Value[int](db, "select count(*) from realtime.messages"))
 
 			serve(t, db)
@@ -274,7 +274,7 @@ func TestUpkeepWaitsForALateCommitToBeEnqueued(t *testing.T) {
 	r.expect(2)
 	node.Stop()
 	commit()
-	db.Await("select realtime.upkeep() is null")
+	db.FinishUpkeep()
 	node.Restart()
 	r.expect(1)
 }

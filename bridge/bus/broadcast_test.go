@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -160,10 +159,10 @@ func TestNATSBringsANodeOnlyItsOwnTopics(t *testing.T) {
 	}
 	far.ExpectBroadcast("wanted")
 	var traffic *natsserver.Varz
-	require.Eventually(t, func() bool { // The server counts a message after it has passed it on.
+	pgtest.Until(t, "NATS has counted what it passed on", func() bool {
 		traffic, _ = c.nats.Varz(&natsserver.VarzOptions{})
 		return traffic.InBytes > 300_000
-	}, pgtest.Patience, 10*time.Millisecond)
+	})
 	require.Less(t, traffic.OutBytes, int64(150_000))
 	require.Zero(t, pgtest.Value[int](c.db, "select count(*) from realtime.bus"))
 }

@@ -16,7 +16,7 @@ func TestAnotherNodeFinishesUpkeepWhenItsHolderFailsAmidAStep(t *testing.T) {
 	for _, fault := range []string{"killed, and its step commits", "killed, and its step rolls back", "frozen"} {
 		t.Run(fault, func(t *testing.T) {
 			c := newCluster(t)
-			c.db.Await("select realtime.upkeep() is null")
+			c.db.FinishUpkeep()
 			const days = `select array_agg(inhrelid::regclass::text order by inhrelid::regclass::text) from pg_inherits
 				where inhparent = 'realtime.messages'::regclass and inhrelid::regclass::text ~ '\d$'`
 			wanted := pgtest.Value[[]string](c.db, days)
