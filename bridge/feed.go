@@ -1,16 +1,13 @@
 package bridge
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
-	"unicode/utf8"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -21,19 +18,14 @@ const (
 	// A page holds only payloads of up to 2 KiB; larger ones are loaded a few at a time.
 	pageRows        = 1000
 	livePageRows    = 4 * pageRows // Only one reader a node holds such a page.
+	readOnRows      = 256
 	payloadsPerLoad = 16
-	// Postgres prints 1e100000 in full, so small payloads can still be more than a page may carry.
-	pageBytes = 16 << 20
 	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
 	queryTimeout = 10 * time.Second
-
-	feedColumns = "seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, payload, binary_payload"
 )
 
 // ErrGap means that rows after a cursor have expired, or that history was rewound.
 var ErrGap = errors.New("some messages can no longer be read")
-
-var payloadTooLarge = []byte(`{"error":"payload_too_large"}`)
 
 // Feed reads the stored rows. It holds no session state, so a pooler may swap backends under it.
 type Feed struct {
@@ -76,6 +68,41 @@ func (f *Feed) Mark(ctx context.Context) (cursor.Mark, error) {
 	return mark, err
 }
 
+// ReadOn is Mark and Read in one round trip, for the usual case. It returns a last page, or
+// an empty one that leaves the way to those two: when there are many rows, or anything is amiss.
+func (f *Feed) ReadOn(ctx context.Context, from cursor.Cursor) (Page, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	declined := Page{Next: from}
+	if f.server == "" || from.Floor != f.floor || !from.AtMark() {
+		return declined, nil
+	}
+	limit := min(f.pageRows, readOnRows)
+	w := new(cursor.Window)
+	var batch pgx.Batch
+	batch.Queue("select "+feedColumns+", deliverable from realtime.read_on($1, $2, $3, $4, $5, $6::text::int8multirange, $7)",
+		f.server, from.Seq, time.UnixMicro(from.Time), from.Floor, from.Removals, from.Running.String(), limit)
+	rows, cutShort, err := f.sendForPage(ctx, &batch, w, limit)
+	if err != nil {
+		f.server = ""
+		return declined, fmt.Errorf("read on: %w", err)
+	}
+	if cutShort || len(rows) == 0 || len(rows) > limit {
+		return declined, nil
+	}
+
+	mark := from.Mark
+	if mark.Running, err = cursor.Running(rows[0].Topic.Name, rows[0].xid); err != nil {
+		return declined, err
+	}
+	if last := rows[len(rows)-1]; last.seq > mark.Seq {
+		mark.Seq, mark.Time = last.seq, last.Time.UnixMicro()
+	}
+	*w = *from.Until(mark)
+	messages := slices.DeleteFunc(rows[1:], func(m *Message) bool { return m.signal == undeliverable })
+	return Page{Messages: messages, Next: cursor.At(mark), Last: true}, nil
+}
+
 // Page is some of the rows between a cursor and a mark.
 type Page struct {
 	// Messages may lack their payloads until they go through [Feed.Each].
@@ -109,32 +136,41 @@ func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, top
 		name, private = &topic.Name, topic.Private
 	}
 
-	// A page that is too heavy might never arrive in time, so it is broken off and asked for again, shorter.
-	query, breakOff := context.WithCancel(ctx)
-	defer breakOff()
-	fewerRows := 0
 	var batch pgx.Batch
 	batch.Queue("select "+feedColumns+" from realtime.read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10, $11)",
-		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, maxRows, tables,
-	).Query(func(rows pgx.Rows) error {
-		var full bool
-		if page.Messages, full = scanMessages(rows, w); full && len(page.Messages) < maxRows {
-			fewerRows = len(page.Messages)
-			breakOff()
-		}
-		return rows.Err()
-	})
+		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, maxRows, tables)
 	// After the page, so that it also notices rows removed while the page was read.
 	queueCheck(&batch, w)
-	if err := f.send(query, &batch); fewerRows > 0 {
-		return f.read(ctx, from, to, topic, tables, fewerRows)
+	messages, cutShort, err := f.sendForPage(ctx, &batch, w, maxRows)
+	if cutShort {
+		return f.read(ctx, from, to, topic, tables, len(messages))
 	} else if err != nil {
 		return Page{}, fmt.Errorf("read a page: %w", err)
 	}
+	page.Messages = messages
 	if n := len(page.Messages); n == maxRows {
 		page.Next, page.Last = page.Messages[n-1].Cursor(), false
 	}
 	return page, nil
+}
+
+// sendForPage sends a batch whose first query returns a page. One that is too heavy
+// might never arrive in time, so it is cut short, and the rest of the batch with it.
+func (f *Feed) sendForPage(ctx context.Context, batch *pgx.Batch, w *cursor.Window, maxRows int) (messages []*Message, cutShort bool, err error) {
+	ctx, breakOff := context.WithCancel(ctx)
+	defer breakOff()
+	batch.QueuedQueries[0].Query(func(rows pgx.Rows) error {
+		var full bool
+		messages, full = scanMessages(rows, w)
+		if cutShort = full && len(messages) < maxRows; cutShort {
+			breakOff()
+		}
+		return rows.Err()
+	})
+	if err := f.send(ctx, batch); err != nil && !cutShort {
+		return nil, false, err
+	}
+	return messages, cutShort, nil
 }
 
 // Check returns [ErrGap] unless every row between the cursor and the mark can be read.
@@ -203,57 +239,4 @@ func (f *Feed) loadPayloads(ctx context.Context, messages []*Message) error {
 		}
 	}
 	return f.send(ctx, &batch)
-}
-
-func (m *Message) setPayload(text, raw []byte) {
-	switch {
-	case raw != nil:
-		m.Payload, m.Binary = raw, true
-	case text == nil || len(text) > MaxPayloadBytes+100: // The margin is for the id that send adds.
-		m.Payload = payloadTooLarge
-	default:
-		m.Payload = validText(text)
-	}
-}
-
-// validText mends what a SQL_ASCII database lets through: browsers close a socket that carries it.
-func validText(text []byte) []byte {
-	if utf8.Valid(text) {
-		return text
-	}
-	return bytes.ToValidUTF8(text, []byte("\uFFFD"))
-}
-
-// scanMessages reads feedColumns in Postgres's binary format, which is several
-// times cheaper than Scan. pgx asks for jsonb as text. It stops, full, at pageBytes.
-func scanMessages(rows pgx.Rows, w *cursor.Window) (messages []*Message, full bool) {
-	const postgresEpochMicros = 946_684_800_000_000
-	number := func(value []byte) int64 { return int64(binary.BigEndian.Uint64(value)) }
-	size := 0
-	for size < pageBytes && rows.Next() {
-		column := rows.RawValues()
-		m := &Message{
-			seq:        number(column[0]),
-			xid:        number(column[1]),
-			Time:       time.UnixMicro(number(column[2]) + postgresEpochMicros),
-			signal:     string(column[3]),
-			Topic:      Topic{Name: string(column[4]), Private: column[5][0] != 0},
-			Event:      string(validText(column[6])),
-			FromClient: column[8] != nil,
-			Sender:     string(column[8]),
-			window:     w,
-		}
-		if column[7] != nil {
-			m.ID = uuid.UUID(column[7]).String()
-		}
-		if column[9] != nil {
-			m.Origin = number(column[9])
-		}
-		if column[10] != nil || column[11] != nil {
-			m.setPayload(bytes.Clone(column[10]), bytes.Clone(column[11]))
-		}
-		messages = append(messages, m)
-		size += len(column[10])
-	}
-	return messages, size >= pageBytes
 }

@@ -122,6 +122,20 @@ func TestCursorSurvivesARestoreIntoAnotherCluster(t *testing.T) {
 	require.Equal(t, []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, f.seen)
 }
 
+func TestRowsThatCannotBeDeliveredOnlyMoveTheCursor(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	feed := newTestFeed(t, db, 10)
+	f := newFollower(t, feed, nil)
+	send(db, 1)
+	db.Exec(`insert into realtime.messages (topic, extension, event, payload, private)
+		values ('a', 'broadcast', null, '{}', true), ('a', 'broadcast', '8', null, true), ('a', 'broadcast', '9', '{}', null)`)
+	require.NoError(t, f.readAll(t.Context(), feed))
+	require.Equal(t, []int{1}, f.seen)
+	require.Equal(t, 1, f.readOn)
+	require.Equal(t, newFollower(t, feed, nil).position(t).Seq, f.position(t).Seq)
+}
+
 func TestRewoundHistoryIsAGap(t *testing.T) {
 	t.Parallel()
 	source := pgtest.New(t)
@@ -205,6 +219,7 @@ func TestReadsTouchOnlyTheRowsThatTheyReturn(t *testing.T) {
 	conn := db.Conn()
 	queries := []string{
 		"select realtime.take_mark('')",
+		"select realtime.read_on(realtime.server_identity(), 0, 'epoch', 0, 0, '{}', 10)",
 		"select realtime.read_page(30000, '{}', '{}', '{}', 30010, 0, '{}', null, false, 1000)",
 		"select realtime.read_page(0, '{}', '{}', '{}', 40000, 0, '{}', null, false, 10)",
 		"select realtime.read_page(0, '{}', '{}', '{}', 40000, 0, '{}', 'rare', true, 1000)",

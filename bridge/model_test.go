@@ -34,6 +34,8 @@ type follower struct {
 	topic *Topic
 	text  string
 	seen  []int
+	// readOn counts the rows that came by [Feed.ReadOn].
+	readOn int
 }
 
 func newFollower(t *testing.T, feed *Feed, topic *Topic) *follower {
@@ -43,31 +45,52 @@ func newFollower(t *testing.T, feed *Feed, topic *Topic) *follower {
 	return &follower{topic: topic, text: codec.Encode(cursor.At(mark))}
 }
 
+func (f *follower) position(t *testing.T) cursor.Cursor {
+	t.Helper()
+	at, err := codec.Decode(f.text)
+	require.NoError(t, err)
+	return at
+}
+
 // read goes towards a new mark, and stops in mid-page after limit rows.
 func (f *follower) read(ctx context.Context, feed *Feed, limit int, betweenPages func()) error {
-	mark, err := feed.Mark(ctx)
+	from, err := codec.Decode(f.text)
 	if err != nil {
 		return err
 	}
-	for page := (Page{}); !page.Last; {
-		betweenPages()
-		from, err := codec.Decode(f.text)
-		if err != nil {
-			return err
-		}
-		if page, err = feed.Read(ctx, from, mark, f.topic); err != nil {
-			return err
-		}
+	// take reports whether to go on.
+	take := func(page Page) bool {
 		for _, m := range page.Messages {
 			n, _ := strconv.Atoi(m.Event)
 			f.seen, f.text = append(f.seen, n), codec.Encode(m.Cursor())
 			if limit--; limit == 0 {
-				return nil
+				return false
 			}
 		}
 		f.text = codec.Encode(page.Next)
+		return !page.Last
 	}
-	return nil
+	if f.topic == nil {
+		page, err := feed.ReadOn(ctx, from)
+		if page.Last {
+			f.readOn += len(page.Messages)
+		}
+		if err != nil || !take(page) {
+			return err
+		}
+	}
+	mark, err := feed.Mark(ctx)
+	for err == nil {
+		betweenPages()
+		if from, err = codec.Decode(f.text); err != nil {
+			return err
+		}
+		var page Page
+		if page, err = feed.Read(ctx, from, mark, f.topic); err == nil && !take(page) {
+			break
+		}
+	}
+	return err
 }
 
 func (f *follower) readAll(ctx context.Context, feed *Feed) error {
@@ -173,11 +196,12 @@ func TestCursorIsExactUnderRandomTransactions(t *testing.T) {
 	for range 5 {
 		writers = append(writers, &modelWriter{conn: db.Conn()})
 	}
+	var readOn, read int
 	for seed := range uint64(20) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &model{t: t, random: rand.New(rand.NewPCG(seed, 0)), writers: writers, rows: map[int]modelRow{}}
 			// Followers move between two nodes, which read in pages of different sizes.
-			feeds := []*Feed{newTestFeed(t, db, 2), newTestFeed(t, db, 7)}
+			feeds := []*Feed{newTestFeed(t, db, 2), newTestFeed(t, db, 12)}
 			followers := []*follower{newFollower(t, feeds[0], nil), newFollower(t, feeds[1], nil)}
 			for i := range modelTopics {
 				followers = append(followers, newFollower(t, feeds[0], &modelTopics[i]))
@@ -201,6 +225,8 @@ func TestCursorIsExactUnderRandomTransactions(t *testing.T) {
 				require.NoError(t, f.readAll(t.Context(), feeds[1]))
 				m.check(f)
 			}
+			readOn, read = readOn+followers[0].readOn, read+len(followers[0].seen)
 		})
 	}
+	require.InDelta(t, 0.5, float64(readOn)/float64(read), 0.4, "both ways of reading must be tried")
 }

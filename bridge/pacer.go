@@ -20,11 +20,13 @@ const (
 	// They show as senders that are open at every request; then the bell rests.
 	bellRest = 5 * time.Second
 
-	minPollPause = time.Millisecond
+	minPollPause = 400 * time.Microsecond
 	maxPollPause = 25 * time.Millisecond
-	// From some 30,000 rows a second on, the pauses grow, and with them what each read and each socket write carries.
-	pausePerRow  = 30 * time.Microsecond
-	maxBusyPause = 50 * time.Millisecond
+	// Each message in a period beyond calmMessages (2,000 a second) makes the pauses
+	// longer, so that each read and each socket write carries more.
+	calmMessages    = 500
+	pausePerMessage = 3 * time.Microsecond
+	maxBusyPause    = 50 * time.Millisecond
 	// A slow poll is followed by a longer pause, up to this.
 	maxSlowPause = bellPeriod
 )
@@ -37,13 +39,14 @@ type pacer struct {
 	// listening is true while notifications are known to arrive.
 	listening atomic.Bool
 
-	periodEnd   time.Time
-	inPeriod    int64
-	maySleep    bool
-	contended   int
-	restUntil   time.Time
-	bellRefused bool
-	lastFound   time.Time
+	periodEnd    time.Time
+	inPeriod     int64
+	inLastPeriod int64
+	maySleep     bool
+	contended    int
+	restUntil    time.Time
+	bellRefused  bool
+	lastFound    time.Time
 }
 
 func (p *pacer) ring() { signal(p.bell) }
@@ -55,7 +58,7 @@ func (p *pacer) askForBell(ctx context.Context) error {
 		return nil
 	}
 	messages := p.inPeriod
-	p.periodEnd, p.inPeriod, p.maySleep = now.Add(bellPeriod), 0, false
+	p.periodEnd, p.inPeriod, p.inLastPeriod, p.maySleep = now.Add(bellPeriod), 0, messages, false
 	if messages >= busyMessages || !p.listening.Load() || (messages > 0 && now.Before(p.restUntil)) {
 		return nil
 	}
@@ -93,7 +96,8 @@ func (p *pacer) wait(ctx context.Context, advanced int64, took time.Duration) {
 		// As when a huge open transaction has to be stepped over each time.
 		pause = max(pause, min(2*took, maxSlowPause))
 	} else {
-		pause = max(pause, min(time.Duration(advanced)*pausePerRow, maxBusyPause))
+		load := max(p.inPeriod, p.inLastPeriod) - calmMessages
+		pause = max(pause, min(time.Duration(load)*pausePerMessage, maxBusyPause))
 	}
 	if p.maySleep && !busy {
 		pause = p.periodEnd.Sub(now)
@@ -103,6 +107,10 @@ func (p *pacer) wait(ctx context.Context, advanced int64, took time.Duration) {
 		bell = nil // Ringing outlasts the start of a burst; reading at every ring would only make pages small.
 	}
 
+	if pause < time.Millisecond {
+		nap(pause)
+		return
+	}
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	select {

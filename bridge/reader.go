@@ -28,10 +28,11 @@ type reader struct {
 	// onCaptured is told of each mark, and of the tables in captured.
 	onCaptured func(cursor.Mark, []string)
 
-	// position and captured are touched only by run.
-	position cursor.Cursor
-	captured map[string]struct{}
-	started  chan struct{}
+	// These three are touched only by run.
+	position    cursor.Cursor
+	lastAdvance int64
+	captured    map[string]struct{}
+	started     chan struct{}
 
 	mu      sync.Mutex
 	waiting []func(cursor.Mark, error)
@@ -56,6 +57,7 @@ func (r *reader) run(ctx context.Context) error {
 			continue
 		}
 		retry.Reset()
+		r.lastAdvance = advanced
 		r.pacer.wait(ctx, advanced, time.Since(began))
 	}
 }
@@ -77,17 +79,8 @@ func (r *reader) poll(ctx context.Context) (advanced int64, err error) {
 	if err := r.pacer.askForBell(ctx); err != nil {
 		return 0, err
 	}
-	if mark, err = r.feed.Mark(ctx); err != nil {
-		return 0, err
-	}
-	if !r.position.Until(mark).Empty() {
-		r.watchers.wake()
-	}
 	before := r.position.Seq
-	// Whoever subscribes from here on is promised only what commits after the mark.
-	if r.hasStarted() && !r.hub.empty() {
-		err = r.readUntil(ctx, mark)
-	}
+	mark, err = r.readToNewMark(ctx)
 	if errors.Is(err, ErrGap) {
 		// The mark may be from before the rewind.
 		if mark, err = r.feed.Mark(ctx); err != nil {
@@ -112,17 +105,36 @@ func (r *reader) poll(ctx context.Context) (advanced int64, err error) {
 	return mark.Seq - before, nil
 }
 
-func (r *reader) readUntil(ctx context.Context, mark cursor.Mark) error {
+func (r *reader) readToNewMark(ctx context.Context) (mark cursor.Mark, err error) {
+	var page Page
+	if r.hasStarted() && r.lastAdvance < readOnRows/2 && !r.hub.empty() {
+		if page, err = r.feed.ReadOn(ctx, r.position); err != nil {
+			return mark, err
+		}
+	}
+	if page.Last {
+		mark = page.Next.Mark
+	} else if mark, err = r.feed.Mark(ctx); err != nil {
+		return mark, err
+	}
+	if !r.position.Until(mark).Empty() {
+		r.watchers.wake()
+	}
+	// Whoever subscribes from here on is promised only what commits after the mark.
+	if !r.hasStarted() || r.hub.empty() {
+		return mark, nil
+	}
 	for {
-		page, err := r.feed.Read(ctx, r.position, mark, nil)
-		if err != nil {
-			return err
+		if !page.Last {
+			if page, err = r.feed.Read(ctx, r.position, mark, nil); err != nil {
+				return mark, err
+			}
 		}
 		if err := r.dispatch(ctx, slices.DeleteFunc(page.Messages, r.passOver)); err != nil {
-			return err
+			return mark, err
 		}
 		if r.position = page.Next; page.Last {
-			return nil
+			return mark, nil
 		}
 	}
 }

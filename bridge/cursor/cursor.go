@@ -49,6 +49,9 @@ type latePosition struct {
 // At returns the position just after the rows of a mark.
 func At(mark Mark) Cursor { return Cursor{Mark: mark} }
 
+// AtMark reports whether the position is not among late rows.
+func (c Cursor) AtMark() bool { return c.late == nil }
+
 // Window is the next stretch of unseen rows. Its exported fields are the
 // arguments of realtime.read_page.
 type Window struct {

@@ -14,13 +14,12 @@ language sql stable as $$
   select pg_catalog.pg_column_size(value) <= 2048 and pg_catalog.pg_column_compression(value) is null
 $$;
 
--- The filter stands outside the UNION ALL: a branch with a WHERE of its own is planned as a
--- subquery. kind is NULL for a message.
-create or replace view realtime.feed with (security_invoker) as
+-- Every row. kind is NULL for a message. A direct INSERT can leave a row that is not deliverable.
+create or replace view realtime.entries with (security_invoker) as
   select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, expires_at,
     case when realtime.is_small(payload) then payload end as payload,
     case when realtime.is_small(binary_payload) then binary_payload end as binary_payload,
-    extension
+    extension, event is not null and private is not null and (payload is not null or binary_payload is not null) as deliverable
   from (
     select seq, xid, inserted_at, null::text as kind, topic, private, event, id, sender, origin, expires_at,
       payload, binary_payload, extension
@@ -28,8 +27,12 @@ create or replace view realtime.feed with (security_invoker) as
     union all
     select seq, xid, inserted_at, kind, topic, true, kind, null, null, null, null, payload, null, null
     from realtime.signals
-  ) entries
-  where event is not null and private is not null and (payload is not null or binary_payload is not null);
+  ) stored;
+
+-- The filter stands outside the UNION ALL: a branch with a WHERE of its own is planned as a subquery.
+create or replace view realtime.feed with (security_invoker) as
+  select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, expires_at, payload, binary_payload, extension
+  from realtime.entries where deliverable;
 
 -- A standby may lack rows that a mark covers, and a primary that was made read-only has been replaced.
 create or replace function realtime.require_primary() returns void
@@ -40,6 +43,12 @@ begin
       case when pg_catalog.pg_is_in_recovery() then 'a standby' else 'read-only' end using errcode = 'read_only_sql_transaction';
   end if;
 end $$;
+
+-- Changes with a restart, a failover or a restore. Inlined into its callers.
+create or replace function realtime.server_identity() returns text
+language sql stable as $$
+  select pg_catalog.concat(pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time()), ' ', 'realtime.messages'::regclass::oid)
+$$;
 
 -- The parts of a mark. The floor is worked out only when the server is not the one that the
 -- caller knows, as after a failover or a restore.
@@ -63,7 +72,7 @@ begin
   left join (select p.seq, p.inserted_at from realtime.positions p order by p.seq desc limit 1) newest on true
   where e.only_row;
 
-  server := concat(date_part('epoch', pg_postmaster_start_time()), ' ', 'realtime.messages'::regclass::oid);
+  server := realtime.server_identity();
   if server is distinct from known_server then
     -- A visible row of a transaction that has not ended was restored from another cluster.
     select coalesce(max(restored.seq), 0) into floor
@@ -145,6 +154,46 @@ begin
         and seq > after_seq and seq <= to_seq and (seq <= to_floor or not xid <@ to_running)
       order by topic collate "C", seq limit max_rows - late_rows;
   end if;
+end $$;
+
+-- A mark and the rows up to it, in one call and with the fewest queries. The first row has the snapshot
+-- as its topic and take_mark's assigned as its xid; the mark's newest row is the last. Nothing is returned
+-- unless the server is the same, the cursor's row is there and nothing has been removed since.
+create or replace function realtime.read_on(known_server text, at_seq bigint, at_time timestamptz, floor bigint,
+  known_removals bigint, was_running int8multirange, max_rows integer) returns setof realtime.entries
+language plpgsql stable security definer
+set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
+as $$
+declare
+  seen pg_snapshot := pg_current_snapshot();
+  mark realtime.entries;
+  late_first bigint[];
+  late_end bigint[];
+begin
+  if realtime.server_identity() <> known_server or current_setting('transaction_read_only') = 'on' then
+    return;
+  end if;
+  select 0, age(pg_snapshot_xmax(seen)::xid), at_time, seen into mark.seq, mark.xid, mark.inserted_at, mark.topic
+  from realtime.expired gone
+  where only_row and removals = known_removals and at_seq >= gone.seq
+    and ((at_seq, at_time) = (gone.seq, gone.inserted_at)
+         or exists (select from realtime.positions where seq = at_seq and inserted_at = at_time));
+  if not found then
+    return;
+  end if;
+  return next mark;
+
+  if not isempty(was_running) then
+    select array_agg(lower(ended)), array_agg(upper(ended)) into late_first, late_end
+    from unnest(was_running - int8multirange(int8range(pg_snapshot_xmax(seen)::text::bigint, null))
+      - (select coalesce(range_agg(int8range(x::text::bigint, x::text::bigint, '[]')), '{}') from pg_snapshot_xip(seen) x)) ended;
+  end if;
+  if late_first is not null then
+    return query select *, true from realtime.read_page(at_seq, late_first, late_end, array_fill(floor, array[cardinality(late_first)]),
+      at_seq, floor, '{}', null, null, max_rows);
+  end if;
+  return query select * from realtime.entries where seq > at_seq order by seq limit max_rows;
 end $$;
 
 -- The payload of a feed row that came without it, or neither if it is too large or gone.

@@ -1,0 +1,12 @@
+package bridge
+
+import (
+	"syscall"
+	"time"
+)
+
+// nap sleeps for less than a millisecond, which Go's timers round up to one on Linux.
+func nap(d time.Duration) {
+	length := syscall.NsecToTimespec(int64(d))
+	_ = syscall.Nanosleep(&length, nil) // A signal only ends it early.
+}
