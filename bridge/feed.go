@@ -19,7 +19,8 @@ const (
 	pageRows        = 1000
 	livePageRows    = 4 * pageRows // Only one reader a node holds such a page.
 	readOnRows      = 256
-	payloadsPerLoad = 16
+	payloadsPerLoad = 128
+	bytesPerLoad    = 1 << 20
 	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
 	queryTimeout = 10 * time.Second
 )
@@ -216,27 +217,29 @@ func (f *Feed) Each(ctx context.Context, messages []*Message, use func(*Message)
 	return nil
 }
 
+// loadPayloads loads at least the first that is missing.
 func (f *Feed) loadPayloads(ctx context.Context, messages []*Message) error {
-	var batch pgx.Batch
-	for _, m := range messages {
-		if m.Payload != nil {
-			continue
+	var missing []*Message
+	var seqs []int64
+	var times []time.Time
+	for i := 0; i < len(messages) && len(missing) < payloadsPerLoad; i++ {
+		if m := messages[i]; m.Payload == nil {
+			missing, seqs, times = append(missing, m), append(seqs, m.seq), append(times, m.Time)
 		}
-		batch.Queue("select * from realtime.read_payload($1, $2)", m.seq, m.Time).QueryRow(func(row pgx.Row) error {
-			var text, raw []byte
-			var found bool
-			if err := row.Scan(&text, &raw, &found); err != nil {
-				return err
-			}
+	}
+	var batch pgx.Batch
+	batch.Queue("select * from realtime.read_payloads($1, $2, $3)", seqs, times, bytesPerLoad).Query(func(rows pgx.Rows) error {
+		var text, raw []byte
+		var found bool
+		_, err := pgx.ForEachRow(rows, []any{&text, &raw, &found}, func() error {
 			if !found {
 				return ErrGap
 			}
-			m.setPayload(text, raw)
+			missing[0].setPayload(text, raw)
+			missing = missing[1:]
 			return nil
 		})
-		if batch.Len() == payloadsPerLoad {
-			break
-		}
-	}
+		return err
+	})
 	return f.send(ctx, &batch)
 }

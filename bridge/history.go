@@ -40,27 +40,6 @@ type Start struct {
 	Gap bool
 }
 
-// backlog is what a subscription must deliver before the messages that it holds.
-type backlog struct {
-	replayed []*Message
-	from     cursor.Cursor
-	to       cursor.Mark
-	// Older messages are left out.
-	notBefore time.Time
-	begun     bool
-}
-
-// read returns the next page. Only the first follows straight on the mark. Before
-// another, a failover may have lost the mark and given its numbers to new rows.
-func (b *backlog) read(ctx context.Context, history *Feed, topic *Topic) (Page, error) {
-	page, err := history.Read(ctx, b.from, b.to, topic)
-	if err == nil && b.begun {
-		err = history.Check(ctx, cursor.At(b.to), b.to)
-	}
-	b.begun = true
-	return page, err
-}
-
 func (s *Subscription) findStart(ctx context.Context, past Past) (Start, *backlog, error) {
 	if !past.wanted() {
 		return Start{}, nil, nil
@@ -97,37 +76,6 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (Start, *backlo
 	}
 	replayed, err := s.bridge.history.replay(ctx, s.topic, *past.Replay, mark)
 	return start, &backlog{replayed: replayed, from: cursor.At(mark), to: mark}, err
-}
-
-// deliverBacklog takes what it delivers off the backlog, so it can be called again after an error.
-func (s *Subscription) deliverBacklog(ctx context.Context, pending *backlog) error {
-	if pending == nil {
-		return nil
-	}
-	history := s.bridge.history
-	deliver := func(m *Message) error {
-		err := s.deliverWhenRoom(ctx, m)
-		if err == nil && m.Replayed {
-			pending.replayed = pending.replayed[1:]
-		} else if err == nil {
-			pending.from = m.Cursor()
-		}
-		return err
-	}
-	if err := history.Each(ctx, pending.replayed, deliver); err != nil {
-		return err
-	}
-	for page := (Page{}); !page.Last; pending.from = page.Next {
-		var err error
-		if page, err = pending.read(ctx, history, &s.topic); err != nil {
-			return err
-		}
-		recent := slices.DeleteFunc(page.Messages, func(m *Message) bool { return m.Time.Before(pending.notBefore) })
-		if err := history.Each(ctx, recent, deliver); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // limitPublic cuts a public topic's backlog down to [PublicHistory], and reports whether that holds anything back.

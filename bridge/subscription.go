@@ -222,14 +222,14 @@ func (s *Subscription) deliverHeld(ctx context.Context) (*Message, error) {
 	}
 }
 
+func (s *Subscription) tryToDeliver(m *Message) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return m.Origin == s.origin || (s.state != closed && s.sink.Deliver(m, time.Now().UnixMilli()))
+}
+
 func (s *Subscription) deliverWhenRoom(ctx context.Context, m *Message) error {
-	for m.Origin != s.origin {
-		s.mu.Lock()
-		taken := s.state != closed && s.sink.Deliver(m, time.Now().UnixMilli())
-		s.mu.Unlock()
-		if taken {
-			break
-		}
+	for !s.tryToDeliver(m) {
 		if err := s.sink.WaitForRoom(ctx); err != nil {
 			return err
 		}

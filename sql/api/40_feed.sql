@@ -219,6 +219,24 @@ exception when program_limit_exceeded then
   null; -- It cannot even be printed, and must not stop the reader.
 end $$;
 
+-- read_payload for rows in turn, until max_bytes have been passed.
+create or replace function realtime.read_payloads(seqs bigint[], times timestamptz[], max_bytes integer)
+returns table (json_text text, bytes bytea, found_row boolean)
+language plpgsql stable security definer set search_path = '' set work_mem = '16MB' as $$
+declare
+  loaded record;
+begin
+  for i in 1 .. cardinality(seqs) loop
+    loaded := realtime.read_payload(seqs[i], times[i]);
+    json_text := loaded.json_text;
+    bytes := loaded.bytes;
+    found_row := loaded.found_row;
+    return next;
+    max_bytes := max_bytes - coalesce(octet_length(json_text), octet_length(bytes), 0);
+    exit when max_bytes <= 0;
+  end loop;
+end $$;
+
 create or replace function realtime.bridge_start(out cursor_key bytea, out next_seq bigint, out newest_seq bigint)
 language sql security definer set search_path = ''
 begin atomic

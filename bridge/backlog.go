@@ -1,0 +1,116 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"pgcast/bridge/cursor"
+)
+
+// A sink that takes nothing for stallPatience has what was read for it let go, so that
+// peers which stop reading hold no pages, however many they are.
+const stallPatience = time.Second
+
+var errStalled = errors.New("the sink takes nothing")
+
+// backlog is what a subscription must deliver before the messages that it holds.
+type backlog struct {
+	replayed []*Message
+	from     cursor.Cursor
+	to       cursor.Mark
+	// Older messages are left out.
+	notBefore time.Time
+	begun     bool
+}
+
+// deliverBacklog takes what it delivers off the backlog, so it can be called again after an error.
+func (s *Subscription) deliverBacklog(ctx context.Context, pending *backlog) error {
+	if pending == nil {
+		return nil
+	}
+	history := s.bridge.history
+	for rows := history.pageRows; ; {
+		taken := 0
+		err := pending.each(ctx, history, s.topic, rows, func(m *Message) error {
+			taken++
+			return s.deliverSoon(ctx, m)
+		})
+		if !errors.Is(err, errStalled) {
+			return err
+		}
+		for _, m := range pending.replayed {
+			m.Payload = nil
+			m.encoded.Store(nil)
+		}
+		// A slow peer is read for at its own pace, or most of each page would be wasted.
+		rows = min(taken, history.pageRows)
+		if err := s.sink.WaitForRoom(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Subscription) deliverSoon(ctx context.Context, m *Message) error {
+	if s.tryToDeliver(m) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, stallPatience, errStalled)
+	defer cancel()
+	if s.deliverWhenRoom(ctx, m) != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+// each takes messages off the backlog as use accepts them. The next page is read meanwhile.
+func (b *backlog) each(ctx context.Context, history *Feed, topic Topic, rows int, use func(*Message) error) error {
+	err := history.Each(ctx, b.replayed, func(m *Message) (err error) {
+		if err = use(m); err == nil {
+			b.replayed = b.replayed[1:]
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	page, readErr := b.read(ctx, history, topic, b.from, rows)
+	for readErr == nil {
+		current := page
+		if !current.Last {
+			rows = min(2*rows, history.pageRows)
+			reading.Go(func() { page, readErr = b.read(ctx, history, topic, current.Next, rows) })
+		}
+		recent := slices.DeleteFunc(current.Messages, func(m *Message) bool { return m.Time.Before(b.notBefore) })
+		err := history.Each(ctx, recent, func(m *Message) (err error) {
+			if err = use(m); err == nil {
+				b.from = m.Cursor()
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if b.from = current.Next; current.Last {
+			return nil
+		}
+		reading.Wait()
+	}
+	return readErr
+}
+
+// read returns a page. Only the first follows straight on the mark. Before
+// another, a failover may have lost the mark and given its numbers to new rows.
+func (b *backlog) read(ctx context.Context, history *Feed, topic Topic, from cursor.Cursor, rows int) (Page, error) {
+	page, err := history.read(ctx, from, b.to, &topic, nil, rows)
+	if err == nil && b.begun {
+		err = history.Check(ctx, cursor.At(b.to), b.to)
+	}
+	b.begun = true
+	return page, err
+}
