@@ -51,6 +51,22 @@ create table realtime.signals_default partition of realtime.signals default;
 alter table realtime.signals enable row level security;
 alter table realtime.signals_default enable row level security, replica identity full;
 
+-- The default compression takes a sender several times as long, to the same size.
+-- +goose StatementBegin
+do $$
+declare
+  name text;
+begin
+  foreach name in array array['messages', 'messages_default', 'signals', 'signals_default'] loop
+    execute format('alter table realtime.%I alter payload set compression lz4', name);
+  end loop;
+  alter table realtime.messages alter binary_payload set compression lz4;
+  alter table realtime.messages_default alter binary_payload set compression lz4;
+exception when feature_not_supported then
+  null; -- This server was built without it.
+end $$;
+-- +goose StatementEnd
+
 -- The newest row, and the highest xid, that upkeep has removed, and how often it has removed any.
 create table realtime.expired (
   only_row boolean primary key default true constraint expired_has_one_row check (only_row),

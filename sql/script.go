@@ -8,6 +8,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 
 	"pgcast/migrations"
@@ -62,7 +63,7 @@ perform set_config(name, value, true) from unnest(names, before) setting(name, v
 end $pgcast$;
 `)
 	// Migration tools, goose among them, would act on the annotations.
-	return strings.ReplaceAll(script.String(), "-- +goose Up\n", "")
+	return regexp.MustCompile(`(?m)^-- \+goose .*\n`).ReplaceAllString(script.String(), "")
 }
 
 // UninstallScript returns the statement that removes the schema.

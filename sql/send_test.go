@@ -165,3 +165,13 @@ func TestTheBellRingsOnlyWhenAskedFor(t *testing.T) {
 	db.Exec(twoSends)
 	require.Empty(t, bell.rings())
 }
+
+func TestLargePayloadsGetTheFastestCompression(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`select realtime.send(to_jsonb(repeat('x', 9000)), 'e', 't'), realtime.send_binary(repeat('x', 9000)::bytea, 'e', 't');
+		insert into realtime.messages (topic, extension, payload, inserted_at) values ('t', 'broadcast', to_jsonb(repeat('x', 9000)), now() + '1 year')`)
+	fastest := pgtest.Value[string](db, "select min(method) from pg_settings, unnest(enumvals) method where name = 'default_toast_compression'")
+	require.Equal(t, []string{fastest, fastest, fastest}, pgtest.Value[[]string](db,
+		"select array_agg(coalesce(pg_column_compression(payload), pg_column_compression(binary_payload))) from realtime.messages"))
+}

@@ -44,7 +44,8 @@ end $$;
 create or replace function realtime.numbers_too_large(payload jsonb) returns boolean
 language plpgsql stable as $$
 declare
-  extreme constant jsonpath := 'strict $.** ? (@.type() == "number" && (@.abs() > 1e40 || @.abs() < 1e-40))';
+  -- abs() turns away what is no number, and more cheaply than type() would.
+  extreme constant jsonpath := 'strict $.**{last} ? (exists (@.abs() ? (@ > 1e40 || @ < 1e-40)))';
   number jsonb;
   printed integer := 0;
 begin

@@ -20,7 +20,7 @@ language plpgsql set search_path = '' set timezone = 'UTC' set datestyle = 'ISO'
 declare
   child text := parent || to_char(day, '_YYYY_MM_DD');
 begin
-  execute format('create table realtime.%I (like realtime.%I including constraints including defaults)', child, parent);
+  execute format('create table realtime.%I (like realtime.%I including constraints including defaults including compression)', child, parent);
   execute format('alter table realtime.%I enable row level security, replica identity full', child);
   execute format('revoke all on realtime.%I from %s', child, (select string_agg(g, ', ') from realtime.default_grantees() g));
   execute format('alter table realtime.%I attach partition realtime.%I for values from (%L) to (%L)', parent, child, day, day + 1);
