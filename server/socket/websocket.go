@@ -28,6 +28,8 @@ var (
 		},
 	}
 
+	readBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 	// Clients reconnect after both of these codes.
 	webSocketFarewells = Farewells{
 		TooSlow:  CloseFrame(websocket.CloseTryAgainLater, "the client does not keep up with its messages"),
@@ -125,12 +127,30 @@ func (ws *WebSocket) awaitMessage() bool {
 	}
 }
 
+// growStack takes the stack to a message's depth in one step. Each doubling further down would have every frame to move.
+//
+//go:noinline
+func growStack(at int) byte {
+	var frame [10 << 10]byte
+	return frame[at]
+}
+
+// readAll allocates only the result.
+func readAll(r io.Reader) ([]byte, error) {
+	buffer, _ := readBuffers.Get().(*bytes.Buffer)
+	defer readBuffers.Put(buffer)
+	buffer.Reset()
+	_, err := buffer.ReadFrom(r)
+	return bytes.Clone(buffer.Bytes()), err
+}
+
 func (ws *WebSocket) receive() bool {
+	growStack(0)
 	kind, message, err := ws.reader.NextReader()
 	if err != nil {
 		return false
 	}
-	data, err := io.ReadAll(io.LimitReader(message, MaxMessageBytes+1))
+	data, err := readAll(io.LimitReader(message, MaxMessageBytes+1))
 	if len(data) > MaxMessageBytes {
 		ws.group.metrics.Refused("MessageTooBig")
 		ws.Close(tooBigFrame)
