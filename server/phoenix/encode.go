@@ -3,6 +3,7 @@ package phoenix
 import (
 	"bytes"
 	"math"
+	"slices"
 
 	"github.com/tidwall/gjson"
 
@@ -171,7 +172,11 @@ func (v version) checkpoint(joinRef ref, topic, position string) []byte {
 
 func (v version) presence(joinRef ref, topic string, change *bridge.PresenceChange) []byte {
 	if change.Snapshot {
-		return v.end(appendMembers(v.begin(joinRef, noRef, topic, "presence_state", 128*len(change.Joins)), change.Joins))
+		size := 0
+		for _, member := range change.Joins {
+			size += len(member.Key) + len(member.State) + len(member.Ref) + len(member.PreviousRef) + 50
+		}
+		return v.end(appendMembers(v.begin(joinRef, noRef, topic, "presence_state", size), change.Joins))
 	}
 	f := v.begin(joinRef, noRef, topic, "presence_diff", 256)
 	f = appendMembers(append(f, `{"joins":`...), change.Joins)
@@ -181,21 +186,21 @@ func (v version) presence(joinRef ref, topic string, change *bridge.PresenceChan
 
 // appendMembers writes {"<key>":{"metas":[…]},…}.
 func appendMembers(to []byte, members []*bridge.Member) []byte {
-	var keys []string
-	byKey := map[string][]*bridge.Member{}
-	for _, member := range members {
-		if byKey[member.Key] == nil {
-			keys = append(keys, member.Key)
-		}
-		byKey[member.Key] = append(byKey[member.Key], member)
+	// Each member points to the next with its key, and each key to its first.
+	next, first := make([]int, len(members)), make(map[string]int, len(members))
+	for i, member := range slices.Backward(members) {
+		next[i], first[member.Key] = first[member.Key], i
 	}
 	to = append(to, '{')
-	for _, key := range keys {
-		to = append(gjson.AppendJSONString(to, key), `:{"metas":[`...)
-		for _, member := range byKey[key] {
-			to = append(appendMeta(to, member), ',')
+	for i, member := range members {
+		if first[member.Key] != i {
+			continue
 		}
-		to = append(to[:len(to)-1], "]},"...)
+		to = appendMeta(append(gjson.AppendJSONString(to, member.Key), `:{"metas":[`...), member)
+		for same := next[i]; same != 0; same = next[same] {
+			to = appendMeta(append(to, ','), members[same])
+		}
+		to = append(to, "]},"...)
 	}
 	return append(bytes.TrimSuffix(to, []byte(",")), '}')
 }
@@ -205,6 +210,9 @@ func appendMeta(to []byte, member *bridge.Member) []byte {
 	to = appendAll(to, `{"phx_ref":"`, member.Ref, `"`)
 	if member.PreviousRef != "" {
 		to = appendAll(to, `,"phx_ref_prev":"`, member.PreviousRef, `"`)
+	}
+	if state := member.State; bytes.HasPrefix(state, []byte(`{"`)) && !bytes.Contains(state, []byte("phx_ref")) && !bytes.Contains(state, []byte(`\u`)) {
+		return append(append(to, ','), state[1:]...)
 	}
 	gjson.ParseBytes(member.State).ForEach(func(name, value gjson.Result) bool {
 		if name.Str != "phx_ref" && name.Str != "phx_ref_prev" {
