@@ -48,7 +48,8 @@ type Subscription struct {
 	room   *room
 	place  int // in the room; guarded by its lock
 
-	sharesConnection atomic.Bool
+	// connection is nil while the client has no other subscription.
+	connection atomic.Pointer[Connection]
 
 	mu        sync.Mutex
 	state     subscriptionState
@@ -127,8 +128,8 @@ func (s *Subscription) Checkpoint(tell func(cursor string)) {
 	})
 }
 
-// ShareConnection says that the sink's connection has other subscriptions, among which the order must be kept too.
-func (s *Subscription) ShareConnection() { s.sharesConnection.Store(true) }
+// Share says that the sink's connection has other subscriptions.
+func (s *Subscription) Share(c *Connection) { s.connection.Store(c) }
 
 func (s *Subscription) offer(now int64, messages ...*Message) {
 	s.mu.Lock()

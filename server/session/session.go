@@ -11,15 +11,17 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"pgcast/bridge"
 	"pgcast/server/auth"
 	"pgcast/server/socket"
 )
 
 // Session is one connection and its joins.
 type Session struct {
-	manager *Manager
-	caller  Caller
-	out     *socket.Outbox
+	manager    *Manager
+	caller     Caller
+	out        *socket.Outbox
+	connection bridge.Connection
 
 	joinRate, messageRate *rate.Limiter
 
@@ -88,8 +90,8 @@ func (s *Session) add(join *Join) {
 	defer s.mu.Unlock()
 	// Any other join will do: if there are several, they have all been told.
 	for _, other := range s.joins {
-		other.subscription.ShareConnection()
-		join.subscription.ShareConnection()
+		other.subscription.Share(&s.connection)
+		join.subscription.Share(&s.connection)
 		break
 	}
 	s.joins[join.topic.Name] = join
