@@ -103,7 +103,7 @@ func TestCursorSurvivesARestoreIntoAnotherCluster(t *testing.T) {
 	saved, lateXid := dump(t, source), pgtest.Value[int64](source, "select xid from realtime.messages where event = '3'")
 
 	// The new cluster's counter is behind, and then passes the restored xids while transactions are open.
-	target := pgtest.Cluster(t, nil)
+	target := pgtest.Cluster(t, map[string]string{"autovacuum": "off"}) // It would take xids.
 	target.Exec("create role service_role")
 	restore(t, target, saved)
 	burnXids(target, lateXid-1)
@@ -156,10 +156,6 @@ func TestRewoundHistoryIsAGap(t *testing.T) {
 	require.ErrorIs(t, f.readAll(t.Context(), feed), ErrGap)
 }
 
-func expire(db *pgtest.DB) {
-	db.Await("select realtime.upkeep() is null")
-}
-
 const sendOld = "insert into realtime.messages (topic, extension, event, payload, inserted_at) values ('a', 'broadcast', '%', '{}', now() - interval '9 days')"
 
 func old(n int) string { return strings.Replace(sendOld, "%", strconv.Itoa(n), 1) }
@@ -171,7 +167,7 @@ func TestExpiryIsAGapOnlyForACursorThatMissedRows(t *testing.T) {
 	behind, upToDate := newFollower(t, feed, nil), newFollower(t, feed, nil)
 	db.Exec(old(1))
 	require.NoError(t, upToDate.readAll(t.Context(), feed))
-	expire(db)
+	db.FinishUpkeep()
 	afterwards := newFollower(t, feed, nil)
 	send(db, 2)
 
@@ -191,7 +187,7 @@ func TestALateRowThatExpiredUnreadIsAGap(t *testing.T) {
 	send(db, 2)
 	require.NoError(t, f.readAll(t.Context(), feed))
 	commit()
-	expire(db)
+	db.FinishUpkeep()
 	require.ErrorIs(t, f.readAll(t.Context(), feed), ErrGap)
 }
 
@@ -203,7 +199,7 @@ func TestATransactionOlderThanTheRetentionIsNoGap(t *testing.T) {
 	commit := db.Begin("select pg_current_xact_id()")
 	db.Exec(old(1))
 	require.NoError(t, f.readAll(t.Context(), feed))
-	expire(db)
+	db.FinishUpkeep()
 	require.NoError(t, f.readAll(t.Context(), feed))
 	commit()
 	send(db, 2)
