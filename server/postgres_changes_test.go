@@ -64,12 +64,14 @@ func TestChangesHaveTheProtocolsShape(t *testing.T) {
 			reply.Get("response.postgres_changes"))
 		require.JSONEq(t, `{"extension":"postgres_changes","status":"ok","message":"Subscribed to PostgreSQL","channel":"db"}`, s.Expect("system").Payload.Raw)
 
+		const now = "select date_trunc('milliseconds', clock_timestamp())"
+		before := pgtest.Value[time.Time](db, now)
 		db.Exec(`set local timezone = 'Asia/Tokyo'; insert into things values (2, '{a}', '\x01ff', '2026-01-02 03:04:05Z', '{"k": 1}');
 			update things set id = 3, tags = null, bytes = null, at = null, doc = null where id = 2; delete from things where id = 3`)
 		frame := s.Expect("postgres_changes")
 		at, err := time.Parse("2006-01-02T15:04:05.000Z", frame.Get("data.commit_timestamp"))
 		require.NoError(t, err)
-		require.WithinDuration(t, time.Now(), at, time.Minute)
+		require.WithinRange(t, at, before, pgtest.Value[time.Time](db, now))
 		require.JSONEq(t, `{"ids":[`+all+`],"data":{"schema":"public","table":"things","type":"INSERT","errors":null,
 			"commit_timestamp":"`+frame.Get("data.commit_timestamp")+`",
 			"columns":[{"name":"id","type":"int8"},{"name":"tags","type":"_text"},{"name":"bytes","type":"bytea"},{"name":"at","type":"timestamptz"},{"name":"doc","type":"jsonb"}],
@@ -128,6 +130,7 @@ func TestABadEntryIsToldItsCause(t *testing.T) {
 		`no column "nope"`:                            {"table": "notes", "select": []string{"nope"}},
 		"invalid input syntax for type integer":       {"table": "notes", "filter": "id=eq.one"},
 		"operator does not exist":                     {"table": "notes", "filter": "id=like.1"},
+		"invalid regular expression":                  {"table": "notes", "filter": "body=match.("},
 		"needs one schema and one table":              {"filter": "id=eq.1"},
 		"no NUL":                                      {"table": "a\x00"},
 	} {
@@ -242,16 +245,22 @@ func TestWhatCannotBeDeliveredIsNeverSkipped(t *testing.T) {
 
 func TestAStuckCheckHoldsUpNoBroadcastOrJoinAndItsLossIsTold(t *testing.T) {
 	db, node := start(t)
-	db.Exec(notesTable + "alter table notes enable row level security; create policy p on notes using (pg_sleep(id) is not null)")
+	// The policy outlasts the statement timeout, so that the check stays stuck until the test ends it.
+	db.Exec(notesTable + `create function stalls(seconds int) returns bool language plpgsql as $$ begin
+			return pg_sleep(seconds) is not null;
+		exception when query_canceled then
+			return pg_sleep(seconds) is not null;
+		end $$;
+		alter table notes enable row level security; create policy p on notes using (stalls(id))`)
 	s := follow(t, node, "", notes)
-	db.Exec("insert into notes values (60)")
+	db.Exec("insert into notes values (600)")
 	const sleepers = " from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep')"
 	db.Await("select exists (select" + sleepers)
 
 	follow(t, node, "", notes)
 	sendPublic(db, "db", "not held up")
 	s.ExpectBroadcast("not held up")
-	db.Exec("select array(select pg_terminate_backend(pid)" + sleepers)
+	db.Await("select true = any (select pg_terminate_backend(pid)" + sleepers)
 	expectRejoin(t, s, "MessagesMissed")
 
 	s = follow(t, node, "", notes)
@@ -329,7 +338,7 @@ func TestExpiryAndRevocationStopChanges(t *testing.T) {
 	expectClosed(t, ann, "permissions")
 	expectIDs(t, bob, 1)
 
-	expiring := follow(t, node, apptest.Token(t, "cy", object{"exp": time.Now().Unix() + 3}), notes)
+	expiring := follow(t, node, briefToken(t, node, "cy"), notes)
 	expectClosed(t, expiring, "expired")
 	db.Exec("insert into notes values (2)")
 	expectIDs(t, bob, 2)
@@ -341,10 +350,14 @@ func TestAJoinWaitsUntilChangesAreCaptured(t *testing.T) {
 	db, node := start(t)
 	db.Exec(`create table events (id int) partition by range (id); create table events_all partition of events default;
 		grant select on events to anon; alter publication supabase_realtime add table events, events_all`)
+	// An attempt to make the triggers is brief and is rolled back, but a sequence remembers it.
+	db.Exec(`create sequence attempts;
+		create function count_attempt() returns event_trigger language plpgsql as $$ begin perform nextval('public.attempts'); end $$;
+		create event trigger attempts on ddl_command_start when tag in ('CREATE TRIGGER') execute function count_attempt()`)
 	commit := db.Begin("insert into events values (1)")
 	s := node.Dial(v2)
 	ref := s.Push("db", "phx_join", object{"config": changesOf(object{"table": "events"})})
-	db.Await("select exists (select from pg_locks where not granted and relation = 'events'::regclass)")
+	db.Await("select last_value > 1 from attempts")
 	db.Exec("insert into events values (2)")
 	commit()
 	require.Equal(t, "ok", s.Reply(ref).Get("status"))

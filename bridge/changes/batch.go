@@ -10,13 +10,17 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// maxRowBytes bounds what one row becomes for one subscription, whose wishes may each select other columns.
+const maxRowBytes = 8 << 20
+
 var (
-	errNotCaptured = errors.New("some changes were not captured")
-	errReshaped    = errors.New("the table was dropped, renamed or altered, or a value that a filter or policy needs was too large")
+	errTooManyShapes = fmt.Errorf("one row came to over %d bytes for the entries of one channel", maxRowBytes)
+	errNotCaptured   = errors.New("some changes were not captured")
+	errReshaped      = errors.New("the table was dropped, renamed or altered, or a value that a filter or policy needs was too large")
 )
 
-// batch takes rows to the subscriptions of an index in at most three round trips:
-// for the tables, the filters and the policies.
+// batch takes rows to the subscriptions of an index in a round trip each for the tables,
+// the filters, the policies, and the filters that must follow those.
 type batch struct {
 	index   *index
 	rows    map[string][]*row
@@ -32,9 +36,8 @@ type match struct {
 	view  view
 	rows  []*row
 	shape *shape
-	// filter and policy are set where the database is asked.
-	filter, policy *question
-	images         *projection
+	// policy is set where policies apply.
+	policy *question
 }
 
 // judge leaves the matches with the rows that pass their filters, and with the policies' answers.
@@ -47,11 +50,13 @@ func (b *batch) judge(ctx context.Context, db database) error {
 	}
 	b.failStaleKeys()
 	b.admit()
-	if err := db.judge(ctx, b.askFilters()...); err != nil {
+	if err := b.applyFilters(ctx, db, false); err != nil {
 		return err
 	}
-	b.applyFilters()
-	return db.judge(ctx, b.askPolicies()...)
+	if err := b.askPolicies(ctx, db); err != nil {
+		return err
+	}
+	return b.applyFilters(ctx, db, true)
 }
 
 func (b *batch) viewOf(e *entry, table string) view {
@@ -181,26 +186,18 @@ func (b *batch) admit() {
 
 // deliver calls declined with each subscription that could not take a row, and that row. It returns how many were taken.
 func (b *batch) deliver(declined func(*Subscription, *row)) (taken int) {
-	bySubscription := map[*Subscription][]*match{}
+	bySubscription := make(map[*Subscription][]*match, len(b.viewers))
 	for _, m := range b.matches {
-		if m.policy != nil && m.policy.err != nil {
-			m.subscription.fail(fmt.Errorf("try the policies of %s: %w", m.view.table, m.policy.err))
-		}
 		bySubscription[m.subscription] = append(bySubscription[m.subscription], m)
 	}
 	var changes []Change
 	for s, matches := range bySubscription {
 		viewer, now := b.viewers[s], time.Now().UnixMilli()
 		for r := nextRow(matches); r != nil; r = nextRow(matches) {
-			changes = changes[:0]
-			for _, m := range matches {
-				if len(m.rows) == 0 || m.rows[0] != r {
-					continue
-				}
-				if m.rows = m.rows[1:]; m.policy == nil || m.passes(m.policy, r, false) {
-					withOld := m.policy == nil || !m.shape.tellsOfOld(r) || m.passes(m.policy, r, true)
-					changes = append(changes, Change{m.place, m.shape.render(r, withOld)})
-				}
+			var fits bool
+			if changes, fits = takeRow(matches, r, changes[:0]); !fits {
+				s.fail(errTooManyShapes)
+				break
 			}
 			if len(changes) > 0 && !s.offer(changes, viewer, now) {
 				declined(s, r)
@@ -210,6 +207,28 @@ func (b *batch) deliver(declined func(*Subscription, *row)) (taken int) {
 		}
 	}
 	return taken
+}
+
+// takeRow moves the matches past a row, and appends what each may see of it. It gives up past maxRowBytes.
+func takeRow(matches []*match, r *row, changes []Change) (_ []Change, fits bool) {
+	size := 0
+	for _, m := range matches {
+		if len(m.rows) == 0 || m.rows[0] != r {
+			continue
+		}
+		if m.rows = m.rows[1:]; m.policy != nil && !m.policy.passes(r, false) {
+			continue
+		}
+		data := m.shape.render(r, m.policy == nil || !m.shape.tellsOfOld(r) || m.policy.passes(r, true))
+		if !slices.ContainsFunc(changes, func(c Change) bool { return c.Data == data }) {
+			size += len(data.JSON)
+		}
+		if size > maxRowBytes {
+			return changes, false
+		}
+		changes = append(changes, Change{m.place, data})
+	}
+	return changes, true
 }
 
 // nextRow returns the earliest row that any of the matches has left.

@@ -23,6 +23,17 @@ type condition struct {
 	Values []string `json:"values"`
 }
 
+func (c condition) isPattern() bool {
+	return strings.HasSuffix(c.Operator, "like") || strings.HasSuffix(c.Operator, "match")
+}
+
+func columnsOf(conditions []condition) (names []string) {
+	for _, c := range conditions {
+		names = append(names, c.Column)
+	}
+	return names
+}
+
 // parseFilter reads terms of the form column=[not.]operator.value, joined by commas.
 func parseFilter(text string) ([]condition, error) {
 	if len(text) > maxFilterBytes {
@@ -66,6 +77,9 @@ func parseCondition(text string) (c condition, rest string, err error) {
 	case err != nil:
 	case operator == "is" && !slices.Contains([]string{"null", "true", "false", "unknown"}, word):
 		err = fmt.Errorf("is takes null, true, false or unknown, not %q", value)
+	case strings.HasSuffix(operator, "like") && (len(value)-len(strings.TrimRight(value, `\`)))%2 == 1:
+		// Postgres would say so only for a row that matches up to there.
+		err = fmt.Errorf("the pattern %q ends with the escape character", value)
 	case operator == "is":
 		c.Values = []string{word}
 	case operator != "isdistinct" || quoted || word != "null":

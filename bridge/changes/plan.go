@@ -186,11 +186,12 @@ func (w *plannedWish) checkColumns(t *table, role string) error {
 	if !t.Readable {
 		return refuse("role %s may not select from %s", role, w.identity)
 	}
-	names := slices.Clone(w.Select)
-	for _, c := range w.conditions {
-		names = append(names, c.Column)
+	for _, c := range t.Columns {
+		if t.Secured && c.Judged && c.Virtual {
+			return refuse("the policies of %s use the virtual column %q, whose value triggers do not see", w.identity, c.Name)
+		}
 	}
-	for _, name := range names {
+	for _, name := range append(columnsOf(w.conditions), w.Select...) {
 		if c := t.column(name); c == nil || !c.Readable {
 			return refuse("%s has no column %.100q that role %s may select", w.identity, name, role)
 		}
@@ -203,10 +204,10 @@ func (h *Hub) rehearse(ctx context.Context, w *plannedWish, t *table, role strin
 	filters, policies := &hearing{oid: t.OID, role: role}, &hearing{oid: t.OID, role: role, byPolicy: true}
 	filter, policy := &question{}, &question{}
 	if w.conditions != nil {
-		filter = filters.ask(w.conditions, &Viewer{})
+		filter = filters.project(nil).ask(w.conditions, Viewer{})
 	}
 	if t.Secured {
-		policy = policies.ask(nil, &Viewer{})
+		policy = policies.project(nil).ask(nil, Viewer{})
 	}
 	if err := h.joins.judge(ctx, filters, policies); err != nil {
 		return err

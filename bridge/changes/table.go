@@ -33,6 +33,8 @@ type column struct {
 	Readable   bool
 	// Key is for the primary key, Identity for the replica identity, and Judged for what policies use.
 	Key, Identity, Judged bool
+	// Virtual is for a generated column that is not stored, which is NULL in every image.
+	Virtual bool
 	// IndexAs is a type whose values are equal only if their text is, if the column's values are of one.
 	IndexAs string
 }
@@ -42,6 +44,15 @@ func (t *table) column(name string) *column {
 		return &t.Columns[i]
 	}
 	return nil
+}
+
+func (t *table) judgedColumns() (names []string) {
+	for _, c := range t.Columns {
+		if c.Judged {
+			names = append(names, c.Name)
+		}
+	}
+	return names
 }
 
 // image is a row's values, as JSON, by column.

@@ -8,7 +8,10 @@ declare
   name text;
 begin
   foreach name in array array[given, btrim(given), lower(btrim(given)), replace(substring(given from '^\s*"(.*)"\s*$'), '""', '"')] loop
-    if name = any (names) then
+    if exists (select from pg_attribute where attrelid = relation and attname = name and attgenerated = 'v') then
+      raise exception 'column "%" is virtual, and triggers do not see its value', name
+        using errcode = 'feature_not_supported', hint = 'Make it GENERATED ALWAYS AS (...) STORED.';
+    elsif name = any (names) then
       return name;
     end if;
   end loop;
@@ -204,7 +207,7 @@ begin
   columns := (select array_agg(distinct realtime.column_named(relation, c)) from unnest(columns) c);
   topic_columns := array(select column_name from realtime.template_parts(relation, topic) where column_name is not null);
   followed := array(
-    select attname from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped
+    select attname from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped and attgenerated <> 'v'
       and (attname = any (topic_columns || columns) or strpos(lower(condition), lower(replace(attname, '"', '""'))) > 0)
     order by attnum);
 

@@ -14,14 +14,6 @@ begin
   end if;
 end $$;
 
--- Tells the subscribers to a table's postgres_changes that they may have missed some.
-create or replace function realtime.signal_gap(relation oid) returns void
-language sql set search_path = ''
-begin atomic
-  insert into realtime.signals (kind, topic, payload)
-  select 'change', realtime.identity_of(relation), '{"type": "GAP"}' where realtime.announce(null);
-end;
-
 -- With NULL, ends the pause of all sending; tables that were paused by name stay so.
 create or replace function realtime.unpause("table" regclass default null) returns void
 language plpgsql set search_path = '' as $$
@@ -32,7 +24,10 @@ begin
     delete from realtime.paused_tables where relation = "table";
   end if;
   if found then
-    perform realtime.signal_gap(relation) from realtime.generated_triggers where kind = 'changes' and relation = coalesce("table", relation);
+    -- Subscribers to postgres_changes are told that they may have missed some.
+    insert into realtime.signals (kind, topic, payload)
+    select 'change', realtime.identity_of(relation), '{"type": "GAP"}' from realtime.generated_triggers
+    where kind = 'changes' and relation = coalesce("table", relation) and realtime.announce(null);
   end if;
 end $$;
 

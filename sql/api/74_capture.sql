@@ -41,8 +41,12 @@ return case when not realtime.is_too_large(change) then change else change || js
 
 -- A table that is not listed in the publication stays captured only if it was enabled by name.
 create or replace function realtime.make_capture(relation regclass, by_name boolean) returns void
-language sql set search_path = ''
-return realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}', '{}',
+language plpgsql set search_path = '' as $$
+declare
+  was_captured boolean := exists (
+    select from realtime.generated_triggers g where g.relation = make_capture.relation and kind = 'changes' and problem is null);
+begin
+  perform realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}', '{}',
   E'\n  identity text;\n  change jsonb;\n  ignored text;', $sql$
   identity := quote_ident(address[1]) || '.' || quote_ident(address[2]);
   ignored := set_config('realtime.capturing', source::text, true) || realtime.announce(null);$sql$, $sql$
@@ -52,6 +56,12 @@ return realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name',
     insert into realtime.capture (kind, topic, payload)
     select 'change', identity, realtime.carried_change(change)
     from (select jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row) as change from changed offset 0) changes;$sql$);
+  if not was_captured then
+    -- Whoever subscribes to the table already may have missed some of its changes.
+    perform set_config('realtime.capturing', relation::oid::text, true), realtime.announce(null);
+    insert into realtime.capture (kind, topic, payload) values ('change', realtime.identity_of(relation), '{"type": "GAP"}');
+  end if;
+end $$;
 
 -- The tables of the publication supabase_realtime, with the numbers of their listed columns, if any.
 -- Where a parent is listed too, it stands for its partitions and children.
@@ -148,8 +158,6 @@ begin
     raise exception 'the triggers of % are disabled', state."table" using errcode = 'object_not_in_prerequisite_state';
   else
     perform realtime.make_capture(relation, not exists (select from realtime.published_tables p where p.relation = state."table"));
-    -- Nothing was captured since the table was listed.
-    perform realtime.signal_gap(relation);
   end if;
 end $$;
 

@@ -42,7 +42,9 @@ begin
       and not exists (select from pg_roles where rolname = role and (rolsuper or rolbypassrls)),
     'columns', array(
       select jsonb_build_object('name', attname, 'type', t.typname,
-        'readable', has_column_privilege(role, class.oid, attnum, 'select') and coalesce(attnum = any (published.columns), true),
+        'readable', has_column_privilege(role, class.oid, attnum, 'select') and coalesce(attnum = any (published.columns), true)
+          and attgenerated <> 'v',
+        'virtual', attgenerated = 'v',
         'key', attnum = any (key),
         'identity', case class.relreplident when 'f' then true when 'd' then attnum = any (key) when 'i' then attnum = any (replica_key) end,
         'judged', judged && array[attnum, 0],
@@ -81,7 +83,9 @@ return (
     else ('{"eq": "=", "neq": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">=",
       "like": "like", "ilike": "ilike", "match": "~", "imatch": "~*"}'::jsonb ->> operator) || ' ' || quote_literal("values"[1])
     end), ' and ')
-  from jsonb_to_recordset(filter) c("column" text, negated boolean, operator text, "values" text[]));
+  from jsonb_to_recordset(filter) c("column" text, negated boolean, operator text, "values" text[])
+  -- This raises now for a bad regular expression, which would otherwise wait for a row.
+  where case when operator in ('match', 'imatch') then ('' ~ "values"[1]) is not null else true end);
 
 -- A policy may use what is in a schema that is closed to the role, which its text then cannot name.
 -- Such policies are parsed here into a temporary function, which still runs with its caller's rights.
@@ -104,69 +108,92 @@ begin
   return true;
 end $$;
 
--- Answers questions about images of a table's rows, as a role. The request has "images" and
--- "questions". A question has the numbers of its "rows", and either a "filter", or else the "claims",
--- "subject" and "headers" to try the policies with. Its answer is a 1 or a 0 for each row, or "!" and
--- an error. Questions that there was no time for get none, and must be asked again.
+-- Answers questions about images of a table's rows, as a role. The nth question is about the images
+-- in asked[n], an array of their numbers or 'all'. It has a filter, or else the claims, subject and headers
+-- to try the policies with. Its answer is a 1 or a 0 for each image, or "!" and an error. Questions that
+-- there was no time for get none, and must be asked again.
 --
 -- The loop is a block of its own so that the policies are planned once for all claims, while each
--- set of claims gets its own execution. The caller must roll back. Like realtime.probe, this is not
--- SECURITY DEFINER and keeps the caller's search path.
-create or replace function realtime.judge_images(relation oid, as_role text, request text, by_policy boolean) returns text[]
+-- set of claims gets its own execution: a policy's subquery keeps its result throughout one.
+-- The caller must roll back. Like realtime.probe, this is not SECURITY DEFINER and keeps the caller's search path.
+create or replace function realtime.judge_images(relation oid, as_role text, by_policy boolean, images jsonb,
+  asked text[], filters text[], claims text[], subjects text[], headers text[]) returns text[]
 language plpgsql set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
   caller text := pg_catalog.current_setting('role');
+  -- A block takes no arguments, but it can fetch them.
+  arguments refcursor := 'pgcast_arguments';
   bound boolean;
+  test text;
   ask text;
 begin
   if as_role is null or as_role = 'none' then
     raise exception 'role % is reserved', as_role;
   end if;
   bound := by_policy and realtime.bind_policies(relation, as_role);
-  perform pg_catalog.set_config('realtime.request', request, true), pg_catalog.set_config('request.jwt.claim.role', as_role, true),
-    pg_catalog.set_config('role', as_role, true);
+  open arguments for select images, asked, filters, claims, subjects, headers;
+  perform pg_catalog.set_config('request.jwt.claim.role', as_role, true), pg_catalog.set_config('role', as_role, true);
+  test := case when by_policy and not bound then realtime.policy_test(relation, as_role) end;
   ask := case
     when bound then 'pgcast_answer := pg_temp.pgcast_policies(pgcast_rows)'
-    when by_policy then realtime.verdicts_query(relation, realtime.policy_test(relation, as_role), 'pgcast_rows') || ' into pgcast_answer'
-    else pg_catalog.format($ask$execute realtime.verdicts_query(%s, realtime.filter_test(pgcast_question -> 'filter'), '$1')
+    -- A plan for one row looks up what a plan for many would gather first.
+    when by_policy then pg_catalog.format($ask$if cardinality(pgcast_rows) = 1 then
+              select case when %s then '1' else '0' end into pgcast_answer from coalesce(pgcast_rows[1]) %I;
+            else
+              %s into pgcast_answer;
+            end if$ask$, test, (realtime.address_of(relation))[2], realtime.verdicts_query(relation, test, 'pgcast_rows'))
+    else pg_catalog.format($ask$execute realtime.verdicts_query(%s, realtime.filter_test(pgcast_filters[pgcast_next]::jsonb), '$1')
       into pgcast_answer using pgcast_rows$ask$, relation)
   end;
   execute pg_catalog.format('do %L', pg_catalog.format($block$
     #variable_conflict use_column
     declare
-      pgcast_request jsonb := current_setting('realtime.request');
+      pgcast_arguments refcursor := 'pgcast_arguments';
+      pgcast_json jsonb; pgcast_asked text[]; pgcast_filters text[]; pgcast_claims text[]; pgcast_subjects text[]; pgcast_headers text[];
       -- With a row of NULLs to start from, a domain does not miss the columns that an image leaves out.
       pgcast_blank %1$s := row((null::%1$s).*);
-      pgcast_images %1$s[] := array(
-        select jsonb_populate_record(pgcast_blank, image) from jsonb_array_elements(pgcast_request -> 'images') image);
+      pgcast_images %1$s[];
       pgcast_rows %1$s[];
-      pgcast_question jsonb;
+      pgcast_number integer;
+      pgcast_next integer := 1;
       pgcast_answer text;
       pgcast_answers text[] := '{}';
       pgcast_until timestamptz := clock_timestamp() + interval '500 milliseconds';
     begin
-      for pgcast_question in select jsonb_array_elements(pgcast_request -> 'questions') loop
+      fetch pgcast_arguments into pgcast_json, pgcast_asked, pgcast_filters, pgcast_claims, pgcast_subjects, pgcast_headers;
+      close pgcast_arguments;
+      pgcast_images := array(select jsonb_populate_record(pgcast_blank, image) from jsonb_array_elements(pgcast_json) image);
+      -- One subtransaction serves until a question fails.
+      <<pgcast_questions>>
+      loop
         begin
-          pgcast_answer := concat(
-            set_config('request.jwt.claims', pgcast_question ->> 'claims', true),
-            set_config('request.jwt.claim.sub', pgcast_question ->> 'subject', true),
-            set_config('request.headers', pgcast_question ->> 'headers', true));
-          if pgcast_question ->> 'rows' = 'all' then
-            pgcast_rows := pgcast_images;
-          else
-            pgcast_rows := array(select pgcast_images[i] from unnest((pgcast_question ->> 'rows')::integer[]) i);
-          end if;
-          %2$s;
+          loop
+            exit pgcast_questions when pgcast_next > cardinality(pgcast_asked) or (pgcast_next > 1 and clock_timestamp() > pgcast_until);
+            pgcast_answer := set_config('request.jwt.claims', pgcast_claims[pgcast_next], true)
+              || set_config('request.jwt.claim.sub', pgcast_subjects[pgcast_next], true)
+              || set_config('request.headers', pgcast_headers[pgcast_next], true);
+            if pgcast_asked[pgcast_next] = 'all' then
+              pgcast_rows := pgcast_images;
+            else
+              pgcast_rows := '{}';
+              foreach pgcast_number in array pgcast_asked[pgcast_next]::integer[] loop
+                pgcast_rows := array_append(pgcast_rows, pgcast_images[pgcast_number]);
+              end loop;
+            end if;
+            %2$s;
+            pgcast_answers[pgcast_next] := pgcast_answer;
+            pgcast_next := pgcast_next + 1;
+          end loop;
         exception when query_canceled or assert_failure or others then
-          pgcast_answer := '!' || sqlstate || ' ' || sqlerrm;
+          exit when pgcast_next > cardinality(pgcast_asked);
+          pgcast_answers[pgcast_next] := '!' || sqlstate || ' ' || sqlerrm;
+          pgcast_next := pgcast_next + 1;
         end;
-        pgcast_answers := pgcast_answers || pgcast_answer;
-        exit when clock_timestamp() > pgcast_until;
       end loop;
       perform set_config('realtime.answers', pgcast_answers::text, true);
     end$block$, realtime.identity_of(relation), ask));
   perform pg_catalog.set_config('role', caller, true);
   return pg_catalog.current_setting('realtime.answers');
 exception when query_canceled or others then
-  return pg_catalog.array_fill('!' || sqlstate || ' ' || sqlerrm, array[pg_catalog.jsonb_array_length(request::jsonb -> 'questions')]);
+  return pg_catalog.array_fill('!' || sqlstate || ' ' || sqlerrm, array[pg_catalog.cardinality(asked)]);
 end $$;
