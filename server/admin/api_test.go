@@ -98,6 +98,8 @@ func TestMessages(t *testing.T) {
 	require.Empty(t, a.all("/messages?topic=order:_%25", "seq"), "only % is a wildcard")
 	require.Empty(t, a.get("/messages?event=first").Get("items").Array(), "one request reads a bounded number of rows")
 	require.Equal(t, []string{"1"}, a.all("/messages?event=first", "preview"))
+	require.Equal(t, 100901, pgtest.Value[int](db, `select (select payload::int from realtime.messages where seq = next)
+		from (select 'first' || pg_sleep(1.1) as event offset 0) late, realtime.search_messages(event => late.event)`), "and for a bounded time")
 	a.expect(422, "GET", "/messages?since=2027-soon", "")
 	a.expect(422, "GET", "/messages?since=01/02/2027", "")
 

@@ -43,11 +43,15 @@ var statusOf = map[string]int{
 	"57": http.StatusServiceUnavailable, "55P03": http.StatusServiceUnavailable,
 }
 
+var hintOf = map[string]string{
+	"57014": "Nothing was changed. Ask for less, or call the SQL function in psql, which has no such time limit.",
+}
+
 // databaseProblem gives an administrator the words that psql would show, less the detail, which may quote a row.
 func databaseProblem(err error) *problem {
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
 		status := cmp.Or(statusOf[failure.Code], statusOf[failure.Code[:2]], http.StatusInternalServerError)
-		return &problem{Status: status, Code: failure.Code, Text: failure.Message, Hint: failure.Hint}
+		return &problem{Status: status, Code: failure.Code, Text: failure.Message, Hint: cmp.Or(failure.Hint, hintOf[failure.Code])}
 	}
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):

@@ -30,8 +30,8 @@ return case
   else left(payload::text, 200)
 end;
 
--- Up to 50 messages, newest first, out of at most 100,000 rows. topic may be a pattern. Unless
--- next is NULL there are more rows to look at: pass it as before.
+-- Up to 50 messages, newest first, out of at most 100,000 rows, or what a slow disk gives in a second.
+-- topic may be a pattern. Unless next is NULL there are more rows to look at: pass it as before.
 create or replace function realtime.search_messages(topic text default null, event text default null,
   since timestamptz default null, until timestamptz default null, id uuid default null, before bigint default null,
   out items jsonb, out next bigint)
@@ -41,6 +41,7 @@ as $$
 declare
   -- Concurrent senders take their time and their seq in slightly different orders.
   slack constant interval := '1 second';
+  deadline constant timestamptz := statement_timestamp() + interval '1 second';
   m record;
   scanned integer := 0;
 begin
@@ -58,7 +59,7 @@ begin
       exit when id is not null;
     end if;
     scanned := scanned + 1;
-    if scanned = 100000 or jsonb_array_length(items) = 50 then
+    if scanned = 100000 or jsonb_array_length(items) = 50 or (scanned % 100 = 0 and clock_timestamp() > deadline) then
       next := m.seq;
       exit;
     end if;

@@ -13,7 +13,7 @@ import { go } from './route.js'
 async function open({ seq, id, topic, event, sender, inserted_at, private: isPrivate }) {
   const { payload, binary_payload, too_large } = await get(`messages/${seq}`)
   const attempts = listing('attempts', attemptColumns(['Webhook', (a) => h('a', { href: `#/webhooks/${a.webhook_id}` }, `#${a.webhook_id}`)]),
-    () => h('p', { class: 'muted' }, 'None. No webhook matches this message, or its first attempt is still to come.'), { message_id: id })
+    () => h('p', { class: 'muted' }, 'None. No webhook matched it, its first attempt is still to come, or its log has expired.'), { message_id: id })
   dialog('Message',
     facts([
       ['Topic', row(code(topic), badge(isPrivate ? 'private' : 'public'),

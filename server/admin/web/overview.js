@@ -46,6 +46,9 @@ function busiest(topics) {
   ], topics)
 }
 
+/** realtime.status stops counting at 100,000. @param {Sample} now */
+const deadLetters = (now) => count(now.webhook_dead_letters) + (now.webhook_dead_letters < 100_000 ? '' : '+')
+
 /** @param {Sample} now */
 const backlog = (now) => facts([
   ['Stored', `${bytes(now.stored_bytes)} in ${counted(now.partitions, 'partition')}`],
@@ -53,7 +56,7 @@ const backlog = (now) => facts([
   ['Oldest message', now.oldest_message_at ? time(now.oldest_message_at) : 'none'],
   ['Expired up to', now.expired_until ? time(now.expired_until) : 'nothing yet'],
   ['Webhooks pending', count(now.webhook_pending)],
-  ['Dead letters', now.webhook_dead_letters ? h('a', { href: '#/webhooks' }, badge(count(now.webhook_dead_letters), 'bad')) : 0],
+  ['Dead letters', now.webhook_dead_letters ? h('a', { href: '#/webhooks' }, badge(deadLetters(now), 'bad')) : 0],
   ['Deliveries expired', count(now.webhook_expired)],
 ])
 

@@ -110,14 +110,12 @@ export function listing(path, columns, whenEmpty, params = {}, searching) {
   /** @param {number} request @returns {Promise<Page<T>>} */
   async function read(request) {
     let [cursor, stopped] = [cursors.at(-1), !searching]
-    const progress = h('span', { class: 'muted' })
-    for (let pages = 1; ; pages++) {
+    for (let first = true; ; first = false) {
       const page = await get(path, { ...params, cursor })
       if (page.items.length || page.next == null || stopped || searching?.aborted || request !== requests) return page
       cursor = page.next
       shown = ''
-      fill(progress, `No match in ${(pages * 100_000).toLocaleString('en')} rows so far.`)
-      if (pages === 1) refill(element, empty('Searching…', 'An exact topic or a time range is quicker.', progress, button('Stop', () => (stopped = true))))
+      if (first) refill(element, empty('Searching…', 'An exact topic or a time range is quicker.', button('Stop', () => (stopped = true))))
     }
   }
 
@@ -132,7 +130,7 @@ export function listing(path, columns, whenEmpty, params = {}, searching) {
     if (page instanceof Error) return refill(element, failure(page), h('footer', {}, button('Try again', reload)))
     const previous = cursors.length > 0 && button('Previous', () => (cursors.pop(), reload()))
     const next = page.next != null && button('Next', () => (cursors.push(page.next), reload()))
-    const nothing = () => (next ? empty('No match yet', 'One request reads 100,000 rows at most. Next goes on to older ones.') : whenEmpty())
+    const nothing = () => (next ? empty('No match yet', 'Next goes on to older rows.') : whenEmpty())
     refill(element, page.items.length ? table(columns, page.items) : nothing(), (previous || next) && h('footer', {}, previous, next))
   }
   reload()

@@ -42,14 +42,14 @@ export function onStatus(signal, show) {
 
 /** What needs attention, and what to do about it. @param {Status} now @returns {string[][]} */
 export function concerns(now) {
-  const webhookDelay = Math.max(now.webhook_overdue, now.webhook_enqueue_lag)
   return [
     now.paused && ['All sending is paused.', 'To go on, run: select realtime.unpause();'],
     (now.lag ?? 0) > 5 && [`A node is ${duration(now.lag ?? 0)} behind the database.`, 'Look at its log, and at the load on the database.'],
     !now.partitions_ahead && ['No day to come has a partition.', 'Messages are still delivered. Run pgcast doctor for the cause.'],
     now.retention_overdue && ['Old messages are not being removed.', 'Run pgcast doctor for the cause.'],
     now.notify_queue_usage > 0.1 && ['The NOTIFY queue is filling.', 'Some listener is idle in a transaction. Run pgcast doctor.'],
-    webhookDelay > 60 && [`Webhooks are ${duration(webhookDelay)} behind.`, 'Look for a slow endpoint under Webhooks.'],
+    now.webhook_overdue > 60 && [`Webhooks are ${duration(now.webhook_overdue)} behind.`, 'Look for a slow endpoint under Webhooks.'],
+    now.webhook_enqueue_lag > 60 && [`Messages have waited ${duration(now.webhook_enqueue_lag)} to be queued for webhooks.`, 'Some node must run with webhooks on.'],
     now.webhooks_disabled > 0 && [`An answer of 410 has stopped ${counted(now.webhooks_disabled, 'webhook')}.`, 'Resume or delete under Webhooks.'],
   ].filter((concern) => concern !== false)
 }
