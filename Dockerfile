@@ -6,13 +6,16 @@ COPY . .
 ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
     go build -trimpath -ldflags="-s -w -X main.version=$VERSION" -o /out/pgcast ./cmd/pgcast
+RUN mkdir -p /out/state/pgcast
 
 FROM scratch
 # For TLS to Postgres, webhook endpoints and identity providers.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/pgcast /usr/local/bin/pgcast
+# Only dev writes here, to keep its keys.
+COPY --from=build --chown=65532:65532 /out/state /var/lib
 USER 65532:65532
-ENV PATH=/usr/local/bin PGCAST_ADDR=0.0.0.0:4000
+ENV PATH=/usr/local/bin PGCAST_ADDR=0.0.0.0:4000 PGCAST_DEV_DIR=/var/lib/pgcast
 EXPOSE 4000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["pgcast", "health"]
 ENTRYPOINT ["pgcast"]

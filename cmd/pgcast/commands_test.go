@@ -164,7 +164,8 @@ func TestWrongSettingsAreNamedAndSecretsAreNot(t *testing.T) {
 		stderr := fail(t, want, "DATABASE_URL="+db.URL, "PGCAST_JWT_SECRET="+apptest.JWTSecret, "PGCAST_ADDR=127.0.0.1:0", setting, "serve")
 		require.NotContains(t, stderr, "hunter2")
 	}
-	node := apptest.Serve(t, db, "PGCAST_JWT_SECRT=hunter2", "PGCAST_PRIVATE_ONLY=true\r", "PGCAST_MAX_TOPICS=")
+	node := apptest.Serve(t, db, "PGCAST_JWT_SECRT=hunter2", "PGCAST_PRIVATE_ONLY=true\r", "PGCAST_MAX_TOPICS=", `PGCAST_PUBLISHABLE_KEY="hunter2"`)
+	require.Contains(t, node.Output(), "PGCAST_PUBLISHABLE_KEY has quotes around it")
 	require.Contains(t, node.Output(), "PGCAST_JWT_SECRT is not a setting")
 	require.NotContains(t, node.Output(), "hunter2")
 }

@@ -73,7 +73,7 @@ func (d devDir) save(name string, state devState) error {
 	}
 	// Under root, Postgres runs as another user and must be able to pass through.
 	if err := os.MkdirAll(filepath.Dir(path), 0o711); err != nil {
-		return err
+		return fmt.Errorf("%w; give dev a folder that it can write with --dev-dir", err)
 	}
 	text, err := json.MarshalIndent(state, "", "  ")
 	if err != nil {

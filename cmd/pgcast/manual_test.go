@@ -39,7 +39,7 @@ func manual(t *testing.T) map[string]string {
 // Each page's SQL runs from top to bottom on a new installation.
 func TestTheManualsSQLRuns(t *testing.T) {
 	t.Parallel()
-	blocks := regexp.MustCompile("(?s)```sql\n(.*?)```")
+	blocks, roles := regexp.MustCompile("(?s)```sql\n(.*?)```"), regexp.MustCompile(`(?m)^create role (\w+)`)
 	for path, text := range manual(t) {
 		if !blocks.MatchString(text) {
 			continue
@@ -48,6 +48,10 @@ func TestTheManualsSQLRuns(t *testing.T) {
 			db := pgtest.New(t)
 			for _, block := range blocks.FindAllStringSubmatch(text, -1) {
 				require.NoError(t, db.Try(block[1]), block[1])
+				// Roles outlive the database, and would fail a second run.
+				for _, role := range roles.FindAllStringSubmatch(block[1], -1) {
+					defer db.Exec(fmt.Sprintf("drop owned by %[1]s; drop role %[1]s", role[1]))
+				}
 			}
 		})
 	}
