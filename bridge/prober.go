@@ -15,8 +15,8 @@ import (
 const (
 	maxQueuedProbes = 50_000
 	maxProbeBatch   = 64
-	// probeTimeout is how long one policy may take.
-	probeTimeout = 2 * time.Second
+	// ProbeTimeout is how long one policy may take.
+	ProbeTimeout = 2 * time.Second
 	// A batch is sized to take about this long, so that a slow policy holds up few others.
 	probeBatchTime = 20 * time.Millisecond
 	// cancelled is the SQLSTATE of a timeout.
@@ -172,7 +172,7 @@ func (p *prober) ask(ctx context.Context, requests []*probeRequest) (verdicts []
 	}
 	var batch pgx.Batch
 	batch.Queue("begin isolation level read committed")
-	batch.Queue(fmt.Sprintf("set local statement_timeout = %d", probeTimeout.Milliseconds()))
+	batch.Queue(fmt.Sprintf("set local statement_timeout = %d", ProbeTimeout.Milliseconds()))
 	batch.Queue("select realtime.probe_all($1, $2, $3, $4, $5, $6, $7)", roles, claims, subjects, headers, topics, extensions, writes).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
 	batch.Queue("rollback")

@@ -16,9 +16,6 @@ import (
 	"pgcast/server/auth"
 )
 
-// policyTimeout is what a node allows a policy.
-const policyTimeout = 2 * time.Second
-
 // Question asks whether a client may use a topic.
 type Question struct {
 	// Credential is a token or an API key.
@@ -50,7 +47,7 @@ func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authen
 		return Report{}, fmt.Errorf("connect to the database: %w", err)
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // The pool drops a connection that cannot roll back.
-	if _, err := tx.Exec(ctx, fmt.Sprintf("set local statement_timeout = %d", policyTimeout.Milliseconds())); err != nil {
+	if _, err := tx.Exec(ctx, fmt.Sprintf("set local statement_timeout = %d", bridge.ProbeTimeout.Milliseconds())); err != nil {
 		return Report{}, err
 	}
 	findings := []Finding{goodToken(identity)}

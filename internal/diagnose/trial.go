@@ -140,7 +140,7 @@ func (t *trial) failed(ctx context.Context, problem *bridge.PolicyError, policie
 	}
 	if problem.Temporary() {
 		return failure("%s gave no answer: %v. Clients are told to try again.", culprit, problem).as("policy_interrupted").
-			fix("A policy has %s. Index what it looks up, and look for locks on the tables that it reads.", policyTimeout), nil
+			fix("A policy has %s. Index what it looks up, and look for locks on the tables that it reads.", bridge.ProbeTimeout), nil
 	}
 	object := permissionDenied.FindStringSubmatch(problem.Message)
 	if problem.SQLState != "42501" || object == nil {

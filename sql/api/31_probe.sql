@@ -14,6 +14,17 @@ begin
   select array_agg(inserted_at), array_agg(ctid) into times, places from planted;
 end $$;
 
+-- Sets what a policy sees of a client, for the rest of the transaction. Inlined into its callers.
+create or replace function realtime.become_client(as_role text, claims text, subject text, headers text, on_topic text) returns text
+language sql
+return pg_catalog.concat(
+  pg_catalog.set_config('request.jwt.claims', claims, true),
+  pg_catalog.set_config('request.jwt.claim.sub', subject, true),
+  pg_catalog.set_config('request.jwt.claim.role', as_role, true),
+  pg_catalog.set_config('request.headers', headers, true),
+  pg_catalog.set_config('realtime.topic', on_topic, true),
+  pg_catalog.set_config('role', as_role, true));
+
 -- Gives 'allowed', 'denied', or an error's SQLSTATE and text. A read plants its row unless it is given one.
 create or replace function realtime.probe(
   as_role text, claims text, subject text, headers text, on_topic text, on_extension text, write boolean,
@@ -30,13 +41,7 @@ begin
   if not write and place is null then
     select times[1], places[1] into planted_at, place from realtime.plant_probes(array[on_topic], array[on_extension]);
   end if;
-  ignored := pg_catalog.concat(
-    pg_catalog.set_config('request.jwt.claims', claims, true),
-    pg_catalog.set_config('request.jwt.claim.sub', subject, true),
-    pg_catalog.set_config('request.jwt.claim.role', as_role, true),
-    pg_catalog.set_config('request.headers', headers, true),
-    pg_catalog.set_config('realtime.topic', on_topic, true),
-    pg_catalog.set_config('role', as_role, true));
+  ignored := realtime.become_client(as_role, claims, subject, headers, on_topic);
   if write then
     insert into realtime.messages (topic, extension, direct) values (on_topic, on_extension, false);
   else

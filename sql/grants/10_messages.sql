@@ -18,7 +18,7 @@ begin
   grant execute on function
     realtime.bridge_start, realtime.may_sleep, realtime.take_mark, realtime.cursor_holds, realtime.read_page,
     realtime.read_on, realtime.read_payloads, realtime.replay, realtime.public_horizon, realtime.store,
-    realtime.probe, realtime.probe_all, realtime.plant_probes, realtime.upkeep
+    realtime.probe, realtime.probe_all, realtime.plant_probes, realtime.become_client, realtime.upkeep
   to pgcast_bridge;
 exception when undefined_object then
   null; -- The installer has said which roles an administrator must make.
