@@ -197,6 +197,28 @@ func TestAWriterNoticesWhatAnotherSessionAltered(t *testing.T) {
 	})
 }
 
+func TestRenamingAParentFailsNoWriteToItsPartition(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`create table parts (id int) partition by list (id); create table parts_all partition of parts default;
+		select realtime.enable_changes('parts')`)
+	writer := db.Conn()
+	_, err := writer.Exec(t.Context(), "insert into parts_all values (1)")
+	require.NoError(t, err)
+
+	// The writer learns of the new name in the middle of its trigger, when it gets this lock.
+	commit := db.Begin("lock realtime.paused_tables; alter table parts rename to pieces")
+	written := make(chan error)
+	go func() {
+		_, err := writer.Exec(t.Context(), "insert into parts_all values (2)")
+		written <- err
+	}()
+	db.Await("select exists (select from pg_locks where pid = $1 and not granted)", writer.PgConn().PID())
+	commit()
+	require.NoError(t, <-written)
+	require.Equal(t, "public.pieces", pgtest.Value[string](db, "select topic from realtime.signals order by seq desc limit 1"))
+}
+
 func TestWatchReachesATransactionWithAnOlderSnapshot(t *testing.T) {
 	eachLayout(t, func(t *testing.T, db *pgtest.DB) {
 		conn := db.Conn()
@@ -247,6 +269,9 @@ func TestWatchingGivesNobodyARight(t *testing.T) {
 	require.Contains(t, warningsOf(t, app, "insert into given values ('calm')")[0], "new owner")
 	app.Exec("select realtime.watch('given', 't')")
 	expectSent(t, db, "insert into given values ('calm')", `t INSERT {"mood": "`+role+`"}`)
+
+	db.Exec("create table base (); create table child (mood mood) inherits (base); select realtime.watch('base'); alter table child owner to " + role)
+	require.Contains(t, warningsOf(t, app, "insert into child values ('calm')")[0], "new owner")
 
 	// A new owner could make the condition resolve to a function of its own.
 	db.Exec(`create table judged (n int); create function passes(bigint) returns bool language sql return true;

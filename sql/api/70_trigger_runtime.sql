@@ -6,8 +6,12 @@ create or replace function realtime.address_of(relation oid, column_number integ
 language sql stable
 return (pg_identify_object_as_address('pg_class'::regclass, relation, column_number)).object_names;
 
+-- A table's qualified name, spelled the same in every session.
 create or replace function realtime.identity_of(relation oid) returns text
-language sql stable return (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
+language plpgsql stable set quote_all_identifiers = off as $$
+begin
+  return (pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, relation, 0)).identity;
+end $$;
 
 -- The table that a trigger was made for, given the partition or child on which it fired.
 create or replace function realtime.trigger_source(relation oid, trigger_name name) returns oid

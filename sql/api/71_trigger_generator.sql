@@ -151,7 +151,6 @@ begin
   execute format($create$create or replace function %s returns trigger language plpgsql security definer
     set search_path = pg_catalog, pg_temp set jit = off set enable_hashjoin = off set enable_mergejoin = on set plan_cache_mode = force_generic_plan
     set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'postgres' set extra_float_digits = 1 set bytea_output = 'hex'
-    set quote_all_identifiers = off
     as %L$create$, function, format($body$-- pgcast %1$s
 #variable_conflict use_column
 <<pgcast>>
@@ -170,7 +169,7 @@ begin
     source := %9$s;
     address := realtime.address_of(source);
     names := realtime.follow_columns(source, %2$L, %7$L, names);
-    if not realtime.trusts_owner(source, %10$L) then
+    if not realtime.trusts_owner(source, %10$L) or (tg_relid <> source and not realtime.trusts_owner(tg_relid, false)) then
       return null;
     end if;
   end if;%11$s

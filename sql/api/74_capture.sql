@@ -18,14 +18,15 @@ begin
     where t.tgrelid = relation and t.tgname = 'pgcast_changes_insert' and pg_has_role(p.proowner, 'usage');
 end $$;
 
--- The way in for trigger functions. A view and not a policy, which a role with BYPASSRLS would pass.
+-- The way in for trigger functions. A rule names the table, so a writer can neither forge the name nor
+-- fail because it changed meanwhile; a policy would let a role with BYPASSRLS pass.
 -- Only where absent: replacing it would make writers wait.
 do $$
 begin
   if to_regclass('realtime.capture') is null then
-    create view realtime.capture with (security_barrier) as
-      select kind, topic, payload from realtime.signals where kind = 'change' and topic = (select realtime.capturing())
-      with check option;
+    create view realtime.capture as select null::jsonb as change where false;
+    create rule store as on insert to realtime.capture do instead
+      insert into realtime.signals (kind, topic, payload) values ('change', (select realtime.capturing()), new.change);
   end if;
 end $$;
 
@@ -43,23 +44,21 @@ return case when not realtime.is_too_large(change) then change else change || js
 create or replace function realtime.make_capture(relation regclass, by_name boolean) returns void
 language plpgsql set search_path = '' as $$
 declare
+  change text := $sql$jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row)$sql$;
   was_captured boolean := exists (
     select from realtime.generated_triggers g where g.relation = make_capture.relation and kind = 'changes' and problem is null);
 begin
   perform realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}', '{}',
-  E'\n  identity text;\n  change jsonb;\n  ignored text;', $sql$
-  identity := quote_ident(address[1]) || '.' || quote_ident(address[2]);
-  ignored := set_config('realtime.capturing', source::text, true) || realtime.announce(null);$sql$, $sql$
-  change := jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row);
+    E'\n  change jsonb;\n  ignored text;', $sql$
+  ignored := set_config('realtime.capturing', source::text, true) || realtime.announce(null);$sql$, format($sql$
+  change := %s;
   change := realtime.carried_change(change);
-  insert into realtime.capture (kind, topic, payload) values ('change', identity, change);$sql$, $sql$
-    insert into realtime.capture (kind, topic, payload)
-    select 'change', identity, realtime.carried_change(change)
-    from (select jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row) as change from changed offset 0) changes;$sql$);
+  insert into realtime.capture values (change);$sql$, change), format($sql$
+    insert into realtime.capture select realtime.carried_change(change) from (select %s as change from changed offset 0) changes;$sql$, change));
   if not was_captured then
     -- Whoever subscribes to the table already may have missed some of its changes.
     perform set_config('realtime.capturing', relation::oid::text, true), realtime.announce(null);
-    insert into realtime.capture (kind, topic, payload) values ('change', realtime.identity_of(relation), '{"type": "GAP"}');
+    insert into realtime.capture values ('{"type": "GAP"}');
   end if;
 end $$;
 

@@ -2,7 +2,7 @@
 grant select (relation) on realtime.paused_tables to public;
 grant select (relation, kind, function, runs_as, options, operations, problem) on realtime.generated_triggers to public;
 grant select (relation, columns) on realtime.published_tables to public;
-grant insert (kind, topic, payload) on realtime.capture to public;
+grant insert (change) on realtime.capture to public;
 grant execute on function
   realtime.announce_unless_paused, realtime.is_too_large, realtime.numbers_too_large,
   realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.follow_columns, realtime.warn_not_watched,
