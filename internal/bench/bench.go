@@ -78,7 +78,7 @@ func groups() []group {
 			writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
 			watchedUpdate(), sharedChanges(),
 		}, webhookScenarios()...)},
-		{name: "features", scenarios: []scenario{storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(), ownChanges()}},
+		{name: "features", scenarios: append([]scenario{storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(), ownChanges()}, watchedRowByRow()...)},
 		{name: "nodes", scenarios: nodeScenarios()},
 		{"wide", wideScenarios(), costDetails},
 		{"growth", growthScenarios(), costDetails},

@@ -9,7 +9,34 @@ import (
 
 const watchedRows = 100_000
 
+// rowUpdate is a way to update every row of the table orders.
+type rowUpdate struct {
+	row, load             string
+	partitions, statement string
+	target                target
+}
+
+const updateAll = "update orders set version = 2"
+
 func watchedUpdate() scenario {
+	return rowUpdate{row: "watch", load: "one UPDATE of", statement: updateAll, target: atLeast(2)}.scenario()
+}
+
+// watchedRowByRow has the cases in which a watch can do nothing in bulk.
+func watchedRowByRow() []scenario {
+	return []scenario{
+		rowUpdate{
+			row: "watch-single", load: "an UPDATE for each, in one transaction, of", target: atLeast(1),
+			statement: fmt.Sprintf("do $$ begin for n in 1..%d loop %s where id = n; end loop; end $$", watchedRows, updateAll),
+		}.scenario(),
+		rowUpdate{
+			row: "watch-partitioned", load: "one UPDATE of a partitioned table with", statement: updateAll, target: atLeast(1),
+			partitions: "partition by range (id); create table orders_all partition of orders default",
+		}.scenario(),
+	}
+}
+
+func (u rowUpdate) scenario() scenario {
 	const byHand = `
 		create function announce() returns trigger language plpgsql security definer as $$ begin
 			perform realtime.broadcast_changes('order:' || coalesce(new.id, old.id), tg_op, tg_op, tg_table_name, tg_table_schema, new, old);
@@ -17,15 +44,15 @@ func watchedUpdate() scenario {
 		end $$;
 		create trigger announce after insert or update or delete on orders for each row execute function announce()`
 	return scenario{
-		load:     fmt.Sprintf("one UPDATE of %d rows of about %d bytes, a topic each, no reader", watchedRows, payloadSize),
-		subject:  contender{"watch", pgcastProgram, updateRate("select realtime.watch('orders', 'order:{id}')")},
-		baseline: contender{"row trigger", pgcastProgram, updateRate(byHand)},
-		rows:     []row{{"watch", "rows/s", atLeast(2)}},
+		load:     fmt.Sprintf("%s %d rows of about %d bytes, a topic each, no reader", u.load, watchedRows, payloadSize),
+		subject:  contender{"watch", pgcastProgram, u.rate("select realtime.watch('orders', 'order:{id}')")},
+		baseline: contender{"row trigger", pgcastProgram, u.rate(byHand)},
+		rows:     []row{{u.row, "rows/s", u.target}},
 	}
 }
 
-// updateRate times the whole statement and its commit, and checks that each row gave its message.
-func updateRate(makeTrigger string) func(context.Context, *trial) (figures, error) {
+// rate times the whole statement and its commit, and checks that each row gave its message.
+func (u rowUpdate) rate(makeTrigger string) func(context.Context, *trial) (figures, error) {
 	return func(ctx context.Context, t *trial) (figures, error) {
 		if err := migratePgcast(ctx, t); err != nil {
 			return nil, err
@@ -35,13 +62,13 @@ func updateRate(makeTrigger string) func(context.Context, *trial) (figures, erro
 			return nil, err
 		}
 		if _, err := conn.Exec(ctx, fmt.Sprintf(`
-			create table orders (id bigint primary key, version integer, status text, note text);
+			create table orders (id bigint primary key, version integer, status text, note text) %s;
 			insert into orders select n, 1, 'open', repeat('x', %d) from generate_series(1, %d) n;
-			analyze orders; %s`, payloadSize-60, watchedRows, makeTrigger)); err != nil {
+			analyze orders; %s`, u.partitions, payloadSize-60, watchedRows, makeTrigger)); err != nil {
 			return nil, err
 		}
 		if err := t.measure(ctx, func() error {
-			_, err := conn.Exec(ctx, "update orders set version = 2")
+			_, err := conn.Exec(ctx, u.statement)
 			return err
 		}); err != nil {
 			return nil, err
@@ -54,7 +81,7 @@ func updateRate(makeTrigger string) func(context.Context, *trial) (figures, erro
 		if sent != watchedRows || topics != watchedRows {
 			return nil, fmt.Errorf("%d rows gave %d messages on %d topics", watchedRows, sent, topics)
 		}
-		return figures{"watch": watchedRows / t.outcome.usage.wall}, nil
+		return figures{u.row: watchedRows / t.outcome.usage.wall}, nil
 	}
 }
 
