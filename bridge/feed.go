@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -32,6 +33,8 @@ var ErrGap = errors.New("some messages can no longer be read")
 type Feed struct {
 	pool     *pgxpool.Pool
 	pageRows int
+	// readCommitted is true while that is known to be the server's default isolation.
+	readCommitted atomic.Bool
 
 	mu     sync.Mutex
 	server string
@@ -43,8 +46,6 @@ func NewFeed(pool *pgxpool.Pool) *Feed { return &Feed{pool: pool, pageRows: page
 
 // Mark describes the rows that are committed now.
 func (f *Feed) Mark(ctx context.Context) (cursor.Mark, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 
@@ -54,9 +55,15 @@ func (f *Feed) Mark(ctx context.Context) (cursor.Mark, error) {
 		assigned int64
 		at       time.Time
 		floor    *int64
+		level    string
+		batch    pgx.Batch
 	)
-	err := f.pool.QueryRow(ctx, "select * from realtime.take_mark($1)", f.server).
-		Scan(&snapshot, &assigned, &mark.Seq, &at, &mark.Removals, &f.server, &floor)
+	batch.Queue("select *, current_setting('default_transaction_isolation') from realtime.take_mark($1)", f.server).
+		QueryRow(func(row pgx.Row) error {
+			return row.Scan(&snapshot, &assigned, &mark.Seq, &at, &mark.Removals, &f.server, &floor, &level)
+		})
+	err := f.send(ctx, &batch)
+	f.readCommitted.Store(level == "read committed")
 	if err != nil {
 		f.server = "" // Whatever answers next may have been restored.
 		return mark, fmt.Errorf("take a mark: %w", err)
@@ -88,7 +95,7 @@ func (f *Feed) ReadOn(ctx context.Context, from cursor.Cursor) (Page, error) {
 		f.server = ""
 		return declined, fmt.Errorf("read on: %w", err)
 	}
-	if cutShort || len(rows) == 0 || len(rows) > limit {
+	if cutShort || len(rows) == 0 || len(rows) >= limit {
 		return declined, nil
 	}
 
@@ -194,7 +201,14 @@ func queueCheck(batch *pgx.Batch, w *cursor.Window) {
 	})
 }
 
+// send runs a batch as read committed. At a stricter level a check would share the snapshot
+// of the page before it, and serializable reads would make Postgres abort senders.
 func (f *Feed) send(ctx context.Context, batch *pgx.Batch) error {
+	if !f.readCommitted.Load() {
+		return Transact(ctx, f.pool, queryTimeout, func(whole *pgx.Batch) {
+			whole.QueuedQueries = append(whole.QueuedQueries, batch.QueuedQueries...)
+		})
+	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	return f.pool.SendBatch(ctx, batch).Close()

@@ -82,9 +82,10 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (Start, *backlo
 func (f *Feed) limitPublic(ctx context.Context, topic Topic, pending *backlog) (heldBack bool, err error) {
 	var seq *int64
 	var at *time.Time
-	err = f.pool.QueryRow(ctx, "select * from realtime.public_horizon($1, $2, $3, $4)",
-		topic.Name, PublicHistory, pending.from.Seq, pending.to.Seq).Scan(&pending.notBefore, &seq, &at)
-	if err != nil {
+	var batch pgx.Batch
+	batch.Queue("select * from realtime.public_horizon($1, $2, $3, $4)", topic.Name, PublicHistory, pending.from.Seq, pending.to.Seq).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&pending.notBefore, &seq, &at) })
+	if err := f.send(ctx, &batch); err != nil {
 		return false, fmt.Errorf("find where public history begins: %w", err)
 	}
 	if seq != nil {

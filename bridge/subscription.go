@@ -20,6 +20,7 @@ type Sink interface {
 	// Deliver takes a message at a time in epoch milliseconds. It may decline
 	// one that is stored, which is then offered again after WaitForRoom.
 	Deliver(m *Message, now int64) bool
+	// WaitForRoom fails only because ctx has ended.
 	WaitForRoom(ctx context.Context) error
 	// Revoke says that the rights of a subject, or with nil of everybody, must
 	// be checked again before anything more is delivered.

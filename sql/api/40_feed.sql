@@ -158,7 +158,7 @@ end $$;
 
 -- A mark and the rows up to it, in one call and with the fewest queries. The first row has the snapshot
 -- as its topic and take_mark's assigned as its xid; the mark's newest row is the last. Nothing is returned
--- unless the server is the same, the cursor's row is there and nothing has been removed since.
+-- unless the server and its settings are the same, the cursor's row is there and nothing has been removed since.
 create or replace function realtime.read_on(known_server text, at_seq bigint, at_time timestamptz, floor bigint,
   known_removals bigint, was_running int8multirange, max_rows integer) returns setof realtime.entries
 language plpgsql stable security definer
@@ -171,12 +171,15 @@ declare
   late_first bigint[];
   late_end bigint[];
 begin
-  if realtime.server_identity() <> known_server or current_setting('transaction_read_only') = 'on' then
+  if realtime.server_identity() <> known_server or current_setting('transaction_read_only') = 'on'
+     or current_setting('transaction_isolation') <> 'read committed' then
     return;
   end if;
+  -- TRUNCATE takes rows from older snapshots too. This query runs once it has locked every
+  -- partition, so a removal that came after the snapshot shows in xmax, and none can follow.
   select 0, age(pg_snapshot_xmax(seen)::xid), at_time, seen into mark.seq, mark.xid, mark.inserted_at, mark.topic
   from realtime.expired gone
-  where only_row and removals = known_removals and at_seq >= gone.seq
+  where only_row and removals = known_removals and gone.xmax = 0 and at_seq >= gone.seq
     and ((at_seq, at_time) = (gone.seq, gone.inserted_at)
          or exists (select from realtime.positions where seq = at_seq and inserted_at = at_time));
   if not found then
