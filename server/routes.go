@@ -19,6 +19,18 @@ import (
 	"pgcast/server/sse"
 )
 
+// welcome is for whoever opens the server's URL in a browser.
+const welcome = `This is pgcast: realtime messages from Postgres.
+
+Give this URL to a Supabase or Socket.IO client, or use:
+
+  /admin/                       The dashboard
+  /realtime/v1/websocket        Supabase Realtime's protocol
+  /realtime/v1/sse/TOPIC        Server-sent events
+  /realtime/v1/api/broadcast    Sending, by POST
+  /healthz, /readyz             Health
+`
+
 // There is no request log: query strings hold tokens.
 func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	origins, err := guardOrigins(config.AllowedOrigins, s.bridge.Metrics)
@@ -63,6 +75,7 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	e.GET("/socket.io/", socketIO.Connect)
 	e.GET("/socket.io", socketIO.Connect)
 	e.GET("/pgcast.js", func(c echo.Context) error { return c.Blob(http.StatusOK, "text/javascript; charset=utf-8", js.Module) })
+	e.GET("/", func(c echo.Context) error { return c.String(http.StatusOK, welcome) })
 	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
 	e.GET("/readyz", s.ready)
 	dashboard.Register(e)
