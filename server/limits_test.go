@@ -45,6 +45,23 @@ func TestSizeLimits(t *testing.T) {
 	bystander.Sync()
 }
 
+func TestOnlyTheClientsOwnBytesCountTowardThePayloadLimit(t *testing.T) {
+	_, node := start(t)
+	s := node.Dial(v2)
+	s.Join("a", apptest.SecretKey, object{"private": true, "broadcast": object{"ack": true}})
+	full := strings.Repeat("x", 3_000_000-len(`""`))
+	require.Equal(t, "ok", s.Reply(s.Broadcast("a", "e", full)).Get("status"))
+	requireRefused(t, s.Reply(s.Broadcast("a", "e", full+"x")), "payload_size_exceeded")
+
+	for _, persist := range []bool{false, true} {
+		path := "/api/broadcast/a/events/e?private=true&persist=" + strconv.FormatBool(persist)
+		requireResponse(t, postJSON(node, path, `"`+full+`x"`, "Apikey", apptest.SecretKey), http.StatusUnprocessableEntity, "Payload size")
+		requireResponse(t, postJSON(node, path, `"`+full+`"`, "Apikey", apptest.SecretKey), http.StatusAccepted, "")
+		frame := s.ExpectBroadcast("e")
+		require.Equal(t, []any{len(full), persist}, []any{len(frame.Get("payload._json")), frame.Get("meta.id") != ""})
+	}
+}
+
 func TestATopicsPresenceIsBounded(t *testing.T) {
 	_, node := start(t)
 	state := object{"pad": strings.Repeat("x", 65_000)}

@@ -200,6 +200,29 @@ func TestMalformedFramesAreExplainedAndDisturbNobody(t *testing.T) {
 	bystander.ExpectBroadcast("still here")
 }
 
+func TestAFrameThatIsTooDeepIsAnsweredUnderItsRef(t *testing.T) {
+	_, node := start(t)
+	var deep any
+	for range 129 {
+		deep = []any{deep}
+	}
+	for _, version := range []string{v1, v2} {
+		s := node.Dial(version)
+		requireRefused(t, s.TryJoin("a", "", object{"extra": deep}), "InvalidRequest: The frame is nested more than 128")
+		s.Join("a", "", withAck)
+		requireRefused(t, s.Reply(s.Broadcast("a", "e", deep)), "nested more than 128")
+		requireRefused(t, s.Reply(s.Push("a", "presence", object{"event": "track", "payload": object{"a": deep}})), "nested more than 128")
+		s.Join("b", "", nil)
+		s.Broadcast("b", "e", deep)
+		require.Contains(t, s.Expect("pgcast:error").Get("reason"), "nested more than 128")
+	}
+}
+
+func TestTheRootSaysWhereToGo(t *testing.T) {
+	_, node := start(t)
+	requireResponse(t, node.Request(http.MethodGet, "/", ""), http.StatusOK, "/admin/")
+}
+
 func TestHandshakeRefusalsNameTheCause(t *testing.T) {
 	_, node := start(t)
 	expired := apptest.Token(t, "ann", object{"exp": 1})

@@ -21,28 +21,23 @@ const (
 
 // channel is the protocol's side of a join.
 type channel struct {
-	encoding     *encoding
-	conn         *connection
-	topic        string
-	joinRef, ref ref
-	ack          bool
-	changes      *rowChanges
+	address
+	encoding *encoding
+	conn     *connection
+	ack      bool
+	changes  *rowChanges
 }
 
 func (c *connection) join(ctx context.Context, p push, name string) {
 	config := p.payload.Get("config")
 	broadcast := config.Get("broadcast")
-	// The strings are cloned so that the join does not keep its frame in memory.
-	ch := &channel{
-		encoding: &c.handler.plain[c.version], conn: c, topic: strings.Clone(p.topic),
-		joinRef: ref(strings.Clone(string(p.joinRef))), ref: ref(strings.Clone(string(p.ref))), ack: flag(broadcast.Get("ack")),
-	}
+	ch := &channel{address: p.address, encoding: &c.handler.plain[c.version], conn: c, ack: flag(broadcast.Get("ack"))}
 	request := session.Request{
-		Topic:       bridge.Topic{Name: ch.topic[len(ch.topic)-len(name):], Private: flag(config.Get("private"))},
+		Topic:       bridge.Topic{Name: name, Private: flag(config.Get("private"))},
 		Token:       p.payload.Get("access_token").Str,
 		Self:        flag(broadcast.Get("self")),
 		Presence:    flag(config.Get("presence.enabled")),
-		PresenceKey: strings.Clone(presenceKey(config.Get("presence.key"))),
+		PresenceKey: strings.Clone(presenceKey(config.Get("presence.key"))), // Or the join would hold its whole frame.
 	}
 	if alias := p.payload.Get("user_token").Str; alias != "" {
 		request.Token = alias
@@ -60,7 +55,7 @@ func (c *connection) join(ctx context.Context, p push, name string) {
 		join, err = c.session.Join(ctx, request, ch)
 	}
 	if err != nil {
-		c.refuseJoin(p, ch.topic, joinError(err))
+		c.refuseJoin(p.address, joinError(err))
 		return
 	}
 	if flag(broadcast.Get("replication_ready")) {
@@ -99,10 +94,11 @@ func pastOf(broadcast gjson.Result) (bridge.Past, error) {
 	return past, nil
 }
 
-func (c *connection) refuseJoin(p push, topic string, err error) {
+func (c *connection) refuseJoin(to address, err error) {
+	topic := strings.Clone(to.topic[:min(len(to.topic), bridge.MaxNameBytes)])
 	refusal := c.handler.sessions.Refuse(err)
-	c.handler.sessions.Warn("refused a join", "topic", topic[:min(len(topic), bridge.MaxNameBytes)], "reason", err)
-	frame := c.replyFrame(p, "error", object("reason", refusal.Error()))
+	c.handler.sessions.Warn("refused a join", "topic", topic, "reason", err)
+	frame := c.replyFrame(to, "error", object("reason", refusal.Error()))
 	// Only one reply at a time is delayed: a client that does not wait for it is held by the rate limit instead.
 	last, now := &c.lastRefusal, time.Now()
 	switch since := now.Sub(last.sent); {
@@ -123,7 +119,7 @@ func (ch *channel) Accepted(start bridge.Start) {
 	if ch.encoding.cursors != nil {
 		response += `,"cursor":"` + start.Cursor + `","gap":` + strconv.FormatBool(start.Gap)
 	}
-	ch.conn.reply(push{joinRef: ch.joinRef, ref: ch.ref, topic: ch.topic}, "ok", response+"}")
+	ch.conn.reply(ch.address, "ok", response+"}")
 }
 
 // Frame returns the shared frame, unless the message is for this join alone.

@@ -10,7 +10,6 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
-	"pgcast/server/session"
 )
 
 var sampleFrames = []string{
@@ -39,15 +38,10 @@ func checkFrame(t *testing.T, data []byte) {
 			if err != nil {
 				continue
 			}
-			requireJSONFrame(t, (&connection{version: from}).replyFrame(p, "ok", "{}"))
+			requireJSONFrame(t, (&connection{version: from}).replyFrame(p.address, "ok", "{}"))
 			_, _ = pastOf(p.payload.Get("config.broadcast"))
 
-			b := p.broadcast
-			if b == nil {
-				b, err = textBroadcast(p.payload)
-			} else if !b.Binary {
-				err = session.CheckJSON("payload", b.Payload)
-			}
+			b, err := p.asBroadcast()
 			if err != nil || b.Check() != nil {
 				continue
 			}

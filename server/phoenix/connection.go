@@ -35,7 +35,7 @@ func (c *connection) Receive(data []byte, binary bool) {
 	p, err := decode(c.version, data)
 	if err != nil {
 		c.handler.sessions.Warn("ignored a malformed frame", "reason", err)
-		c.refuse(push{joinRef: noRef, ref: noRef, topic: "phoenix"}, err)
+		c.refuse(address{noRef, noRef, "phoenix"}, err)
 		return
 	}
 
@@ -43,16 +43,22 @@ func (c *connection) Receive(data []byte, binary bool) {
 	ctx := context.Background()
 	name, isOurs := strings.CutPrefix(p.topic, topicPrefix)
 	switch join := c.session.Joined(name); {
+	case isOurs && join != nil && p.event == "broadcast":
+		c.broadcast(ctx, join, p)
+	case p.fault != nil && p.event == "phx_join":
+		c.refuseJoin(p.address, p.fault)
+	case p.fault != nil:
+		c.refuse(p.address, p.fault)
 	case p.topic == "phoenix" && p.event == "heartbeat":
-		c.reply(p, "ok", "{}")
+		c.reply(p.address, "ok", "{}")
 	case isOurs && p.event == "phx_join":
 		c.join(ctx, p, name)
 	case isOurs && join != nil:
 		c.pushTo(ctx, join, p)
 	case p.event == "phx_leave":
-		c.reply(p, "ok", "{}")
+		c.reply(p.address, "ok", "{}")
 	default:
-		c.refuse(p, session.ErrNotJoined)
+		c.refuse(p.address, session.ErrNotJoined)
 	}
 }
 
@@ -62,8 +68,6 @@ func (c *connection) Closed() { c.session.Close() }
 func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 	ch, _ := join.Client().(*channel)
 	switch p.event {
-	case "broadcast":
-		c.broadcast(ctx, join, ch, p)
 	case "presence":
 		c.presence(ctx, join, p)
 	case "access_token":
@@ -74,7 +78,7 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 		// A late leave of an earlier join must not end this one.
 		if !ch.joinRef.names() || !p.joinRef.names() || p.joinRef == ch.joinRef {
 			join.Leave()
-			c.reply(p, "ok", "{}")
+			c.reply(p.address, "ok", "{}")
 			ch.close("phx_close")
 		}
 	default:
@@ -86,13 +90,15 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 // names is false for the refs that mean the present join.
 func (r ref) names() bool { return r != noRef && r != `""` }
 
-func (c *connection) broadcast(ctx context.Context, join *session.Join, ch *channel, p push) {
+func (c *connection) broadcast(ctx context.Context, join *session.Join, p push) {
+	ch, _ := join.Client().(*channel)
+	sender := p.address // done may wait for a commit, and must not hold the frame meanwhile.
 	done := func(err error) {
 		switch {
 		case ch.ack && err == nil:
-			c.out.Send(c.replyFrame(p, "ok", "{}"))
+			c.out.Send(c.replyFrame(sender, "ok", "{}"))
 		case ch.ack:
-			c.reply(p, "error", broadcastError(c.handler.sessions.Refuse(err)))
+			c.reply(sender, "error", broadcastError(c.handler.sessions.Refuse(err)))
 		case err == nil:
 		case errors.Is(err, session.ErrWriteDenied):
 			_ = c.handler.sessions.Refuse(err) // Counted, though the client is not told.
@@ -103,13 +109,7 @@ func (c *connection) broadcast(ctx context.Context, join *session.Join, ch *chan
 			ch.complain(c.handler.sessions.Refuse(err))
 		}
 	}
-	b := p.broadcast
-	var err error
-	if b == nil {
-		b, err = textBroadcast(p.payload)
-	} else if !b.Binary {
-		err = session.CheckJSON("payload", b.Payload)
-	}
+	b, err := p.asBroadcast()
 	if err != nil {
 		done(err)
 		return
@@ -147,20 +147,20 @@ func (c *connection) presence(ctx context.Context, join *session.Join, p push) {
 		err = session.Invalid("A presence event must be track or untrack")
 	}
 	if err != nil {
-		c.refuse(p, err)
+		c.refuse(p.address, err)
 	} else {
-		c.reply(p, "ok", "{}")
+		c.reply(p.address, "ok", "{}")
 	}
 }
 
-func (c *connection) refuse(p push, err error) {
-	c.reply(p, "error", object("reason", c.handler.sessions.Refuse(err).Text))
+func (c *connection) refuse(to address, err error) {
+	c.reply(to, "error", object("reason", c.handler.sessions.Refuse(err).Text))
 }
 
-func (c *connection) reply(p push, status, response string) {
-	c.out.SendNow(c.replyFrame(p, status, response))
+func (c *connection) reply(to address, status, response string) {
+	c.out.SendNow(c.replyFrame(to, status, response))
 }
 
-func (c *connection) replyFrame(p push, status, response string) []byte {
-	return c.version.frame(p.joinRef, p.ref, p.topic, "phx_reply", `{"status":"`+status+`","response":`+response+`}`)
+func (c *connection) replyFrame(to address, status, response string) []byte {
+	return c.version.frame(to.joinRef, to.ref, to.topic, "phx_reply", `{"status":"`+status+`","response":`+response+`}`)
 }

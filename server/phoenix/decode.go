@@ -1,6 +1,7 @@
 package phoenix
 
 import (
+	"strings"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -25,19 +26,40 @@ const (
 	maxRefBytes = 300
 )
 
+// address is what a reply repeats. It shares no memory with its frame, which it may outlive.
+type address struct {
+	joinRef, ref ref
+	topic        string
+}
+
 // push is a frame from a client.
 type push struct {
-	joinRef, ref ref
-	topic, event string
+	address
+	event string
 	// payload is that of a text frame; broadcast that of a binary one.
 	payload   gjson.Result
 	broadcast *session.Broadcast
+	// fault is why there is neither, in a frame whose sender can still be answered.
+	fault error
 }
 
 func decodeText(v version, data []byte) (push, error) {
-	if err := session.CheckJSON("frame", data); err != nil {
-		return push{}, err
+	fault := session.CheckJSON("frame", data)
+	p, err := splitText(v, data)
+	switch {
+	case fault == nil:
+		return p, err
+	case err == nil && p.joinRef.isSound() && p.ref.isSound() && utf8.ValidString(p.topic):
+		return push{address: p.address, event: p.event, fault: fault}, nil
+	default:
+		return push{}, fault
 	}
+}
+
+func (r ref) isSound() bool { return session.CheckJSON("ref", []byte(r)) == nil }
+
+// splitText does not recurse, so it can take text that is not valid.
+func splitText(v version, data []byte) (push, error) {
 	var joinRef, reference, topic, event, payload gjson.Result
 	frame := gjson.ParseBytes(data)
 	if v == v2 {
@@ -57,8 +79,21 @@ func decodeText(v version, data []byte) (push, error) {
 		if !frame.IsObject() {
 			return push{}, session.Invalid("With vsn 1.0.0 a frame is an object with topic, event, payload and ref")
 		}
-		joinRef, reference = frame.Get("join_ref"), frame.Get("ref")
-		topic, event, payload = frame.Get("topic"), frame.Get("event"), frame.Get("payload")
+		// One pass: each Get could scan the payload again.
+		for name, value := range frame.ForEach {
+			switch name.Str {
+			case "join_ref":
+				joinRef = value
+			case "ref":
+				reference = value
+			case "topic":
+				topic = value
+			case "event":
+				event = value
+			case "payload":
+				payload = value
+			}
+		}
 	}
 
 	switch {
@@ -67,14 +102,14 @@ func decodeText(v version, data []byte) (push, error) {
 	case max(len(joinRef.Raw), len(reference.Raw)) > maxRefBytes:
 		return push{}, session.Invalid("A ref is over %d bytes", maxRefBytes)
 	}
-	return push{joinRef: textRef(joinRef), ref: textRef(reference), topic: topic.Str, event: event.Str, payload: payload}, nil
+	return push{address: address{textRef(joinRef), textRef(reference), strings.Clone(topic.Str)}, event: event.Str, payload: payload}, nil
 }
 
 func textRef(value gjson.Result) ref {
 	if !value.Exists() {
 		return noRef
 	}
-	return ref(value.Raw)
+	return ref(strings.Clone(value.Raw))
 }
 
 // decodeBinary reads a broadcast: the kind, five lengths and the payload's
@@ -96,10 +131,15 @@ func decodeBinary(v version, data []byte) (push, error) {
 		}
 		fields[i], rest = string(rest[:size]), rest[size:]
 	}
-	return push{
-		joinRef: binaryRef(fields[0]), ref: binaryRef(fields[1]), topic: fields[2], event: "broadcast",
-		broadcast: &session.Broadcast{Event: fields[3], Payload: rest, Binary: data[6] == 0, PersistSeconds: persistSeconds(fields[4])},
-	}, nil
+	p := push{address: address{binaryRef(fields[0]), binaryRef(fields[1]), fields[2]}, event: "broadcast"}
+	binary := data[6] == 0
+	if !binary {
+		p.fault = session.CheckJSON("payload", rest)
+	}
+	if p.fault == nil {
+		p.broadcast = &session.Broadcast{Event: fields[3], Payload: rest, Binary: binary, PersistSeconds: persistSeconds(fields[4])}
+	}
+	return p, nil
 }
 
 func binaryRef(text string) ref {
@@ -125,29 +165,36 @@ func persistSeconds(meta string) int {
 	return -1
 }
 
+func (p push) asBroadcast() (*session.Broadcast, error) {
+	if p.broadcast != nil || p.fault != nil {
+		return p.broadcast, p.fault
+	}
+	return textBroadcast(p.payload)
+}
+
 // textBroadcast reads the payload of a text frame. Dart's client puts the user's
 // fields beside "type" and "event", and then the whole is the payload.
 func textBroadcast(envelope gjson.Result) (*session.Broadcast, error) {
 	if !envelope.IsObject() {
 		return nil, session.Invalid("A broadcast's payload must be an object with an event")
 	}
-	b := &session.Broadcast{Event: envelope.Get("event").String(), Envelope: []byte(envelope.Raw)}
-	if b.Payload = b.Envelope; envelope.Get("payload").Exists() {
-		b.Payload = []byte(envelope.Get("payload").Raw)
-	}
-	// supabase-js throws on an event that is no string, and on "ids", which marks a row change.
-	// Every member is looked at, since of two with one name JavaScript keeps the last.
-	var err error
-	envelope.ForEach(func(name, value gjson.Result) bool {
-		switch {
-		case name.Str == "event" && value.Type != gjson.String && value.Type != gjson.Null:
-			err = session.Invalid("A broadcast's event must be a string")
-		case name.Str == "ids":
+	whole := []byte(envelope.Raw)
+	b := &session.Broadcast{Envelope: whole, Payload: whole}
+	// Of two members with one name the last counts, as in JavaScript.
+	for name, value := range envelope.ForEach {
+		switch name.Str {
+		case "event":
+			if value.Type != gjson.String && value.Type != gjson.Null { // supabase-js would throw.
+				return nil, session.Invalid("A broadcast's event must be a string")
+			}
+			b.Event = strings.Clone(value.Str) // Or a queued message would hold its whole frame.
+		case "payload":
+			b.Payload = []byte(value.Raw)
+		case "ids": // supabase-js would take it for a row change, and throw.
 			b.Envelope = nil
 		}
-		return err == nil
-	})
-	return b, err
+	}
+	return b, nil
 }
 
 // flag is true for true and "true". A mistyped option does not fail a join.

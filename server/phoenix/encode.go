@@ -88,7 +88,7 @@ func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
 		return binaryBroadcast(topic, m, meta)
 	case m.Envelope != nil:
 		return f.version.frame(joinRef, noRef, topic, "broadcast", f.relayed(m.Envelope))
-	case m.FromClient && bridge.IsFlat(m.Payload, m.Event):
+	case isFlat(m):
 		return f.version.frame(joinRef, noRef, topic, "broadcast", flat(m.Payload, meta))
 	case namesFit && len(meta) <= math.MaxUint8 && isObject(m.Payload) && !m.Replayed && (m.Resumable() || m.ID == ""):
 		return binaryBroadcast(topic, m, meta)
@@ -100,6 +100,11 @@ func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
 		text = append(append(text, `,"meta":`...), meta...)
 	}
 	return f.version.end(append(text, '}'))
+}
+
+// isFlat spares most payloads the parsing.
+func isFlat(m *bridge.Message) bool {
+	return m.FromClient && bytes.Contains(m.Payload, []byte("broadcast")) && bridge.IsFlat(m.Payload, m.Event)
 }
 
 // relayed returns a client's envelope as it came, except that a resuming client

@@ -67,7 +67,7 @@ func (h *Handler) Single(c echo.Context) error {
 			return h.refuse(c, err)
 		}
 		if p.Payload[0] != '{' {
-			p.Payload = fmt.Appendf(nil, `{"_json":%s}`, p.Payload)
+			p.WrapAsObject()
 		}
 	default:
 		return c.JSON(http.StatusUnsupportedMediaType, echo.Map{"error": "Content-Type must be application/json or application/octet-stream"})
@@ -117,7 +117,7 @@ func (h *Handler) Batch(c echo.Context) error {
 		return h.invalid(c, summary, echo.Map{"messages": problems})
 	}
 	for i, p := range postings {
-		if err := poster.Admit(c.Request().Context(), p.topic, p.Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
+		if err := poster.Admit(c.Request().Context(), p.topic, &postings[i].Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
 			refusal := session.AsRefusal(err)
 			if refusal.Status != http.StatusUnprocessableEntity {
 				return h.refuse(c, err)
@@ -158,8 +158,15 @@ func parseMessage(poster *session.Poster, message gjson.Result) (p posting, prob
 			summary = field + " " + problem
 		}
 	}
+	// One pass: each Get would scan the payload again.
+	fields := map[string]gjson.Result{"topic": {}, "event": {}, "payload": {}, "private": {}, "id": {}}
+	for name, value := range message.ForEach {
+		if earlier, known := fields[name.Str]; known && !earlier.Exists() {
+			fields[name.Str] = value
+		}
+	}
 	for _, field := range []string{"topic", "event", "payload"} {
-		switch value := message.Get(field); {
+		switch value := fields[field]; {
 		case value.Type == gjson.Null || value.Raw == `""`:
 			complain(field, "can't be blank")
 		case field != "payload" && value.Type != gjson.String:
@@ -169,13 +176,13 @@ func parseMessage(poster *session.Poster, message gjson.Result) (p posting, prob
 		}
 	}
 	// A private message must never go out as a public one because of a typing error.
-	private, known := map[string]bool{"": false, "false": false, "true": true}[message.Get("private").String()]
+	private, known := map[string]bool{"": false, "false": false, "true": true}[fields["private"].String()]
 	if !known {
 		complain("private", "must be true or false")
 	}
 
-	p.topic = bridge.Topic{Name: message.Get("topic").Str, Private: private}
-	p.Event, p.ID, p.Payload = message.Get("event").Str, message.Get("id").String(), []byte(message.Get("payload").Raw)
+	p.topic = bridge.Topic{Name: fields["topic"].Str, Private: private}
+	p.Event, p.ID, p.Payload = fields["event"].Str, fields["id"].String(), []byte(fields["payload"].Raw)
 	if err := poster.Check(p.topic, p.Broadcast); summary == "" && err != nil {
 		summary = session.AsRefusal(err).Text
 		problems[fieldOf(err)] = []string{summary}

@@ -6,8 +6,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/tidwall/gjson"
-
 	"pgcast/bridge"
 )
 
@@ -53,50 +51,4 @@ func checkName(kind, name string) error {
 	default:
 		return nil
 	}
-}
-
-// CheckJSON must pass before text is parsed or relayed. what names it for the error.
-func CheckJSON(what string, text []byte) error {
-	switch depth, _, _ := measureJSON(text); {
-	case depth > MaxJSONDepth:
-		return Invalid("The %s is nested more than %d levels deep", what, MaxJSONDepth)
-	case !utf8.Valid(text):
-		return Invalid("The %s is not valid UTF-8", what)
-	case !gjson.ValidBytes(text):
-		return Invalid("The %s is not valid JSON", what)
-	default:
-		return nil
-	}
-}
-
-// measureJSON returns how deeply text nests, its longest exponent, and a bound on its
-// size when printed by Postgres, which adds spaces and writes 1e100000 out in full.
-func measureJSON(text []byte) (deepest, maxExponent, printed int) {
-	depth := 0
-	printed = len(text)
-	for i := 0; i < len(text); i++ {
-		switch text[i] {
-		case '"':
-			for i++; i < len(text) && text[i] != '"'; i++ {
-				if text[i] == '\\' {
-					i++
-				}
-			}
-		case '[', '{':
-			depth++
-			deepest = max(deepest, depth)
-		case ']', '}':
-			depth--
-		case ',', ':':
-			printed++
-		case 'e', 'E':
-			exponent := 0
-			for ; i+1 < len(text) && strings.IndexByte("+-0123456789", text[i+1]) >= 0; i++ {
-				exponent = min(10*exponent+max(int(text[i+1])-'0', 0), bridge.MaxPayloadBytes)
-			}
-			printed += exponent
-			maxExponent = max(maxExponent, exponent)
-		}
-	}
-	return deepest, maxExponent, printed
 }

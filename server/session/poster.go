@@ -26,8 +26,8 @@ func (p *Poster) Check(topic bridge.Topic, b Broadcast) error {
 }
 
 // Admit refuses what Publish would refuse for the caller's rights or the topic's channel.
-func (p *Poster) Admit(ctx context.Context, topic bridge.Topic, b Broadcast) error {
-	_, err := p.publisher(topic).admit(ctx, &b)
+func (p *Poster) Admit(ctx context.Context, topic bridge.Topic, b *Broadcast) error {
+	_, err := p.publisher(topic).admit(ctx, b)
 	return err
 }
 

@@ -3,76 +3,11 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"time"
 
 	"pgcast/bridge"
 	"pgcast/server/auth"
 )
-
-// envelopeAllowance is the room in an envelope for what is not the user's: "type", and the names of its fields.
-const envelopeAllowance = 100
-
-var errUnstorable = Invalid(`The message cannot be stored: Postgres takes no \u0000, no half of a surrogate pair `+
-	`and no number out of its range, and an exponent may be at most %d`, maxStoredExponent)
-
-// Broadcast is a message from a client.
-type Broadcast struct {
-	Event string
-	// Payload must have passed [CheckJSON] unless Binary is set.
-	Payload []byte
-	Binary  bool
-	// ID and Envelope are as in [bridge.Message].
-	ID       string
-	Envelope []byte
-	// PersistSeconds, if not 0, asks to have the message stored for replay that long.
-	PersistSeconds int
-}
-
-// Check refuses a broadcast that is past a limit.
-func (b *Broadcast) Check() error {
-	switch {
-	case max(len(b.Payload), len(b.Envelope)) > bridge.MaxPayloadBytes:
-		return ErrPayloadSize
-	case b.PersistSeconds < 0 || b.PersistSeconds > MaxPersistSeconds:
-		return ErrPersistTTL
-	}
-	return errors.Join(checkName("event", b.Event), checkName("id", b.ID))
-}
-
-// fits holds a broadcast to its channel's limit.
-func (b *Broadcast) fits(channel bridge.Channel) error {
-	limit := channel.MaxPayloadBytes
-	over := len(b.Payload) > limit || len(b.Envelope) > limit+len(b.Event)+envelopeAllowance
-	if channel.Store && !over {
-		// Spaces alone cannot double it.
-		over = b.storedSize() > min(2*limit, bridge.MaxPayloadBytes)
-	}
-	if over {
-		// The code is the one that Supabase's clients get in an acknowledgement.
-		text := fmt.Sprintf("Payload size exceeds the channel's limit of %d bytes", limit)
-		return &Refusal{"payload_size_exceeded", text, http.StatusUnprocessableEntity}
-	}
-	return nil
-}
-
-// storedPayload is the whole envelope where that has fields of the user's, so that none is lost.
-func (b *Broadcast) storedPayload() []byte {
-	if b.Envelope != nil && bridge.IsFlat(b.Envelope, b.Event) {
-		return b.Envelope
-	}
-	return b.Payload
-}
-
-// storedSize bounds the payload as subscribers get it back from the table.
-func (b *Broadcast) storedSize() int {
-	if b.Binary {
-		return len(b.Payload)
-	}
-	_, _, printed := measureJSON(b.storedPayload())
-	return printed
-}
 
 // Publish sends a broadcast to the join's topic. It calls done, which must not
 // block, when the outcome is known: for a stored message, after its commit.
@@ -154,12 +89,10 @@ func (p publisher) message(b *Broadcast) *bridge.Message {
 // store leaves delivery to the reader, so a message that is not stored reaches nobody.
 func (p publisher) store(b *Broadcast, done func(error)) {
 	m := p.message(b)
-	m.Payload, m.Envelope = b.storedPayload(), nil
-	if !m.Binary {
-		if _, exponent, _ := measureJSON(m.Payload); exponent > maxStoredExponent {
-			done(errUnstorable)
-			return
-		}
+	m.Payload, m.Envelope = b.asStored().payload, nil
+	if b.asStored().maxExponent > maxStoredExponent {
+		done(errUnstorable)
+		return
 	}
 	p.manager.bridge.Store(m, time.Duration(b.PersistSeconds)*time.Second, func(err error) {
 		if err != nil {
@@ -190,7 +123,7 @@ func (p publisher) persist(ctx context.Context, b Broadcast, done func(error)) {
 	switch err := p.require(ctx, writePersistence); {
 	case err != nil:
 		stored(err)
-	case b.storedSize() > bridge.MaxPayloadBytes:
+	case b.asStored().size > bridge.MaxPayloadBytes:
 		stored(ErrPayloadSize)
 	default:
 		p.store(&b, stored)

@@ -31,7 +31,9 @@ const (
 	maxNamespaceBytes = 1000
 )
 
-// packet is <type>[/<namespace>,][<ack id>][<JSON>].
+var errBinary = session.Invalid("Binary data cannot be sent over Socket.IO; send JSON")
+
+// packet is <type>[<attachments>-][/<namespace>,][<ack id>][<JSON>].
 type packet struct {
 	kind byte
 	// namespace is empty for the main one, and ackID if no answer is wanted.
@@ -44,8 +46,11 @@ func decodePacket(text []byte) (packet, error) {
 		return packet{}, session.Invalid("A packet must start with its type")
 	}
 	p, rest := packet{kind: text[0]}, text[1:]
-	if p.kind == packetBinaryEvent || p.kind == packetBinaryAck {
-		return packet{}, session.Invalid("Binary data cannot be sent over Socket.IO; send JSON")
+	switch p.kind {
+	case packetBinaryAck:
+		return packet{}, errBinary
+	case packetBinaryEvent: // It is read as far as its ack id, so that the refusal is its answer.
+		_, rest, _ = bytes.Cut(rest, []byte("-"))
 	}
 	if bytes.HasPrefix(rest, []byte("/")) {
 		var namespace []byte
@@ -59,7 +64,10 @@ func decodePacket(text []byte) (packet, error) {
 	if digits > maxAckDigits {
 		return packet{}, session.Invalid("An ack id is over %d digits", maxAckDigits)
 	}
-	if p.ackID, rest = string(rest[:digits]), rest[digits:]; len(rest) == 0 {
+	switch p.ackID, rest = string(rest[:digits]), rest[digits:]; {
+	case p.kind == packetBinaryEvent:
+		return p, errBinary
+	case len(rest) == 0:
 		return p, nil
 	}
 	if err := session.CheckJSON("packet", rest); err != nil {

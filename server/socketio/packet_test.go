@@ -23,6 +23,14 @@ func TestAPacketComesApartAsItWasPutTogether(t *testing.T) {
 	}
 }
 
+func TestARefusedPacketKeepsItsAckID(t *testing.T) {
+	for text, reason := range map[string]string{`51-7["e",{"_placeholder":true,"num":0}]`: "Binary", "27" + strings.Repeat("[", 200): "nested"} {
+		p, err := decodePacket([]byte(text))
+		require.ErrorContains(t, err, reason)
+		require.Equal(t, "7", p.ackID)
+	}
+}
+
 func TestWhatIsAcceptedOfRandomTextIsSafeToRepeat(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	pieces := []string{"2", "0", "5", "/", ",", "17", "[", "]", "{", "}", `"meta"`, `"m\u0065ta"`, `"a"`, ":", "\xff", " ", `{"a":1}`, `"meta":2`}

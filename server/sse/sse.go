@@ -147,11 +147,11 @@ func encode(cursors *cursor.Codec, m *bridge.Message) []byte {
 		return append(base64.StdEncoding.AppendEncode(append(event, `{"_binary":"`...), m.Payload), "\"}\n\n"...)
 	}
 	// In JSON a line break can only be white space.
-	for _, b := range m.Payload {
-		if b == '\n' || b == '\r' {
-			b = ' '
+	data := m.Payload
+	for _, lineBreak := range [][]byte{{'\n'}, {'\r'}} {
+		if bytes.Contains(data, lineBreak) {
+			data = bytes.ReplaceAll(data, lineBreak, []byte(" "))
 		}
-		event = append(event, b)
 	}
-	return append(event, "\n\n"...)
+	return append(append(event, data...), "\n\n"...)
 }
