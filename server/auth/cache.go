@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"pgcast/internal/wait"
 )
 
 const (
@@ -62,10 +64,8 @@ func (c *keyCache) keepFresh(ctx context.Context) {
 		} else {
 			retry = min(2*retry, lastRetry)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
@@ -87,11 +87,7 @@ func (c *keyCache) demand(ctx context.Context, tried *keySet) bool {
 	}
 	// Nobody queues behind a source that is known to be down.
 	if loading != nil && !failing {
-		select {
-		case <-loading:
-		case <-ctx.Done():
-		case <-time.After(demandTimeout):
-		}
+		wait.For(ctx, loading, demandTimeout)
 	}
 	return false
 }

@@ -160,7 +160,7 @@ func (ch *channel) system(extension, status, message string) {
 }
 
 // complain names a fault that the protocol has no reply for, in an event that stock clients ignore.
-func (ch *channel) complain(err error) { ch.push("pgcast:error", broadcastError(err)) }
+func (ch *channel) complain(reason *session.Refusal) { ch.push("pgcast:error", broadcastError(reason)) }
 
 func (ch *channel) push(event, payload string) {
 	ch.conn.out.SendNow(ch.conn.version.frame(ch.joinRef, noRef, ch.topic, event, payload))

@@ -126,8 +126,7 @@ var broadcastErrorCodes = map[*session.Refusal]string{
 	session.ErrPersistTTL:    "invalid_persist_ttl",
 }
 
-func broadcastError(err error) string {
-	refusal := session.AsRefusal(err)
+func broadcastError(refusal *session.Refusal) string {
 	return object("error", cmp.Or(broadcastErrorCodes[refusal], refusal.Code), "reason", refusal.Text)
 }
 

@@ -23,8 +23,8 @@ import (
 
 // Limits of one request.
 const (
-	MaxBodyBytes     = 8_000_000
-	MaxBatchMessages = 1000
+	maxBodyBytes     = 8_000_000
+	maxBatchMessages = 1000
 )
 
 // Handler serves the broadcast endpoints.
@@ -99,8 +99,8 @@ func (h *Handler) Batch(c echo.Context) error {
 	switch {
 	case !messages.IsArray():
 		return h.invalid(c, "messages must be an array", fieldErrors{"messages": {"can't be blank"}})
-	case messages.Get("#").Int() > MaxBatchMessages:
-		return h.refuse(c, session.Invalid("A batch may have at most %d messages", MaxBatchMessages))
+	case messages.Get("#").Int() > maxBatchMessages:
+		return h.refuse(c, session.Invalid("A batch may have at most %d messages", maxBatchMessages))
 	}
 
 	var postings []posting
@@ -204,9 +204,9 @@ func (h *Handler) open(c echo.Context) (*session.Poster, []byte, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.Response().Writer, r.Body, MaxBodyBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(c.Response().Writer, r.Body, maxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		err = &session.Refusal{Text: fmt.Sprintf("The body is over %d bytes", MaxBodyBytes), Status: http.StatusRequestEntityTooLarge}
+		err = &session.Refusal{Text: fmt.Sprintf("The body is over %d bytes", maxBodyBytes), Status: http.StatusRequestEntityTooLarge}
 	} else if err != nil {
 		err = &session.Refusal{Text: "The body did not arrive whole", Status: http.StatusBadRequest}
 	}

@@ -2,12 +2,9 @@ package session
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/google/uuid"
 
 	"pgcast/bridge"
 	"pgcast/bridge/changes"
@@ -138,7 +135,7 @@ func (s *Session) checkRequest(request *Request) error {
 		if !request.Topic.Private {
 			return errPublicReplay
 		}
-		replay.Limit = min(max(replay.Limit, 1), MaxReplayMessages)
+		replay.Limit = min(max(replay.Limit, 1), maxReplayMessages)
 	}
 	return checkName("presence key", request.PresenceKey)
 }
@@ -203,50 +200,4 @@ func (j *Join) WhenLive(patience time.Duration, tell func(live bool)) {
 	default:
 		time.AfterFunc(pause, func() { j.WhenLive(patience-pause, tell) })
 	}
-}
-
-// Track sets the client's presence to a JSON object.
-func (j *Join) Track(ctx context.Context, state []byte) error {
-	if !j.session.messageRate.Allow() {
-		return ErrMessageRate
-	}
-	if len(state) > MaxPresenceStateBytes {
-		return Invalid("Track message size exceeded: the limit is %d bytes", MaxPresenceStateBytes)
-	}
-	if err := j.require(ctx, writePresence); err != nil {
-		return err
-	}
-	if err := j.wantPresence(ctx); err != nil {
-		return err
-	}
-	if j.presenceKey == "" {
-		j.presenceKey = uuid.NewString()
-	}
-	j.tracked.Store(true)
-	if j.presenceKey == j.caller().Subject {
-		return j.subscription.TrackUser(j.presenceKey, state)
-	}
-	return j.subscription.Track(j.presenceKey, state)
-}
-
-// WithMembers calls use, which must not block, with the members that the client
-// may see. No change of presence is delivered until it has returned.
-func (j *Join) WithMembers(use func([]*bridge.Member)) {
-	j.subscription.WithPresence(func(snapshot *bridge.PresenceChange) {
-		// Changes that wait for a check of the rights are part of this list already.
-		j.mu.Lock()
-		j.parked = slices.DeleteFunc(j.parked, func(m *bridge.Message) bool { return m.Presence != nil })
-		j.mu.Unlock()
-		if j.may(readPresence) {
-			use(snapshot.Joins)
-		} else {
-			use(nil)
-		}
-	})
-}
-
-// Untrack removes the client's presence.
-func (j *Join) Untrack() {
-	j.tracked.Store(false)
-	j.subscription.Untrack()
 }

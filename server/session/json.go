@@ -14,7 +14,7 @@ import (
 func CheckJSON(what string, text []byte) error {
 	switch {
 	case tooDeep(text): // First, since the validator recurses without a limit.
-		return Invalid("The %s is nested more than %d levels deep", what, MaxJSONDepth)
+		return Invalid("The %s is nested more than %d levels deep", what, maxJSONDepth)
 	case !utf8.Valid(text):
 		return Invalid("The %s is not valid UTF-8", what)
 	case !json.Valid(text):
@@ -26,11 +26,11 @@ func CheckJSON(what string, text []byte) error {
 
 // tooDeep counts brackets first, which is many times faster than following them.
 func tooDeep(text []byte) bool {
-	if bytes.Count(text, []byte("["))+bytes.Count(text, []byte("{")) <= MaxJSONDepth {
+	if bytes.Count(text, []byte("["))+bytes.Count(text, []byte("{")) <= maxJSONDepth {
 		return false
 	}
 	depth, _, _ := measureJSON(text)
-	return depth > MaxJSONDepth
+	return depth > maxJSONDepth
 }
 
 // measureJSON returns how deeply text nests, its longest exponent, and a bound on its

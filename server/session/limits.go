@@ -11,9 +11,9 @@ import (
 
 // Limits that are not settings.
 const (
-	MaxJSONDepth          = 128
-	MaxPresenceStateBytes = 64 << 10
-	MaxReplayMessages     = 1000
+	maxJSONDepth          = 128
+	maxPresenceStateBytes = 64 << 10
+	maxReplayMessages     = 1000
 	DefaultReplayMessages = 25
 	MaxPersistSeconds     = 259_200
 

@@ -29,15 +29,6 @@ type terms interface {
 	lookUpChannel(ctx context.Context) (bridge.Channel, error)
 }
 
-func (m *Manager) channelOf(ctx context.Context, topic bridge.Topic) (bridge.Channel, error) {
-	if topic.Private {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
-		defer cancel()
-	}
-	return m.bridge.ChannelOf(ctx, topic)
-}
-
 // publisher is the one path that clients' messages take.
 type publisher struct {
 	terms

@@ -121,22 +121,6 @@ func (j *Join) caller() Caller {
 	return Caller{j.identity, j.session.caller.headers}
 }
 
-// wantPresence checks the right to read presence, for a client that tracks without having asked for it.
-func (j *Join) wantPresence(ctx context.Context) error {
-	j.mu.Lock()
-	wanted := j.wanted&readPresence != 0
-	j.wanted |= readPresence
-	j.mu.Unlock()
-	if wanted {
-		return nil
-	}
-	err := j.recheck(ctx, nil)
-	if err != nil {
-		j.End(err)
-	}
-	return err
-}
-
 // require checks a write right. The answer is kept until the read rights are next checked or revoked.
 func (j *Join) require(ctx context.Context, write right) error {
 	j.mu.Lock()

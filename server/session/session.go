@@ -1,18 +1,15 @@
 package session
 
 import (
-	"context"
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"pgcast/bridge"
-	"pgcast/server/auth"
 	"pgcast/server/socket"
 )
 
@@ -68,15 +65,6 @@ func (s *Session) allJoins() []*Join {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Values(s.joins))
-}
-
-// identify resolves the token of a join or of a refresh. No token, or an opaque
-// key that is not ours, stands for the connection's own credential.
-func (s *Session) identify(ctx context.Context, token string) (*auth.Identity, error) {
-	if token == "" || (strings.HasPrefix(token, "sb_") && !s.manager.auth.IsKey(token)) {
-		return s.caller.Identity, checkExpiry(s.caller.Identity, time.Now())
-	}
-	return s.manager.auth.Authenticate(ctx, token)
 }
 
 func (s *Session) full() bool {

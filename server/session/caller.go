@@ -1,0 +1,56 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"pgcast/server/auth"
+)
+
+// Caller is an authenticated client.
+type Caller struct {
+	*auth.Identity
+	// headers is what policies see as request.headers.
+	headers string
+}
+
+// Authenticate identifies the sender of a request by the first credential that is not empty.
+func (m *Manager) Authenticate(r *http.Request, credentials ...string) (Caller, error) {
+	identity, err := m.auth.Authenticate(r.Context(), cmp.Or(credentials...))
+	return Caller{identity, policyHeaders(r.Header)}, err
+}
+
+// policyHeaders returns the x- headers, but for the one that holds a credential.
+func policyHeaders(header http.Header) string {
+	visible := map[string]string{}
+	for name, values := range header {
+		if strings.HasPrefix(name, "X-") && name != "X-Api-Key" {
+			visible[strings.ToLower(name)] = strings.Join(values, ", ")
+		}
+	}
+	if len(visible) == 0 {
+		return "{}"
+	}
+	text, _ := json.Marshal(visible)
+	return string(text)
+}
+
+// identify resolves the token of a join or of a refresh. No token, or an opaque
+// key that is not ours, stands for the connection's own credential.
+func (s *Session) identify(ctx context.Context, token string) (*auth.Identity, error) {
+	if token == "" || (strings.HasPrefix(token, "sb_") && !s.manager.auth.IsKey(token)) {
+		return s.caller.Identity, checkExpiry(s.caller.Identity, time.Now())
+	}
+	return s.manager.auth.Authenticate(ctx, token)
+}
+
+func checkExpiry(identity *auth.Identity, now time.Time) error {
+	if !identity.Expires.IsZero() && !now.Before(identity.Expires) {
+		return auth.Expired(identity.Expires, now)
+	}
+	return nil
+}
