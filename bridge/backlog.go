@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"pgcast/bridge/cursor"
+	"pgcast/internal/wait"
 )
 
 // A sink that takes nothing for stallPatience has what was read for it let go, so that
@@ -113,4 +114,19 @@ func (b *backlog) read(ctx context.Context, history *Feed, topic Topic, from cur
 	}
 	b.begun = true
 	return page, err
+}
+
+// outageRetries take about a minute or more, which covers a restart or a failover.
+const outageRetries = 60
+
+// outlastOutage repeats a read that fails for any reason but [ErrGap].
+func outlastOutage(ctx context.Context, read func() error) error {
+	var retry wait.Backoff
+	for retries := 0; ; retries++ {
+		err := read()
+		if err == nil || errors.Is(err, ErrGap) || ctx.Err() != nil || retries == outageRetries {
+			return err
+		}
+		retry.Wait(ctx)
+	}
 }

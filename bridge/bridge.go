@@ -19,6 +19,7 @@ import (
 	"pgcast/bridge/bus"
 	"pgcast/bridge/cursor"
 	"pgcast/internal/metrics"
+	"pgcast/internal/wait"
 )
 
 // Config says how to reach the database.
@@ -96,7 +97,7 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 		return nil, err
 	}
 
-	pace := &pacer{pool: reads, log: log, bell: make(chan struct{}, 1)}
+	pace := &pacer{pool: reads, log: log, bell: wait.NewBell()}
 	b.Cursors, b.chores, b.history = cursor.NewCodec(key), chores, NewFeed(history)
 	b.reader = &reader{feed: NewFeed(reads), hub: &b.hub, pacer: pace, log: log, started: make(chan struct{})}
 	b.reader.feed.pageRows = livePageRows

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgcast/internal/wait"
 )
 
 const (
@@ -72,13 +73,13 @@ func foldASCII(name string) string {
 type forwarder struct {
 	topics map[string][]Topic
 	hub    *hub
-	// listening is touched only by the listener, which signals begun when it becomes true.
+	// listening is touched only by the listener, which rings begun when it becomes true.
 	listening bool
-	begun     chan struct{}
+	begun     wait.Bell
 }
 
 func newForwarder(topics map[string][]Topic, h *hub) *forwarder {
-	return &forwarder{topics: topics, hub: h, begun: make(chan struct{}, 1)}
+	return &forwarder{topics: topics, hub: h, begun: wait.NewBell()}
 }
 
 // HandleNotification relays a payload that is not JSON as a string.
@@ -106,18 +107,13 @@ func (f *forwarder) setListening(listening bool) {
 	}
 	f.hub.tellMissed(func(topic Topic) bool { return forwarded[topic] }, errNotListening)
 	if f.listening = listening; listening {
-		signal(f.begun)
+		f.begun.Ring()
 	}
 }
 
 // awaitListening lets a node start without forwarding, rather than not at all, if LISTEN takes long.
 func (f *forwarder) awaitListening(ctx context.Context) {
-	if len(f.topics) == 0 {
-		return
-	}
-	select {
-	case <-f.begun:
-	case <-time.After(connectTimeout):
-	case <-ctx.Done():
+	if len(f.topics) > 0 {
+		wait.For(ctx, f.begun, connectTimeout)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgxlisten"
+
+	"pgcast/internal/wait"
 )
 
 const (
@@ -37,7 +39,7 @@ type listener struct {
 }
 
 func (l *listener) run(ctx context.Context) error {
-	var retry Backoff
+	var retry wait.Backoff
 	var reported bool
 	for {
 		err := l.listen(ctx)
@@ -66,7 +68,7 @@ func (l *listener) run(ctx context.Context) error {
 // listen holds one connection until it fails or falls silent.
 func (l *listener) listen(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
-	echo := &echoHandler{token: rand.Text(), ready: make(chan struct{}, 1), heard: make(chan struct{}, 1)}
+	echo := &echoHandler{token: rand.Text(), ready: wait.NewBell(), heard: wait.NewBell()}
 	notifications := pgxlisten.Listener{
 		Connect:  l.connect,
 		LogError: func(_ context.Context, err error) { stop(err) },
@@ -142,7 +144,7 @@ func (l *listener) watch(ctx context.Context, echo *echoHandler) error {
 			return errors.New("notifications do not arrive")
 		case <-ctx.Done():
 		}
-		if !Sleep(ctx, echoInterval) {
+		if !wait.Sleep(ctx, echoInterval) {
 			return nil
 		}
 	}
@@ -157,27 +159,19 @@ func (l *listener) sendEcho(ctx context.Context, token string) error {
 
 type echoHandler struct {
 	token        string
-	ready, heard chan struct{}
+	ready, heard wait.Bell
 }
 
 // HandleBacklog is called once LISTEN has been answered.
 func (e *echoHandler) HandleBacklog(context.Context, string, *pgx.Conn) error {
-	signal(e.ready)
+	e.ready.Ring()
 	return nil
 }
 
 // HandleNotification ignores the echoes of other nodes.
 func (e *echoHandler) HandleNotification(_ context.Context, n *pgconn.Notification, _ *pgx.Conn) error {
 	if n.Payload == e.token {
-		signal(e.heard)
+		e.heard.Ring()
 	}
 	return nil
-}
-
-// signal wakes whoever waits on a channel of capacity one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/wait"
 )
 
 const (
@@ -35,7 +37,7 @@ const (
 type pacer struct {
 	pool *pgxpool.Pool
 	log  *slog.Logger
-	bell chan struct{}
+	bell wait.Bell
 	// listening is true while notifications are known to arrive.
 	listening atomic.Bool
 
@@ -49,7 +51,7 @@ type pacer struct {
 	lastFound    time.Time
 }
 
-func (p *pacer) ring() { signal(p.bell) }
+func (p *pacer) ring() { p.bell.Ring() }
 
 // askForBell must come before the read: whatever commits after it rings.
 func (p *pacer) askForBell(ctx context.Context) error {

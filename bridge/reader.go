@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"pgcast/bridge/cursor"
+	"pgcast/internal/wait"
 )
 
 // reader follows the feed and hands each row to the hub.
@@ -41,7 +42,7 @@ type reader struct {
 }
 
 func (r *reader) run(ctx context.Context) error {
-	var retry Backoff
+	var retry wait.Backoff
 	for {
 		began := time.Now()
 		r.hub.metrics.PollBegan(began)
@@ -149,16 +150,6 @@ func (r *reader) passOver(m *Message) bool {
 	}
 	r.captured[m.Topic.Name] = struct{}{}
 	return true
-}
-
-// OnCaptured has tell called at each of the reader's marks, with the tables that had rows captured
-// since the last. Whoever reads those rows no further than that mark cannot overtake a revocation.
-// tell must not block, and hears of tables only while some topic has a subscription. Call it before Run.
-func (b *Bridge) OnCaptured(tell func(mark cursor.Mark, tables []string)) { b.reader.onCaptured = tell }
-
-// AtNextMark calls tell, which must not block, between a mark that is yet to be taken and the next.
-func (b *Bridge) AtNextMark(tell func(error)) {
-	b.reader.atNextMark(func(_ cursor.Mark, err error) { tell(err) })
 }
 
 // dispatch publishes rows in runs, which end at a revocation. After an error the position is behind the last one published.

@@ -16,6 +16,8 @@ const (
 	// judgeTimeout leaves a filter or the policies 2 s for one question: a call takes on none after its first 500 ms.
 	judgeTimeout = 2500 * time.Millisecond
 	queryTimeout = 10 * time.Second
+	// A table may have thousands of partitions that need triggers.
+	reconcileTimeout = time.Minute
 )
 
 // database asks its questions in pipelines, and keeps no session state.
@@ -98,9 +100,5 @@ func (d database) find(ctx context.Context, schema, name string) ([]captured, er
 }
 
 func (d database) reconcile(ctx context.Context, t captured) error {
-	var batch pgx.Batch
-	batch.Queue("begin isolation level read committed")
-	batch.Queue("select realtime.reconcile($1)", t.OID)
-	batch.Queue("commit")
-	return d.pool.SendBatch(ctx, &batch).Close()
+	return bridge.Transact(ctx, d.pool, reconcileTimeout, func(batch *pgx.Batch) { batch.Queue("select realtime.reconcile($1)", t.OID) })
 }

@@ -23,6 +23,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/internal/wait"
 )
 
 const (
@@ -54,7 +55,7 @@ type Hub struct {
 	// turns has room for each lane that may hold a page at one time.
 	turns chan struct{}
 	lanes sync.WaitGroup
-	bell  chan struct{}
+	bell  wait.Bell
 
 	// mu is taken by the reader, so it is never held for long.
 	mu sync.Mutex
@@ -66,7 +67,7 @@ type Hub struct {
 
 // NewHub returns a hub that runs with the bridge, which must not be running yet.
 func NewHub(b *bridge.Bridge, log *slog.Logger) (*Hub, error) {
-	h := &Hub{bridge: b, log: log, turns: make(chan struct{}, behindConnections), bell: make(chan struct{}, 1), changed: map[string]struct{}{}}
+	h := &Hub{bridge: b, log: log, turns: make(chan struct{}, behindConnections), bell: wait.NewBell(), changed: map[string]struct{}{}}
 	for db, size := range map[*database]int32{&h.shared: 1, &h.behind: behindConnections, &h.joins: joinConnections} {
 		pool, err := b.AddPool(size)
 		if err != nil {
@@ -90,14 +91,7 @@ func (h *Hub) reached(mark cursor.Mark, tables []string) {
 	if len(h.changed) == 0 {
 		h.from = h.latest
 	} else {
-		h.ring()
-	}
-}
-
-func (h *Hub) ring() {
-	select {
-	case h.bell <- struct{}{}:
-	default:
+		h.bell.Ring()
 	}
 }
 
@@ -112,14 +106,14 @@ func (h *Hub) arrive(s *Subscription, since numberedMark) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s.since, h.arriving = since, append(h.arriving, s)
-	h.ring()
+	h.bell.Ring()
 }
 
 func (h *Hub) leave(s *Subscription) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.leaving = append(h.leaving, s)
-	h.ring()
+	h.bell.Ring()
 }
 
 // run is the shared lane.
@@ -274,8 +268,8 @@ func (d database) deliverPage(ctx context.Context, x *index, from cursor.Cursor,
 func (h *Hub) keepTriggers(ctx context.Context) error {
 	// complaints keeps a lasting problem from being logged each time.
 	complaints := map[uint32]string{}
-	for bridge.Sleep(ctx, reconcileInterval) {
-		round, cancel := context.WithTimeout(ctx, time.Minute)
+	for wait.Sleep(ctx, reconcileInterval) {
+		round, cancel := context.WithTimeout(ctx, reconcileTimeout)
 		// The reader reports a database that is away.
 		tables, _ := h.behind.find(round, wildcard, wildcard)
 		for _, t := range tables {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgcast/bridge"
+	"pgcast/internal/wait"
 )
 
 const (
@@ -169,7 +170,7 @@ func (h *Hub) settle(ctx context.Context, t captured) error {
 		return nil
 	}
 	_, err, _ := h.planning.Do(t.Identity, func() (any, error) {
-		for retry := (bridge.Backoff{}); ; retry.Wait(ctx) {
+		for retry := (wait.Backoff{}); ; retry.Wait(ctx) {
 			if err := h.joins.reconcile(ctx, t); bridge.SQLState(err) != lockNotAvailable {
 				return nil, err
 			}

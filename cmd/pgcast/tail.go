@@ -13,6 +13,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/internal/eventstream"
+	"pgcast/internal/wait"
 )
 
 type tailCommand struct {
@@ -83,7 +84,7 @@ func follow(ctx context.Context, stream *eventstream.Stream) (err error) {
 
 // reopen returns no stream after a refusal, or once ctx has ended.
 func reopen(ctx context.Context, subscription eventstream.Subscription) (*eventstream.Stream, error) {
-	for bridge.Sleep(ctx, time.Second) {
+	for wait.Sleep(ctx, time.Second) {
 		stream, err := subscription.Open(ctx)
 		if refusal, ok := errors.AsType[*eventstream.StatusError](err); err == nil || (ok && !refusal.Temporary()) {
 			return stream, err

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"pgcast/bridge"
+	"pgcast/internal/wait"
 )
 
 // patience is how long anything may make no progress.
@@ -205,7 +205,7 @@ func upTo(random *rand.Rand, limit time.Duration) time.Duration {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	bridge.Sleep(ctx, d)
+	wait.Sleep(ctx, d)
 	return context.Cause(ctx)
 }
 
