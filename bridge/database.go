@@ -81,7 +81,9 @@ func speakUTF8(ctx context.Context, conn *pgx.Conn) error {
 func NewPool(config *pgxpool.Config, size int32) (*pgxpool.Pool, error) {
 	config = config.Copy()
 	config.MaxConns, config.MinConns = size, 0
-	config.MaxConnIdleTime = 5 * time.Minute
+	// Each check turns pgx's stack of idle connections over. With a longer idle time than the
+	// period, a pool that needs one connection would use two in turn, and keep both.
+	config.MaxConnIdleTime, config.HealthCheckPeriod = 20*time.Second, 30*time.Second
 	// After a failover, a new connection may lead to the new primary.
 	staysOpen := config.ConnConfig.OnPgError
 	config.ConnConfig.OnPgError = func(conn *pgconn.PgConn, failure *pgconn.PgError) bool {

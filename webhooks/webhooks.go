@@ -49,17 +49,13 @@ type Service struct {
 	dispatcher *dispatcher
 }
 
-// New checks the settings. The caller must Close the service.
-func New(config Config, databaseURL string, b *bridge.Bridge, log *slog.Logger) (*Service, error) {
+// New checks the settings. Call it before the bridge runs.
+func New(config Config, b *bridge.Bridge, log *slog.Logger) (*Service, error) {
 	sender, err := newSender(config)
 	if err != nil {
 		return nil, err
 	}
-	database, err := bridge.ParseURL("DATABASE_URL", databaseURL)
-	if err != nil {
-		return nil, err
-	}
-	pool, err := bridge.NewPool(database, 3) // To enqueue, to dispatch and to tidy.
+	pool, err := b.AddPool(3) // To enqueue, to dispatch and to tidy.
 	if err != nil {
 		return nil, fmt.Errorf("make the webhooks' pool: %w", err)
 	}
@@ -81,13 +77,8 @@ func (s *Service) Run(ctx context.Context) error {
 	running.Go(func() { s.dispatcher.run(ctx) })
 	running.Go(func() { s.repeat(ctx, "select realtime.tidy_webhooks()") })
 	running.Wait()
-	return nil
-}
-
-// Close releases the connections, once Run has returned.
-func (s *Service) Close() {
 	s.dispatcher.sender.transport.CloseIdleConnections()
-	s.pool.Close()
+	return nil
 }
 
 // repeat runs a chore now and then, and again soon if it returns true.

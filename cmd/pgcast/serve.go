@@ -48,11 +48,10 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		return err
 	}
 	defer b.Close()
-	hooks, err := webhooks.New(n.Webhooks, n.Bridge.DatabaseURL, b, log)
+	hooks, err := webhooks.New(n.Webhooks, b, log)
 	if err != nil {
 		return err
 	}
-	defer hooks.Close()
 	statusPool, err := b.AddPool(1) // It connects at the first scrape.
 	if err != nil {
 		return err
