@@ -65,7 +65,13 @@ func (m *Message) CommittedBy(mark *cursor.Mark) bool {
 
 // Size is about how much memory the message holds.
 func (m *Message) Size() int {
-	return len(m.Payload) + len(m.Envelope) + len(m.Topic.Name) + len(m.Event) + 256
+	size := len(m.Payload) + len(m.Envelope) + len(m.Topic.Name) + len(m.Event) + 256
+	if m.Presence != nil {
+		for _, member := range slices.Concat(m.Presence.Joins, m.Presence.Leaves) {
+			size += member.size()
+		}
+	}
+	return size
 }
 
 // Encoding is a wire format.

@@ -119,7 +119,7 @@ func (r *reader) readToNewMark(ctx context.Context) (mark cursor.Mark, err error
 		return mark, err
 	}
 	if !r.position.Until(mark).Empty() {
-		r.watchers.wake()
+		defer r.watchers.wake() // Sockets come first.
 	}
 	// Whoever subscribes from here on is promised only what commits after the mark.
 	if !r.hasStarted() || r.hub.empty() {

@@ -274,3 +274,12 @@ func TestAnsweringPingsKeepsASocketOpenWithoutHeartbeats(t *testing.T) {
 	tab.ExpectBroadcast("after six pings")
 	require.Contains(t, dead.CloseCode().Text, "no answer to pings")
 }
+
+func TestAnsweringPingsDoesNotKeepAnUnfinishedMessageOpen(t *testing.T) {
+	_, node := start(t, "PGCAST_PING_INTERVAL=1s")
+	s := node.Dial(v2)
+	const firstFragment = "\x01\x81\x00\x00\x00\x00["
+	_, err := s.Conn.NetConn().Write([]byte(firstFragment))
+	require.NoError(t, err)
+	require.Equal(t, websocket.CloseGoingAway, s.CloseCode().Code)
+}

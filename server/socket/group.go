@@ -100,7 +100,7 @@ func (g *Group) drain() {
 	spacing := min(g.config.DrainPeriod/time.Duration(len(open)+1), 5*time.Millisecond)
 	for i, outbox := range open {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * spacing)))
-		outbox.Close(outbox.farewells.Stopping)
+		outbox.noteAndSeeOff(&outbox.seenOff)
 	}
 	impatient := time.AfterFunc(lingerTime, func() {
 		for _, outbox := range open {

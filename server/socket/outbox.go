@@ -50,6 +50,8 @@ type Outbox struct {
 	queued    int
 	scheduled bool
 	closing   bool
+	// A stopping node's farewell waits until the connection's HTTP request has been answered.
+	answered, seenOff bool
 	// room is closed when a full queue has room again.
 	room chan struct{}
 }
@@ -214,6 +216,17 @@ func (o *Outbox) Close(last []byte) {
 	}
 	o.mu.Unlock()
 	o.flush()
+}
+
+// noteAndSeeOff sets answered or seenOff, and closes the connection if both are set.
+func (o *Outbox) noteAndSeeOff(fact *bool) {
+	o.mu.Lock()
+	*fact = true
+	due := o.answered && o.seenOff
+	o.mu.Unlock()
+	if due {
+		o.Close(o.farewells.Stopping)
+	}
 }
 
 // dismiss closes a peer that does not keep up, and drops what it has not begun to receive.

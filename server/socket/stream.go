@@ -20,6 +20,7 @@ func (g *Group) Stream(w http.ResponseWriter, farewells *Farewells) (*Stream, er
 
 // Serve sends keepAlive at every ping interval, in the background, and calls closed when the connection has ended.
 func (s *Stream) Serve(keepAlive []byte, closed func()) {
+	s.noteAndSeeOff(&s.answered)
 	stop := s.everyPingInterval(func() { s.Send(keepAlive) })
 	go func() {
 		_, _ = io.CopyBuffer(struct{ io.Writer }{io.Discard}, s.conn, make([]byte, 64))

@@ -56,6 +56,8 @@ type WebSocket struct {
 	stopPings func() bool
 	// silence counts the pings since the peer was last heard.
 	silence atomic.Int32
+	// Pongs do not count within a message, or its buffer could be held for ever.
+	midMessage bool
 }
 
 // Upgrade answers a WebSocket handshake, or its failure. The caller must call [WebSocket.Serve].
@@ -85,8 +87,11 @@ func (g *Group) UpgradeWith(w http.ResponseWriter, r *http.Request, farewells *F
 // Serve reads in the background, so that the request and its grown stack can go.
 func (ws *WebSocket) Serve(receiver Receiver) {
 	ws.receiver = receiver
+	ws.noteAndSeeOff(&ws.answered)
 	ws.reader.SetPongHandler(func(string) error {
-		ws.silence.Store(0)
+		if !ws.midMessage {
+			ws.silence.Store(0)
+		}
 		return nil
 	})
 	ws.reader.SetCloseHandler(func(code int, _ string) error {
@@ -150,7 +155,9 @@ func (ws *WebSocket) receive() bool {
 	if err != nil {
 		return false
 	}
+	ws.midMessage = true
 	data, err := readAll(io.LimitReader(message, MaxMessageBytes+1))
+	ws.midMessage = false
 	if len(data) > MaxMessageBytes {
 		ws.group.metrics.Refused("MessageTooBig")
 		ws.Close(tooBigFrame)
