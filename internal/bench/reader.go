@@ -101,7 +101,11 @@ func (r *reader) open() error {
 	if r.tls != nil {
 		conn = newSecureConn(raw, r.tls)
 	}
-	r.sockets = append(r.sockets, socket{conn: conn, unconfirmed: 1 + len(m.moreTopics), presence: m.presence})
+	unconfirmed := 1 + len(m.moreTopics)
+	if m.presence {
+		unconfirmed++
+	}
+	r.sockets = append(r.sockets, socket{conn: conn, unconfirmed: unconfirmed, presence: m.presence})
 	if r.streams {
 		return conn.write(r.protocol.joinFrame(m))
 	}
@@ -170,7 +174,7 @@ func (r *reader) readFrame(s *socket, op byte, payload []byte) error {
 	}
 	if s.presence && bytes.Contains(payload[:min(len(payload), 64)], []byte(`"presence_state"`)) {
 		r.readMembers(s, payload)
-		return nil
+		return r.confirm(s, nil)
 	}
 	for r.packsLines {
 		end := bytes.IndexByte(payload, '\n')
@@ -217,14 +221,20 @@ func (r *reader) react(s *socket, message []byte) error {
 		return err
 	case reaction.answer != nil:
 		return s.conn.write(reaction.answer)
-	case reaction.joined && s.unconfirmed == 0:
-		return errors.New("the join was confirmed twice")
 	case reaction.joined:
-		if s.unconfirmed--; s.unconfirmed > 0 {
-			return nil
-		}
+		return r.confirm(s, message)
+	}
+	return nil
+}
+
+// confirm counts a join's reply, or its presence list: a change made before that would be in both.
+func (r *reader) confirm(s *socket, reply []byte) error {
+	switch s.unconfirmed--; {
+	case s.unconfirmed < 0:
+		return errors.New("the join was confirmed twice")
+	case s.unconfirmed == 0:
 		if r.joined++; r.joined == 1 {
-			r.firstJoinReply = bytes.Clone(message)
+			r.firstJoinReply = bytes.Clone(reply)
 		}
 	}
 	return nil
