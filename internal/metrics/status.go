@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus"
 )
@@ -62,7 +63,11 @@ func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), statusTimeout)
 	defer cancel()
 	var values []float64
-	if err := c.pool.QueryRow(ctx, c.query).Scan(&values); err != nil {
+	// A serializable read of the newest messages could make Postgres abort senders.
+	err := pgx.BeginTxFunc(ctx, c.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, c.query).Scan(&values)
+	})
+	if err != nil {
 		c.log.Warn("cannot read realtime.status for the metrics", "error", err)
 		out <- prometheus.MustNewConstMetric(c.up, prometheus.GaugeValue, 0)
 		return

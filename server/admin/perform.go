@@ -18,7 +18,7 @@ const (
 	// requestTimeout includes the wait for a connection.
 	requestTimeout = 10 * time.Second
 	// All of it is local to the transaction, so a pooler passes none of it on.
-	begin = "begin; set local statement_timeout = '5s'; set local lock_timeout = '2s'; set local jit = off; " +
+	begin = "begin isolation level read committed; set local statement_timeout = '5s'; set local lock_timeout = '2s'; set local jit = off; " +
 		"set local timezone = 'UTC'; set local intervalstyle = 'postgres'; set local search_path = ''"
 )
 
