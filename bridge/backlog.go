@@ -24,7 +24,6 @@ type backlog struct {
 	to       cursor.Mark
 	// Older messages are left out.
 	notBefore time.Time
-	begun     bool
 }
 
 // deliverBacklog takes what it delivers off the backlog, so it can be called again after an error.
@@ -80,12 +79,12 @@ func (b *backlog) each(ctx context.Context, history *Feed, topic Topic, rows int
 
 	var reading sync.WaitGroup
 	defer reading.Wait()
-	page, readErr := b.read(ctx, history, topic, b.from, rows)
+	page, readErr := history.read(ctx, b.from, b.to, &topic, nil, rows)
 	for readErr == nil {
 		current := page
 		if !current.Last {
 			rows = min(2*rows, history.pageRows)
-			reading.Go(func() { page, readErr = b.read(ctx, history, topic, current.Next, rows) })
+			reading.Go(func() { page, readErr = history.read(ctx, current.Next, b.to, &topic, nil, rows) })
 		}
 		recent := slices.DeleteFunc(current.Messages, func(m *Message) bool { return m.Time.Before(b.notBefore) })
 		err := history.Each(ctx, recent, func(m *Message) (err error) {
@@ -103,17 +102,6 @@ func (b *backlog) each(ctx context.Context, history *Feed, topic Topic, rows int
 		reading.Wait()
 	}
 	return readErr
-}
-
-// read returns a page. Only the first follows straight on the mark. Before
-// another, a failover may have lost the mark and given its numbers to new rows.
-func (b *backlog) read(ctx context.Context, history *Feed, topic Topic, from cursor.Cursor, rows int) (Page, error) {
-	page, err := history.read(ctx, from, b.to, &topic, nil, rows)
-	if err == nil && b.begun {
-		err = history.Check(ctx, cursor.At(b.to), b.to)
-	}
-	b.begun = true
-	return page, err
 }
 
 // outageRetries take about a minute or more, which covers a restart or a failover.

@@ -79,8 +79,12 @@ func speakUTF8(ctx context.Context, conn *pgx.Conn) error {
 
 // NewPool returns a pool of up to size connections, opened as they are needed.
 func NewPool(config *pgxpool.Config, size int32) (*pgxpool.Pool, error) {
+	return newPool(config, 0, size)
+}
+
+func newPool(config *pgxpool.Config, keptOpen, size int32) (*pgxpool.Pool, error) {
 	config = config.Copy()
-	config.MaxConns, config.MinConns = size, 0
+	config.MinConns, config.MaxConns = keptOpen, size
 	// Each check turns pgx's stack of idle connections over. With a longer idle time than the
 	// period, a pool that needs one connection would use two in turn, and keep both.
 	config.MaxConnIdleTime, config.HealthCheckPeriod = 20*time.Second, 30*time.Second

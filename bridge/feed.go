@@ -149,6 +149,8 @@ func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, top
 		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, maxRows, tables)
 	// After the page, so that it also notices rows removed while the page was read.
 	queueCheck(&batch, w)
+	// A failover may have lost the mark, and given its numbers to new rows.
+	queueCheck(&batch, cursor.At(to).Until(to))
 	messages, cutShort, err := f.sendForPage(ctx, &batch, w, maxRows)
 	if cutShort {
 		return f.read(ctx, from, to, topic, tables, len(messages))
