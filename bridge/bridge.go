@@ -84,8 +84,11 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 	counts := metrics.New()
 	b := &Bridge{Metrics: counts, log: log, database: database, hub: hub{rooms: map[Topic]*room{}, metrics: counts}}
 	// A pool for each kind of work, so that none can starve another. Clients wait for these, so each keeps a connection.
-	for _, size := range []int32{1, config.HistoryConnections, config.ProbeConnections, 3} {
-		if _, err := b.addPool(1, size); err != nil {
+	for _, pool := range []struct {
+		config *pgxpool.Config
+		size   int32
+	}{{preparing(database, readOnQuery), 1}, {database, config.HistoryConnections}, {database, config.ProbeConnections}, {database, 3}} {
+		if _, err := b.addPool(pool.config, 1, pool.size); err != nil {
 			b.Close()
 			return nil, err
 		}
@@ -117,10 +120,10 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 }
 
 // AddPool returns a pool that is reset and closed with the bridge's own. Call it before Run.
-func (b *Bridge) AddPool(size int32) (*pgxpool.Pool, error) { return b.addPool(0, size) }
+func (b *Bridge) AddPool(size int32) (*pgxpool.Pool, error) { return b.addPool(b.database, 0, size) }
 
-func (b *Bridge) addPool(keptOpen, size int32) (*pgxpool.Pool, error) {
-	pool, err := newPool(b.database, keptOpen, size)
+func (b *Bridge) addPool(config *pgxpool.Config, keptOpen, size int32) (*pgxpool.Pool, error) {
+	pool, err := newPool(config, keptOpen, size)
 	if err == nil {
 		b.pools = append(b.pools, pool)
 	}

@@ -77,6 +77,32 @@ func speakUTF8(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
+// requireOwnBackend returns errPooled for a pooler, which makes up the pid that it announces.
+func requireOwnBackend(ctx context.Context, conn *pgx.Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	var pid uint32
+	err := conn.QueryRow(ctx, "select pg_backend_pid()").Scan(&pid)
+	if err == nil && pid != conn.PgConn().PID() {
+		return errPooled
+	}
+	return err
+}
+
+// preparing returns settings whose connections prepare a query, unless they lead to a pooler.
+func preparing(config *pgxpool.Config, query string) *pgxpool.Config {
+	config = config.Copy()
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+		defer cancel()
+		if requireOwnBackend(ctx, conn) == nil {
+			_, _ = conn.Prepare(ctx, query, query) // If it fails, so will the query, and say why.
+		}
+		return speakUTF8(ctx, conn)
+	}
+	return config
+}
+
 // NewPool returns a pool of up to size connections, opened as they are needed.
 func NewPool(config *pgxpool.Config, size int32) (*pgxpool.Pool, error) {
 	return newPool(config, 0, size)

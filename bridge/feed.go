@@ -24,6 +24,9 @@ const (
 	bytesPerLoad    = 1 << 20
 	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
 	queryTimeout = 10 * time.Second
+
+	// readOnQuery is the one that is worth preparing: planning it is a quarter of a poll.
+	readOnQuery = "select " + feedColumns + ", deliverable from realtime.read_on($1, $2, $3, $4, $5, $6::text::int8multirange, $7)"
 )
 
 // ErrGap means that rows after a cursor have expired, or that history was rewound.
@@ -88,8 +91,7 @@ func (f *Feed) ReadOn(ctx context.Context, from cursor.Cursor) (Page, error) {
 	limit := min(f.pageRows, readOnRows)
 	w := new(cursor.Window)
 	var batch pgx.Batch
-	batch.Queue("select "+feedColumns+", deliverable from realtime.read_on($1, $2, $3, $4, $5, $6::text::int8multirange, $7)",
-		f.server, from.Seq, time.UnixMicro(from.Time), from.Floor, from.Removals, from.Running.String(), limit)
+	batch.Queue(readOnQuery, f.server, from.Seq, time.UnixMicro(from.Time), from.Floor, from.Removals, from.Running.String(), limit)
 	rows, cutShort, err := f.sendForPage(ctx, &batch, w, limit)
 	if err != nil {
 		f.server = ""

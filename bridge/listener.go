@@ -95,15 +95,8 @@ func (l *listener) connect(ctx context.Context) (*pgx.Conn, error) {
 	if err != nil || l.direct {
 		return conn, err
 	}
-	// A pooler makes up the pid that it announces. LISTEN would stay behind on a
-	// backend that it then lends to somebody else.
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	var pid uint32
-	if err = conn.QueryRow(ctx, "select pg_backend_pid()").Scan(&pid); err == nil && pid != conn.PgConn().PID() {
-		err = errPooled
-	}
-	if err != nil {
+	// Through a pooler, LISTEN would stay behind on a backend that is then lent to somebody else.
+	if err := requireOwnBackend(ctx, conn); err != nil {
 		return nil, errors.Join(err, conn.Close(ctx))
 	}
 	return conn, nil
