@@ -5,11 +5,11 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"runtime"
 
 	"golang.org/x/sync/errgroup"
 
 	"pgcast/bridge"
+	"pgcast/internal/heap"
 	"pgcast/server"
 	"pgcast/webhooks"
 )
@@ -43,10 +43,7 @@ func (n *nodeSettings) logger() *slog.Logger {
 
 // run serves until ctx ends. It calls listening once clients can connect.
 func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) error {
-	// Go collects whenever the heap has doubled, which for a node's small one is all the time.
-	// This counts as heap, but is never touched and so takes no memory.
-	defer runtime.KeepAlive(make([]byte, 24<<20))
-
+	heap.SetFloor()
 	log := n.logger()
 	b, err := bridge.Open(ctx, n.Bridge, log)
 	if err != nil {

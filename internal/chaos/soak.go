@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"pgcast/internal/heap"
 )
 
 const (
@@ -105,9 +107,9 @@ func (n *node) measure(ctx context.Context) (values [len(gauges)]float64, err er
 	}
 	goroutines, goroutinesErr := n.profile(ctx, "goroutine?debug=1", goroutineTotal)
 	files, filesErr := process.FileDescriptorsLen()
-	heap, heapErr := n.profile(ctx, "heap?gc=1&debug=1", heapAlloc)
+	live, heapErr := n.profile(ctx, "heap?gc=1&debug=1", heapAlloc)
 	stat, statErr := process.Stat()
-	return [...]float64{goroutines, float64(files), heap / 1e6, float64(stat.ResidentMemory()) / 1e6},
+	return [...]float64{goroutines, float64(files), (live - heap.FloorBytes) / 1e6, float64(stat.ResidentMemory()) / 1e6},
 		errors.Join(goroutinesErr, filesErr, heapErr, statErr)
 }
 
