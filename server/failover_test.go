@@ -130,10 +130,11 @@ func TestOfSeveralHostsInTheURLThePrimaryIsUsed(t *testing.T) {
 // While a name points now here and now there, the reader may be on the primary and other connections not.
 func TestConnectionsLeftOnAStandbyAreReplaced(t *testing.T) {
 	p := startPair(t)
-	node := apptest.Serve(t, p.named, onlyURL(p.named)...)
-	awaitReadiness(t, node, http.StatusOK, "ok")
-	p.name.Switch(p.standby.Server.Port())
-	requireRefused(t, node.Dial(v2).TryJoin("a", apptest.Token(t, "ann"), private), "UnableToConnectToProject")
+	node, _ := p.serveWithSmallPools(t)
+	p.moveToStandby("rollback")
+	for range 2 { // The first may only find that its connection is gone.
+		requireRefused(t, node.Dial(v2).TryJoin("a", apptest.Token(t, "ann"), private), "UnableToConnectToProject")
+	}
 
 	p.name.Switch(p.primary.Server.Port())
 	s, _ := resumeSoon(t, node, "a", "")
