@@ -254,3 +254,17 @@ func TestOneMessageReachesManyWebhooks(t *testing.T) {
 	require.Len(t, paths, total)
 	r.expectNoMore(db)
 }
+
+// Or else the status would show a lag, and upkeep would keep the day, until the next message.
+func TestEnqueueingThatEndsOnAFullPageHasCaughtUp(t *testing.T) {
+	t.Parallel()
+	db, r := pgtest.New(t), receive(t, nil)
+	r.add(db, "t%", "")
+	serve(t, db)
+	sendMany(db, 1, 1, 7)
+	// No transaction of the node's start may still run: its end would have the enqueuer look again.
+	db.Await("select exists (select from realtime.webhook_attempts)")
+	sendMany(db, 2, 1+firstPageRows, 7)
+	r.expectInOrder(1 + firstPageRows)
+	r.expectNoMore(db)
+}

@@ -111,7 +111,8 @@ func (e *enqueuer) pass(ctx, running context.Context) (rest time.Duration, caugh
 			return 0, false, fmt.Errorf("read the webhooks' cursor: %w", err)
 		}
 		window := from.Until(mark)
-		if window.Empty() && !window.Partial {
+		// After a full page the mark has yet to be recorded, even if no row is left.
+		if window.Empty() && saved.WindowStart == nil {
 			return 0, true, nil
 		}
 		full, err := e.enqueue(ctx, saved.Version, window)
