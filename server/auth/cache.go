@@ -100,7 +100,8 @@ func (c *keyCache) reload(ctx context.Context, timeout time.Duration) bool {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	close(c.loading)
+	// Waiters read the keys without the lock, so they wake only once the new ones are in place.
+	defer close(c.loading)
 	c.loading = nil
 	if err != nil {
 		if ctx.Err() == nil && err.Error() != c.failure {
