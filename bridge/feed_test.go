@@ -160,9 +160,15 @@ const sendOld = "insert into realtime.messages (topic, extension, event, payload
 
 func old(n int) string { return strings.Replace(sendOld, "%", strconv.Itoa(n), 1) }
 
+// alone gives a server with no transactions but the test's. A cursor cannot tell that
+// another one, if it is older than an expired row, sent nothing that expired too.
+func alone(t *testing.T) *pgtest.DB {
+	return pgtest.Cluster(t, map[string]string{"autovacuum": "off"}).Install()
+}
+
 func TestExpiryIsAGapOnlyForACursorThatMissedRows(t *testing.T) {
 	t.Parallel()
-	db := pgtest.New(t)
+	db := alone(t)
 	feed := newTestFeed(t, db, 10)
 	behind, upToDate := newFollower(t, feed, nil), newFollower(t, feed, nil)
 	db.Exec(old(1))
@@ -193,7 +199,7 @@ func TestALateRowThatExpiredUnreadIsAGap(t *testing.T) {
 
 func TestATransactionOlderThanTheRetentionIsNoGap(t *testing.T) {
 	t.Parallel()
-	db := pgtest.New(t)
+	db := alone(t)
 	feed := newTestFeed(t, db, 10)
 	f := newFollower(t, feed, nil)
 	commit := db.Begin("select pg_current_xact_id()")
