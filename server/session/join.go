@@ -51,6 +51,8 @@ type Join struct {
 	self, resume bool
 	presenceKey  string
 	tracked      atomic.Bool
+	// awaitsMembers is set until a client that asked for the members has them. Earlier changes are part of that list.
+	awaitsMembers atomic.Bool
 
 	changesRequest *ChangesRequest
 	changes        atomic.Pointer[changes.Subscription]
@@ -96,6 +98,7 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 	if request.Presence || !j.topic.Private {
 		j.wanted |= readPresence
 	}
+	j.awaitsMembers.Store(request.Presence)
 	j.checking.Lock()
 	defer j.checking.Unlock()
 	j.subscription = s.manager.bridge.Subscribe(j.topic, sink{j})

@@ -57,6 +57,7 @@ func (j *Join) WithMembers(use func([]*bridge.Member)) {
 		j.mu.Lock()
 		j.parked = slices.DeleteFunc(j.parked, func(m *bridge.Message) bool { return m.Presence != nil })
 		j.mu.Unlock()
+		j.awaitsMembers.Store(false)
 		if j.may(readPresence) {
 			use(snapshot.Joins)
 		} else {

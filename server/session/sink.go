@@ -28,6 +28,12 @@ func (j *Join) deliver(m *bridge.Message) bool {
 	if !j.may(needed) {
 		return true
 	}
+	if m.Presence != nil && j.awaitsMembers.Load() {
+		if !m.Presence.Snapshot {
+			return true
+		}
+		j.awaitsMembers.Store(false)
+	}
 	frame := j.client.Frame(m)
 	switch {
 	case frame == nil:
