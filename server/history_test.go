@@ -206,15 +206,22 @@ func TestPublicTopicsResumeOnlyFiveMinutes(t *testing.T) {
 }
 
 func TestACursorOlderThanTheRetentionIsAGapUnlessItWasKeptFresh(t *testing.T) {
-	db, node := start(t, "PGCAST_RECHECK_INTERVAL=100ms")
+	t.Parallel()
+	// A cursor cannot tell that a transaction older than an expired row sent nothing that expired too.
+	// So there must be none at the fresh one, and on a shared server they can last long.
+	db := pgtest.Cluster(t, map[string]string{"autovacuum": "off"}).Install()
+	allowUpkeep := db.Begin("select realtime.take_upkeep()")
+	node := apptest.Serve(t, db, "PGCAST_RECHECK_INTERVAL=100ms")
 	quiet := node.Dial(v2)
 	stale := resume(quiet, "quiet", "").Get("response.cursor")
 	insertAged(db, "expires", "9 days", true)
+	db.Await("select pg_snapshot_xmin(pg_current_snapshot())::text::bigint > xid from realtime.messages where event = 'expires'")
 	sendPrivate(db, "quiet", "marker")
 	for frame := quiet.Next(); frame.Event != "broadcast"; frame = quiet.Next() {
 		require.Equal(t, "pgcast:cursor", frame.Event)
 	}
 	fresh := quiet.Expect("pgcast:cursor").Get("cursor")
+	allowUpkeep()
 	pgtest.Until(t, "the message has expired", func() bool {
 		db.FinishUpkeep() // It does nothing while the node's own upkeep runs.
 		return pgtest.Value[bool](db, "select not exists (select from realtime.messages where event = 'expires')")
