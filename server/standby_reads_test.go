@@ -13,7 +13,8 @@ func (p pair) serveWithSmallPools(t *testing.T) (node *apptest.Node, cursor stri
 	t.Helper()
 	node = apptest.Serve(t, p.named, append(onlyURL(p.named), "PGCAST_HISTORY_CONNECTIONS=1", "PGCAST_PROBE_CONNECTIONS=1")...)
 	cursor = resume(node.Dial(v2), "a", "").Get("response.cursor")
-	resume(node.Dial(v2), "a", cursor)
+	// Unlike a resume, a replay has done its reading when it is answered.
+	node.Dial(v2).Join("a", apptest.SecretKey, replaying(object{"since": 0}))
 	return node, cursor
 }
 
