@@ -257,21 +257,21 @@ func TestAnyHostAndEitherPrefixWork(t *testing.T) {
 }
 
 func TestAnsweringPingsKeepsASocketOpenWithoutHeartbeats(t *testing.T) {
-	db, node := start(t, "PGCAST_PING_INTERVAL=1s")
+	db, node := start(t, "PGCAST_PING_INTERVAL=2s")
 	// Nothing slow may come between a ping and its answer: neither the node's start nor a new connection.
 	awaitReadiness(t, node, http.StatusOK, "ok")
-	commit := db.Begin("select realtime.send('{}', 'after six pings', 'a', false)")
+	commit := db.Begin("select realtime.send('{}', 'after four pings', 'a', false)")
 	tab, dead := node.Dial(v2), node.Dial(v2)
 	tab.Join("a", "", nil)
 	dead.Conn.SetPingHandler(func(string) error { return nil })
 	pings := 0
 	tab.Conn.SetPingHandler(func(data string) error {
-		if pings++; pings == 6 {
+		if pings++; pings == 4 {
 			defer commit()
 		}
 		return tab.Conn.WriteControl(websocket.PongMessage, []byte(data), time.Time{})
 	})
-	tab.ExpectBroadcast("after six pings")
+	tab.ExpectBroadcast("after four pings")
 	require.Contains(t, dead.CloseCode().Text, "no answer to pings")
 }
 
