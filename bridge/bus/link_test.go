@@ -5,6 +5,7 @@ import (
 	"iter"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -109,6 +110,35 @@ func TestASilentNodeIsForgottenWithinElevenSeconds(t *testing.T) {
 		died := time.Now()
 		require.Equal(t, "forget", <-b.events)
 		require.WithinRange(t, time.Now(), died.Add(10*time.Second), died.Add(11*time.Second))
+	})
+}
+
+func TestARunningNodeThatIsNotHeardIsReportedThoughAHeartbeatIsLate(t *testing.T) {
+	withTwoNodes(t, func(t *testing.T, a, b *end) {
+		var reports atomic.Int32
+		a.onLog = func(line string) { reports.Add(int32(strings.Count(line, "cannot be heard"))) }
+		b.mute.Store(true)
+		for second := range 16 {
+			// The heartbeats are missing just when the node counts as silent.
+			if second < 8 || second > 11 {
+				a.setPeers([]Peer{{ID: b.id}})
+			}
+			time.Sleep(time.Second)
+		}
+		require.EqualValues(t, 1, reports.Load())
+	})
+}
+
+func TestANodeThatComesBackToTheDatabaseFirstIsNotReported(t *testing.T) {
+	withTwoNodes(t, func(t *testing.T, a, b *end) {
+		var reports atomic.Int32
+		a.onLog = func(line string) { reports.Add(int32(strings.Count(line, "cannot be heard"))) }
+		b.mute.Store(true)
+		time.Sleep(silentAfter - time.Second)
+		a.setPeers([]Peer{{ID: b.id}})
+		require.Equal(t, "forget", <-a.events)
+		synctest.Wait()
+		require.Zero(t, reports.Load())
 	})
 }
 

@@ -21,7 +21,9 @@ type peer struct {
 	silent, left bool
 	// doubted is set from a failure of the transport until it is heard again.
 	doubted bool
-	// unheard is set while it is silent though the database has shown it running.
+	// owed is how long the database has shown it running since it was last heard, and
+	// unheard is set once that has reached silentAfter.
+	owed    time.Duration
 	unheard bool
 
 	serial, lastForAll uint64
@@ -106,14 +108,20 @@ func (l *link) setUnheard(p *peer, unheard bool) {
 	p.unheard = unheard
 }
 
+// expire runs at every pulse.
 func (l *link) expire(now time.Time) {
 	for _, p := range l.peers {
-		if p.silent || p.left || min(now.Sub(p.heardAt), now.Sub(p.metAt)) < silentAfter {
+		if now.Sub(p.listedAt) < slowAfter {
+			p.owed += pulseInterval
+		}
+		if p.left || min(now.Sub(p.heardAt), now.Sub(p.metAt)) < silentAfter {
 			continue
 		}
-		p.silent = true
-		l.handler.Forget(Source{p.Node, math.MaxUint64})
-		l.setUnheard(p, now.Sub(p.listedAt) < slowAfter)
+		if !p.silent {
+			p.silent = true
+			l.handler.Forget(Source{p.Node, math.MaxUint64})
+		}
+		l.setUnheard(p, p.owed >= silentAfter)
 	}
 }
 
@@ -175,7 +183,7 @@ func (l *link) follow(p *peer, h header) {
 	if p.serial, p.lastForAll = h.serial, h.lastForAll; h.forAll {
 		p.lastForAll = h.serial
 	}
-	p.heardAt, p.silent, p.doubted = time.Now(), false, false
+	p.heardAt, p.owed, p.silent, p.doubted = time.Now(), 0, false, false
 	l.setUnheard(p, false)
 }
 
