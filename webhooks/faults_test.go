@@ -35,7 +35,7 @@ func TestALateCommitIsDeliveredAfterTheListenerAndTheBridgeAreKilled(t *testing.
 
 	node.Kill()
 	commitSecond()
-	node.Restart()
+	serve(t, db)
 	r.expectInOrder(500)
 	r.expectNoMore(db)
 }
@@ -136,7 +136,7 @@ func TestAStoppingNodeFinishesOrReleasesItsClaims(t *testing.T) {
 	require.True(t, pgtest.Value[bool](db, `select (q.pending, q.delivered, q.failed) = (2, 1, 0) and q.holder is null and e.holder is null
 		from realtime.webhook_queues q, realtime.webhook_enqueuer e`))
 	stopped.Store(true)
-	node.Restart()
+	serve(t, db)
 	r.expect(1, 2)
 	r.expectNoMore(db)
 }
@@ -275,7 +275,7 @@ func TestUpkeepWaitsForALateCommitToBeEnqueued(t *testing.T) {
 	node.Stop()
 	commit()
 	db.FinishUpkeep()
-	node.Restart()
+	serve(t, db)
 	r.expect(1)
 }
 

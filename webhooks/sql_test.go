@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
 	"pgcast/bridge"
@@ -69,6 +70,20 @@ func TestAddingAgainKeepsTheSecretAndAppliesTheSettings(t *testing.T) {
 		and not exists (select from realtime.channels) from realtime.webhook_endpoints`))
 }
 
+func TestAClaimThatBeganBeforeARotationHasOnlyTheNewSecret(t *testing.T) {
+	t.Parallel()
+	db, node := pgtest.New(t), uuid.New()
+	db.Exec("select realtime.add_webhook('t', 'https://a.test'), realtime.test_webhook(1)")
+	db.Exec("select realtime.lease_webhooks($1, '{}', 1)", node)
+	claim, err := db.Conn().Begin(t.Context())
+	require.NoError(t, err)
+	secret := pgtest.Value[string](db, "select realtime.rotate_webhook_secret(1, overlap => '0')")
+	var secrets []string
+	require.NoError(t, claim.QueryRow(t.Context(),
+		"select settings -> 'secrets' from realtime.claim_webhook_deliveries($1, '{1}', '{}', '{}', '{}', 1000, 1000)", node).Scan(&secrets))
+	require.Equal(t, []string{secret}, secrets)
+}
+
 func TestOnlyTheOwnerAndTheBridgeSeeWebhooks(t *testing.T) {
 	t.Parallel()
 	db, r := pgtest.New(t), receive(t, func(w http.ResponseWriter, _ call) { http.Error(w, "hunter2", http.StatusForbidden) })
@@ -90,7 +105,7 @@ func TestOnlyTheOwnerAndTheBridgeSeeWebhooks(t *testing.T) {
 			if err := stranger.Try("select from " + relation); role != "pg_read_all_data" {
 				require.Equal(t, "42501", bridge.SQLState(err), "%s on %s", role, relation)
 			} else {
-				require.NotRegexp(t, `hunter2|whsec_|127\.0`, pgtest.Value[string](stranger, "select coalesce(string_agg(r::text, ''), '') from "+relation+" r"), relation)
+				require.NotRegexp(t, `hunter2|whsec_|127\.0\.0`, pgtest.Value[string](stranger, "select coalesce(string_agg(r::text, ''), '') from "+relation+" r"), relation)
 			}
 		}
 		require.Empty(t, pgtest.Value[[]string](stranger, `select array(select proname::text from pg_proc
@@ -120,7 +135,7 @@ func TestWhatIsTooOldIsRemovedAndCounted(t *testing.T) {
 		update realtime.webhook_failures set failed_at = now() - interval '31 days';
 		update realtime.webhook_attempts set attempted_at = now() - interval '8 days' where attempt < 4;
 		select realtime.remove_webhook(2)`)
-	node.Restart()
+	serve(t, db)
 	db.Await("select (pending, dead_letters, expired_total) = (1, 0, 2) from realtime.webhook_stats")
 	db.Await("select (select count(*) from realtime.webhook_queues) = 1 and (select count(*) from realtime.webhook_deliveries) = 1")
 	require.Equal(t, 1, pgtest.Value[int](db, "select count(*) from realtime.webhook_log"))

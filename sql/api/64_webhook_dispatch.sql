@@ -118,8 +118,9 @@ begin
 
     bytes := 0;
     want := coalesce(wanted[i], 2 * hook.concurrency);
+    -- Not now(), which may be from before a rotation that this statement sees.
     settings := jsonb_build_object('url', hook.url, 'headers', hook.headers, 'concurrency', hook.concurrency, 'envelope', hook.envelope,
-      'secrets', array_remove(array[hook.secret, case when hook.old_secret_until > now() then hook.old_secret end], null));
+      'secrets', array_remove(array[hook.secret, case when hook.old_secret_until > clock_timestamp() then hook.old_secret end], null));
     due_lanes := array(
       select d.lane from realtime.webhook_deliveries d
       where d.webhook_id = webhook and d.due_at <= statement_timestamp()
