@@ -52,7 +52,7 @@ func ownedDatabase(t *testing.T, admin *pgtest.DB, name, owner string) *pgtest.D
 
 func TestMigrateAndTheScriptGiveTheSameSchema(t *testing.T) {
 	t.Parallel()
-	migrated, scripted := pgtest.Empty(t), pgtest.Empty(t)
+	migrated, scripted := emptyForADay(t), pgtest.Empty(t)
 	owner := migrated.NewRole("owner", "")
 	_, err := migrate(t, migrated, owner)
 	require.NoError(t, err)

@@ -68,6 +68,7 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := pgtest.New(t)
+			db.FinishUpkeep() // Around midnight it has days to add, and would spend a fix's one step on that.
 			db.Exec(c.setup)
 			login := asBridge(db)
 			finding := problem(t, examine(t, login), c.code, c.level, c.says)
