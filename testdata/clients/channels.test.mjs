@@ -42,7 +42,7 @@ test("a trigger's message reaches the order's owner, and nobody else may subscri
   assert.equal((await ann.inbox.next()).code, 'REALTIME_UNAUTHORIZED')
 })
 
-test('a message reaches Socket.IO, Phoenix and SSE alike, whichever way it was sent', async () => {
+test('a message reaches Socket.IO, Phoenix and SSE alike, whichever way it was sent', async (t) => {
   const ann = insforge('ann', 'said')
   await ann.realtime.subscribe('chat:all')
   const config = { private: true, broadcast: { self: true, ack: true } }
@@ -51,7 +51,7 @@ test('a message reaches Socket.IO, Phoenix and SSE alike, whichever way it was s
   const bob = await subscribe(supabase.channel('chat:all', { config }))
   const response = await fetch(`${node.url}/realtime/v1/sse/chat:all?private=true&access_token=${token()}`)
   const stream = response.body.pipeThrough(new TextDecoderStream()).getReader()
-  defer(() => stream.cancel())
+  t.after(() => stream.cancel())
 
   for (const [way, senderId, send] of [
     ['socket.io', 'ann', (payload) => ann.realtime.publish('chat:all', 'said', payload)],

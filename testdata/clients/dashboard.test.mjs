@@ -43,9 +43,7 @@ test('signing in takes the secret key, typed or in the link that dev prints', as
   assert.equal(await page.evaluate(() => sessionStorage.length), 0)
 
   await page.goto('about:blank')
-  // It comes through another pipe than the log, so it may have arrived before the node's start was seen.
-  const isLink = (line) => line.includes('Dashboard')
-  await page.goto((node.log.all.find(isLink) ?? (await node.log.next(isLink))).match(/http\S+/)[0])
+  await page.goto(await node.welcome('Dashboard'))
   await see('Live, over all nodes')
   assert.equal(page.url(), `${node.url}/admin/#/overview`)
   await page.reload()
@@ -137,14 +135,19 @@ test('a message is followed to its webhook attempts, and redelivered', async () 
   await picture('message')
   await dialog.getByRole('link', { name: '#1' }).first().click()
 
+  // The cards load one by one, and a button that moves while it is pressed loses the click.
+  await see('Backlog', region('Settings'))
   await see('order:1', region('Dead letters'))
   await page.keyboard.press('t')
   await picture('webhook')
   status = 200
   await press('Redeliver')
   await see('delivered', region('Log'))
+  const sendTest = await page.getByRole('button', { name: 'Send a test' }).elementHandle()
   await press('Pause')
   await press('Resume')
+  await see('active', region('Settings'))
+  assert(await sendTest.evaluate((button) => button.isConnected), 'a change of state leaves the other buttons in place')
   await press('Send a test')
   await requests.next((event) => decodeURIComponent(event) === 'pgcast:test')
   await press('Edit')
@@ -171,6 +174,7 @@ test('tables that send are listed and paused, and retention changed', async () =
     create table pages (id int primary key); select realtime.enable_changes('pages')`)
   await visit('Database')
   await see('postgres_changes', page.getByRole('row').filter({ hasText: 'public.pages' }))
+  await see('built in', region('Policies'))
   await press('Pause')
   await see('paused', region('Tables that send'))
   await picture('database')

@@ -140,6 +140,12 @@ class Node {
     if (signal !== 'SIGKILL') assert.equal(child.exitCode, 0, this.log.all.join('\n'))
   }
 
+  /** Returns a value from dev's welcome, which has a pipe of its own and may overtake the line that start() awaits. */
+  async welcome(label) {
+    const matches = (line) => line.trimStart().startsWith(label)
+    return (this.log.all.find(matches) ?? (await this.log.next(matches))).split(' ').at(-1)
+  }
+
   async restart() {
     await this.stop()
     await this.start()
@@ -150,7 +156,7 @@ class Node {
     const client = createClient(this.url, key, {
       ...(token && { accessToken: async () => token }),
       ...options,
-      realtime: { transport, ...(vsn && { vsn }), ...realtime },
+      realtime: { transport, timeout: patience, ...(vsn && { vsn }), ...realtime },
     })
     defer(() => client.removeAllChannels().then(() => client.realtime.disconnect()))
     return client

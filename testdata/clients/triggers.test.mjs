@@ -50,7 +50,7 @@ test('the same works against pgcast dev, with its own Postgres and keys', async 
   const pgcast = (...args) => execFileSync(binary, args, { env: { ...process.env, ...settings }, encoding: 'utf8' }).trim()
 
   const running = await dev(settings)
-  const key = (await running.log.next((line) => line.includes('Publishable key'))).split(' ').at(-1)
+  const key = await running.welcome('Publishable key')
   pgcast('exec', schema)
   for (const vsn of wireVersions) {
     await followsARow(running.client({ vsn, key, token: pgcast('token') }), (statement) => pgcast('exec', statement))

@@ -50,9 +50,10 @@ const summary = (hook) => facts([
 /** @param {string} id @param {AbortSignal} signal */
 function one(id, signal) {
   const path = `webhooks/${id}`
-  const [actions, about] = [h('div', { class: 'row' }), h('div', { class: 'padded' })]
+  const [actions, toggle, about] = [h('div', { class: 'row' }), h('span'), h('div', { class: 'padded' })]
   /** @type {Webhook | undefined} */
   let shown
+  let requests = 0
 
   /** @param {string} name @param {(result: any) => string} done @param {object} [body] */
   const command = (name, done, body) => async () => {
@@ -67,14 +68,27 @@ function one(id, signal) {
     const before = shown
     shown = hook
     if (JSON.stringify(hook) !== JSON.stringify(before)) refill(about, summary(hook))
-    // The counts change all the time, and a button that is replaced while it is pressed loses the click.
+    // A button that is replaced while it is pressed loses the click.
     if (hook.state === before?.state) return
+    refill(toggle, hook.state === 'active' ? button('Pause', command('pause', () => 'Paused')) : button('Resume', command('resume', () => 'Resumed')))
+    if (before) return
     refill(actions,
       button('Send a test', command('test', () => 'Test queued'), 'primary'),
-      hook.state === 'active' ? button('Pause', command('pause', () => 'Paused')) : button('Resume', command('resume', () => 'Resumed')),
+      toggle,
       button('Edit', () => editWebhook(shown ?? hook, reload)),
       button('Rotate secret', () => rotateSecret(shown ?? hook, reload)),
       button('Delete', () => deleteWebhook(shown ?? hook)))
+  }
+
+  /** An answer that a later request has overtaken would bring back the old state. */
+  async function reloadSettings() {
+    const request = ++requests
+    /** @type {Webhook | Error} */
+    const hook = await get(path).catch((error) => error)
+    if (request !== requests) return
+    if (!(hook instanceof Error)) return show(hook)
+    shown = undefined
+    refill(about, failure(hook))
   }
 
   /** @type {Column<DeadLetter>[]} */
@@ -87,7 +101,7 @@ function one(id, signal) {
   ]
   const letters = listing(`${path}/dead-letters`, letterColumns, () => h('p', { class: 'muted padded' }, 'None. A message lands here when its last retry has failed.'))
   const log = listing(`${path}/log`, attemptColumns(['Message', messageOf]), () => empty('No attempts yet', 'Send a test to see how the endpoint answers.'))
-  const reload = () => Promise.all([get(path).then(show, (error) => ((shown = undefined), refill(about, failure(error)))), letters.reload(), log.reload()])
+  const reload = () => Promise.all([reloadSettings(), letters.reload(), log.reload()])
   every(refreshMs, signal, reload)
 
   return [
