@@ -21,11 +21,7 @@ type member struct {
 func enter(t *testing.T, node *apptest.Node, key string) *member {
 	m := &member{node.Dial(apptest.V2), map[string]string{}}
 	m.Join("room", "", object{"presence": object{"key": key, "enabled": true}})
-	state := m.Next()
-	for state.Event == "presence_diff" { // Changes may come between the join and the state, which has them.
-		state = m.Next()
-	}
-	require.Equal(t, "presence_state", state.Event)
+	state := m.Expect("presence_state")
 	eachEntry(state.Payload, func(ref, entry string) { m.present[ref] = entry })
 	return m
 }
