@@ -243,18 +243,38 @@ func TestWhatCannotBeDeliveredIsNeverSkipped(t *testing.T) {
 	expectRejoin(t, healthy, "MessagesMissed")
 }
 
-func TestAStuckCheckHoldsUpNoBroadcastOrJoinAndItsLossIsTold(t *testing.T) {
-	db, node := start(t)
-	// The policy outlasts the statement timeout, so that the check stays stuck until the test ends it.
-	db.Exec(notesTable + `create function stalls(seconds int) returns bool language plpgsql as $$ begin
+const (
+	// It outlasts the statement timeout, so that a check stays stuck until the test ends it.
+	stalls = `create function stalls(seconds int) returns bool language plpgsql as $$ begin
 			return pg_sleep(seconds) is not null;
 		exception when query_canceled then
 			return pg_sleep(seconds) is not null;
-		end $$;
-		alter table notes enable row level security; create policy p on notes using (stalls(id))`)
+		end $$;`
+	sleepers = " from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep')"
+)
+
+func TestAStuckFilterHoldsUpNobodyWhoseFilterIsLookedUp(t *testing.T) {
+	db, node := start(t)
+	db.Exec(notesTable + stalls + `alter table notes add pause json;
+		create function stalls(json, json) returns bool language sql return stalls($1::text::int);
+		create operator > (leftarg = json, rightarg = json, function = stalls)`)
+	stuck := follow(t, node, "", object{"table": "notes", "filter": "pause=gt.0"})
+	unfiltered, lookedUp := follow(t, node, "", notes), follow(t, node, "", object{"table": "notes", "filter": "id=in.(1,2)"})
+	db.Exec("insert into notes (id, pause) values (1, '600')")
+	db.Await("select exists (select" + sleepers)
+
+	db.Exec("insert into notes values (2)")
+	expectIDs(t, unfiltered, 1, 2)
+	expectIDs(t, lookedUp, 1, 2)
+	db.Await("select true = any (select pg_terminate_backend(pid)" + sleepers)
+	expectRejoin(t, stuck, "MessagesMissed")
+}
+
+func TestAStuckCheckHoldsUpNoBroadcastOrJoinAndItsLossIsTold(t *testing.T) {
+	db, node := start(t)
+	db.Exec(notesTable + stalls + "alter table notes enable row level security; create policy p on notes using (stalls(id))")
 	s := follow(t, node, "", notes)
 	db.Exec("insert into notes values (600)")
-	const sleepers = " from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep')"
 	db.Await("select exists (select" + sleepers)
 
 	follow(t, node, "", notes)

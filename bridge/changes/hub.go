@@ -4,18 +4,14 @@
 // which tables had some. This package reads them again on connections of its
 // own, so no check holds up a broadcast, and the table is its only queue.
 //
-// Subscriptions that keep up share one lane, which reads and checks a page of
-// rows for all of them at once and waits for none. One that declines a row
-// goes on in a lane of its own, and returns when it has caught up.
+// Subscriptions that keep up share a lane. One that declines a row goes on in
+// a lane of its own, and returns when it has caught up.
 package changes
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -27,7 +23,7 @@ import (
 )
 
 const (
-	// Connections for subscribers that fell behind, and for joins. The shared lane has one.
+	// Connections for subscribers that fell behind, and for joins. Each shared lane has one.
 	behindConnections = 2
 	joinConnections   = 2
 	// maxBatchBytes bounds the large rows that are held at once.
@@ -40,144 +36,45 @@ const (
 // errNobodyLeft spares the loading of a page's other payloads.
 var errNobodyLeft = errors.New("no subscription is left")
 
-// numberedMark is one of the reader's marks. Later ones have higher numbers.
-type numberedMark struct {
-	cursor.Mark
-	number int64
-}
-
 // Hub has this node's subscriptions to changes.
 type Hub struct {
-	bridge                *bridge.Bridge
-	log                   *slog.Logger
-	shared, behind, joins database
-	planning              singleflight.Group
-	// turns has room for each lane that may hold a page at one time.
+	bridge *bridge.Bridge
+	log    *slog.Logger
+	// Any client can write a filter that takes Postgres seconds. So the subscriptions
+	// that ask it about a filter have a lane apart, and hold up none of the others.
+	plain, filtered *sharedLane
+	behind, joins   database
+	planning        singleflight.Group
+	// turns has room for each lane of one subscription that may hold a page at one time.
 	turns chan struct{}
 	lanes sync.WaitGroup
-	bell  wait.Bell
-
-	// mu is taken by the reader, so it is never held for long.
-	mu sync.Mutex
-	// The shared lane has yet to read the changed tables from one mark to the latest.
-	from, latest      numberedMark
-	changed           map[string]struct{}
-	arriving, leaving []*Subscription
 }
 
 // NewHub returns a hub that runs with the bridge, which must not be running yet.
 func NewHub(b *bridge.Bridge, log *slog.Logger) (*Hub, error) {
-	h := &Hub{bridge: b, log: log, turns: make(chan struct{}, behindConnections), bell: wait.NewBell(), changed: map[string]struct{}{}}
-	for db, size := range map[*database]int32{&h.shared: 1, &h.behind: behindConnections, &h.joins: joinConnections} {
+	h := &Hub{bridge: b, log: log, turns: make(chan struct{}, behindConnections)}
+	h.plain, h.filtered = newSharedLane(h), newSharedLane(h)
+	for db, size := range map[*database]int32{&h.plain.db: 1, &h.filtered.db: 1, &h.behind: behindConnections, &h.joins: joinConnections} {
 		pool, err := b.AddPool(size)
 		if err != nil {
 			return nil, err
 		}
 		*db = database{pool, bridge.NewFeed(pool), b.Metrics}
 	}
-	b.OnCaptured(h.reached)
+	b.OnCaptured(func(mark cursor.Mark, tables []string) {
+		h.plain.reached(mark, tables)
+		h.filtered.reached(mark, tables)
+	})
 	b.Attach(h.run)
 	b.Attach(h.keepTriggers)
 	return h, nil
 }
 
-func (h *Hub) reached(mark cursor.Mark, tables []string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.latest = numberedMark{mark, h.latest.number + 1}
-	for _, table := range tables {
-		h.changed[table] = struct{}{}
-	}
-	if len(h.changed) == 0 {
-		h.from = h.latest
-	} else {
-		h.bell.Ring()
-	}
-}
-
-func (h *Hub) latestMark() numberedMark {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.latest
-}
-
-// arrive hands the shared lane a subscription that has had every row up to a mark.
-func (h *Hub) arrive(s *Subscription, since numberedMark) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	s.since, h.arriving = since, append(h.arriving, s)
-	h.bell.Ring()
-}
-
-func (h *Hub) leave(s *Subscription) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.leaving = append(h.leaving, s)
-	h.bell.Ring()
-}
-
-// run is the shared lane.
 func (h *Hub) run(ctx context.Context) error {
-	defer h.lanes.Wait()
-	live := newIndex()
-	// passed is the last mark that the lane has left rows behind at.
-	var passed int64
-	for {
-		select {
-		case <-h.bell:
-		case <-ctx.Done():
-			return nil
-		}
-		h.mu.Lock()
-		from, to, changed, arriving, leaving := h.from, h.latest, slices.Collect(maps.Keys(h.changed)), h.arriving, h.leaving
-		h.from, h.arriving, h.leaving = to, nil, nil
-		clear(h.changed)
-		h.mu.Unlock()
-
-		for _, s := range leaving {
-			live.remove(s)
-		}
-		h.admit(ctx, live, slices.DeleteFunc(arriving, (*Subscription).isClosed), passed, from)
-		if len(changed) > 0 {
-			h.sweep(ctx, live, from.Mark, to.Mark, live.wanted(changed))
-			passed = to.number
-		}
-	}
-}
-
-// admit adds subscriptions to the shared lane, which is at a mark. Those that it passed
-// while they were on their way are first brought up to there, all in one sweep.
-func (h *Hub) admit(ctx context.Context, live *index, arriving []*Subscription, passed int64, at numberedMark) {
-	late := newIndex()
-	for _, s := range arriving {
-		if s.since.number < passed {
-			late.add(s)
-		} else {
-			live.add(s)
-		}
-	}
-	if len(late.subscriptions) == 0 {
-		return
-	}
-	oldest := slices.MinFunc(arriving, func(a, b *Subscription) int { return cmp.Compare(a.since.number, b.since.number) })
-	h.sweep(ctx, late, oldest.since.Mark, at.Mark, late.everyTable())
-	for s := range late.subscriptions {
-		live.add(s)
-	}
-}
-
-// sweep delivers the rows between two marks. A subscription that declines one leaves the index for a lane of its own.
-func (h *Hub) sweep(ctx context.Context, x *index, from, to cursor.Mark, tables []string) {
-	for page := (bridge.Page{Next: cursor.At(from)}); !page.Last && len(tables) > 0 && len(x.subscriptions) > 0; {
-		var err error
-		page, err = h.shared.deliverPage(ctx, x, page.Next, to, tables, func(s *Subscription, r *row) { h.startLane(ctx, s, r.before) })
-		if err != nil {
-			for s := range x.subscriptions {
-				x.remove(s)
-				s.fail(err)
-			}
-		}
-	}
+	h.lanes.Go(func() { h.plain.run(ctx) })
+	h.lanes.Go(func() { h.filtered.run(ctx) })
+	h.lanes.Wait()
+	return nil
 }
 
 func (h *Hub) startLane(ctx context.Context, s *Subscription, from cursor.Cursor) {
@@ -207,7 +104,7 @@ func (h *Hub) catchUp(ctx context.Context, s *Subscription, from cursor.Cursor) 
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		own, to := newIndex(), h.latestMark()
+		own, to := newIndex(), s.lane.latestMark()
 		own.add(s)
 		var declined *row
 		page, err := h.behind.deliverPage(ctx, own, from, to.Mark, own.everyTable(), func(_ *Subscription, r *row) { declined = r })
@@ -218,7 +115,7 @@ func (h *Hub) catchUp(ctx context.Context, s *Subscription, from cursor.Cursor) 
 		case declined != nil:
 			from = declined.before
 		case page.Last:
-			h.arrive(s, to)
+			s.lane.arrive(s, to)
 			return nil
 		default:
 			from = page.Next

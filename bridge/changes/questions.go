@@ -24,6 +24,11 @@ func (m *match) keep(q *question) {
 	m.rows = kept
 }
 
+// asksDatabase reports whether the wish has a filter that the index does not settle.
+func (w *plannedWish) asksDatabase() bool {
+	return len(w.conditions) > 1 || (len(w.conditions) == 1 && w.keys == nil)
+}
+
 // filtersLast reports whether a filter must see only rows that the policies allow. How long a
 // pattern takes, or whether it fails, would tell the subscriber what a hidden row holds.
 func (b *batch) filtersLast(m *match) bool {
@@ -40,7 +45,7 @@ func (b *batch) applyFilters(ctx context.Context, db database, last bool) error 
 	hearings, questions := map[view]*hearing{}, map[filterKey]*question{}
 	asking := map[*match]*question{}
 	for _, m := range b.matches {
-		if len(m.conditions) == 0 || (len(m.conditions) == 1 && m.keys != nil) || b.filtersLast(m) != last {
+		if !m.asksDatabase() || b.filtersLast(m) != last {
 			continue
 		}
 		if hearings[m.view] == nil {

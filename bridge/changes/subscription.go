@@ -34,7 +34,7 @@ type Sink interface {
 
 // Subscription delivers the changes of a plan to a sink, each once and in order.
 type Subscription struct {
-	hub     *Hub
+	lane    *sharedLane
 	sink    Sink
 	entries []*entry
 	// since is the mark up to which it needs no rows. It belongs to whichever lane has the subscription.
@@ -50,14 +50,17 @@ type Subscription struct {
 // nothing that committed before it was called. The caller must have a subscription to some
 // topic at the bridge for as long as this one lasts, and must Close it.
 func (h *Hub) Subscribe(ctx context.Context, plan *Plan, sink Sink) (*Subscription, error) {
-	s := &Subscription{hub: h, sink: sink}
+	s := &Subscription{lane: h.plain, sink: sink}
 	for place, wish := range plan.wishes {
 		s.entries = append(s.entries, &entry{wish, s, place})
+		if wish.asksDatabase() {
+			s.lane = h.filtered
+		}
 	}
 	result := make(chan error, 1)
 	h.bridge.AtNextMark(func(err error) {
 		if err == nil {
-			h.arrive(s, h.latestMark())
+			s.lane.arrive(s, s.lane.latestMark())
 		}
 		result <- err
 	})
@@ -81,7 +84,7 @@ func (s *Subscription) close() (wasOpen bool) {
 	}
 	s.mu.Unlock()
 	if wasOpen {
-		s.hub.leave(s)
+		s.lane.leave(s)
 	}
 	return wasOpen
 }
