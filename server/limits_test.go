@@ -171,7 +171,7 @@ func TestAPayloadCannotPassForAnEnvelopeWithABadEvent(t *testing.T) {
 }
 
 func TestUnreadPongsAreBounded(t *testing.T) {
-	_, node := start(t)
+	_, node := start(t, "PGCAST_STALL_TIMEOUT=1h") // Or the stall would close the socket, bound or not.
 	s := node.Dial(v2)
 	s.Join("a", "", object{"broadcast": object{"self": true}})
 	// More than the kernel holds, and with the pongs less than the queue's limit in bytes.

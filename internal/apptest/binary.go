@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -28,7 +27,7 @@ var (
 		}
 		binary := filepath.Join(buildDir, "pgcast")
 		args := []string{"build", "-ldflags=-w", "-o", binary}
-		if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if pgtest.Racing() {
 			args = append(args, "-race")
 		}
 		if output, err := exec.Command("go", append(args, "pgcast/cmd/pgcast")...).CombinedOutput(); err != nil {

@@ -8,6 +8,8 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -23,7 +25,14 @@ import (
 )
 
 // Patience is how long a test waits for something that should happen at once.
-const Patience = 30 * time.Second
+// The race detector makes the same work take several times as long.
+var Patience = map[bool]time.Duration{false: 30 * time.Second, true: 90 * time.Second}[Racing()]
+
+// Racing reports whether the tests were built with the race detector.
+func Racing() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
 
 const template = "installed"
 
