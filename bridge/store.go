@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/wait"
 )
 
 const (
@@ -17,6 +19,8 @@ const (
 	maxQueuedStoreBytes = 128 << 20
 	maxStoreBatch       = 1000
 	maxStoreBatchBytes  = 4 << 20
+	// storeGrace is how long a stopping node goes on storing.
+	storeGrace = queryTimeout
 )
 
 var (
@@ -67,7 +71,10 @@ func (b *Bridge) Store(m *Message, lifetime time.Duration, done func(error)) {
 	done(ErrBusy)
 }
 
+// run empties the queue before it stops: a client that asks for no acknowledgement would never learn of the loss.
 func (s *store) run(ctx context.Context) error {
+	saving, release := wait.Outlast(ctx, storeGrace)
+	defer release()
 	for {
 		var batch []storeRequest
 		size := 0
@@ -77,10 +84,12 @@ func (s *store) run(ctx context.Context) error {
 				batch = append(batch, request)
 				size += request.message.Size()
 			case <-ctx.Done():
-				return nil
+				if len(s.queue) == 0 {
+					return nil
+				}
 			}
 		}
-		s.save(ctx, batch)
+		s.save(saving, batch)
 		s.queuedBytes.Add(-int64(size))
 		s.pacer.ring()
 	}

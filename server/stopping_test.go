@@ -64,3 +64,25 @@ func TestARollingRestartLosesNothingForAClientThatResumes(t *testing.T) {
 	expectNumbered(s, got+1, sent)
 	s.Sync()
 }
+
+func TestAStoppingNodeStoresTheMessagesThatItHasTaken(t *testing.T) {
+	t.Parallel()
+	db, node := serveChat(t)
+	ann := joinChat(t, node, "chat:1", "ann")
+	require.Empty(t, sayInChat(ann, "chat:1", "stored", object{}))
+	gate := db.NewGate("trigger")
+	db.Exec("create trigger gated before insert on realtime.messages execute function gate()")
+	ann.Broadcast("chat:1", "under way", object{})
+	gate.Await()
+	ann.Broadcast("chat:1", "queued", object{})
+	ann.Sync()
+	require.NoError(t, ann.Conn.Close())
+
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
+	stopping.Go(node.Stop)
+	db.Await("select count(*) = 0 from realtime.nodes")
+	gate.Open()
+	stopping.Wait()
+	require.Equal(t, []string{"stored by ann", "under way by ann", "queued by ann"}, storedChat(db))
+}
