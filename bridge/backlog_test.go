@@ -77,7 +77,8 @@ func TestAStalledBacklogIsLetGoAndReadAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			sink := &stallingSink{room: 150, events: make(chan string, 2*count), stalled: make(chan chan int), failed: make(chan error, 1)}
-			subscription := b.Subscribe(Topic{"a", true}, sink)
+			subscription, err := b.Subscribe(t.Context(), Topic{"a", true}, sink)
+			require.NoError(t, err)
 			defer subscription.Close()
 			require.NoError(t, subscription.Start(t.Context(), past, func(Start) {}))
 

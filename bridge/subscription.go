@@ -63,18 +63,19 @@ type Subscription struct {
 
 // Subscribe makes a subscription that delivers nothing until it is started, but
 // hears of revocations: rights checked after this call cannot go stale unnoticed.
+// So it waits for the reader's first mark, before which no revocation is read.
 // The caller must Close it.
-func (b *Bridge) Subscribe(topic Topic, sink Sink) *Subscription {
+func (b *Bridge) Subscribe(ctx context.Context, topic Topic, sink Sink) (*Subscription, error) {
+	if err := b.reader.awaitFirstMark(ctx); err != nil {
+		return nil, err
+	}
 	s := &Subscription{bridge: b, topic: topic, sink: sink, origin: rand.Int64() | 1}
 	b.hub.add(s)
-	return s
+	return s, nil
 }
 
 // Start calls accepted and then begins to deliver. Whatever commits after that call reaches the sink.
 func (s *Subscription) Start(ctx context.Context, past Past, accepted func(Start)) error {
-	if err := s.bridge.reader.awaitFirstMark(ctx); err != nil {
-		return err
-	}
 	start, pending, err := s.findStart(ctx, past)
 	if err != nil {
 		return err

@@ -101,7 +101,9 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 	j.awaitsMembers.Store(request.Presence)
 	j.checking.Lock()
 	defer j.checking.Unlock()
-	j.subscription = s.manager.bridge.Subscribe(j.topic, sink{j})
+	if j.subscription, err = s.manager.bridge.Subscribe(ctx, j.topic, sink{j}); err != nil {
+		return nil, err
+	}
 	if err := j.start(ctx, request.Past); err != nil {
 		j.Leave()
 		return nil, err
