@@ -41,3 +41,62 @@ func TestARevocationReachesAJoinToANodeThatIsStarting(t *testing.T) {
 		requireRefused(t, reply, denied)
 	}
 }
+
+// gatePolicy makes the policy "reads" or "writes" of [grantByTable] wait at a gate, even past the statement's timeout.
+func gatePolicy(db *pgtest.DB, policy string) *pgtest.Gate {
+	db.Exec(`create function past_gate() returns boolean language plpgsql set lock_timeout = 0 as $$ begin
+			begin perform pg_advisory_xact_lock_shared(1);
+			exception when query_canceled then perform pg_advisory_xact_lock_shared(1); end;
+			return true; end $$;
+		create policy gated on realtime.messages as restrictive ` +
+		map[string]string{"reads": "for select using", "writes": "for insert with check"}[policy] + " (past_gate())")
+	return db.NewGate("trigger")
+}
+
+func TestARevocationRemovesAMemberWhoseTrackWasBeingChecked(t *testing.T) {
+	db, node := start(t)
+	grantByTable(db)
+	grant(db, "ann", "a", "read broadcast", "read presence", "write presence")
+	ann, watcher := node.Dial(v2), node.Dial(v2)
+	ann.Join("a", apptest.Token(t, "ann"), withPresence("ann", true))
+	ann.Expect("presence_state")
+
+	gate := gatePolicy(db, "writes")
+	track(ann, object{})
+	gate.Await()
+	db.Exec("delete from grants where action = 'write presence'; select realtime.revoke('a', 'ann'), realtime.send('{}', 'checked', 'a')")
+	ann.ExpectBroadcast("checked")
+	gate.Open()
+	for frame := ann.Next(); frame.Event != "phx_reply"; frame = ann.Next() {
+		require.Equal(t, "presence_diff", frame.Event)
+	}
+
+	watcher.Join("a", apptest.SecretKey, withPresence("watcher", true))
+	if watcher.Expect("presence_state").Get("ann") != "" {
+		require.NotEmpty(t, watcher.Expect("presence_diff").Get("leaves.ann"))
+	}
+}
+
+func TestAJoinThatGainsTheRightToPresenceGetsTheStateFirst(t *testing.T) {
+	db, node := start(t)
+	grantByTable(db)
+	grant(db, "ann", "a", "read broadcast", "write presence")
+	ann, member := node.Dial(v2), node.Dial(v2)
+	ann.Join("a", apptest.Token(t, "ann"), private)
+	require.Equal(t, "ok", ann.Reply(track(ann, object{})).Get("status"))
+	member.Join("a", apptest.SecretKey, withPresence("bob", true))
+	member.Expect("presence_state")
+
+	gate := gatePolicy(db, "reads")
+	grant(db, "ann", "a", "read presence")
+	db.Exec("select realtime.revoke('a', 'ann')")
+	gate.Await()
+	ref := track(member, object{})
+	member.Expect("presence_diff")
+	member.Reply(ref)
+	gate.Open()
+
+	require.NotEmpty(t, ann.Expect("presence_state").Get("bob"))
+	member.Push("a", "phx_leave", nil)
+	require.NotEmpty(t, ann.Expect("presence_diff").Get("leaves.bob"))
+}

@@ -51,7 +51,8 @@ type Join struct {
 	self, resume bool
 	presenceKey  string
 	tracked      atomic.Bool
-	// awaitsMembers is set until a client that asked for the members has them. Earlier changes are part of that list.
+	// awaitsMembers is set until a client that asked for the members, or may newly see them, has them.
+	// Earlier changes are part of that list.
 	awaitsMembers atomic.Bool
 
 	changesRequest *ChangesRequest

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/google/uuid"
@@ -26,11 +27,26 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	if j.presenceKey == "" {
 		j.presenceKey = uuid.NewString()
 	}
-	j.tracked.Store(true)
+	track := j.subscription.Track
 	if j.presenceKey == j.caller().Subject {
-		return j.subscription.TrackUser(j.presenceKey, state)
+		track = j.subscription.TrackUser
 	}
-	return j.subscription.Track(j.presenceKey, state)
+	j.tracked.Store(true)
+	err := track(j.presenceKey, state)
+	// A revocation that was answered since the check above found no entry to remove.
+	if j.untrackIfDenied(ctx) {
+		return ErrWriteDenied
+	}
+	return err
+}
+
+// untrackIfDenied removes the presence of a client that may not be a member, and reports whether that is so.
+func (j *Join) untrackIfDenied(ctx context.Context) bool {
+	denied := j.topic.Private && errors.Is(j.require(ctx, writePresence), ErrWriteDenied)
+	if denied {
+		j.Untrack()
+	}
+	return denied
 }
 
 // wantPresence checks the right to read presence, for a client that tracks without having asked for it.

@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"errors"
 	"math"
 	"time"
 
@@ -82,14 +81,17 @@ func (j *Join) recheck(ctx context.Context, identity *auth.Identity) error {
 	j.checking.Lock()
 	defer j.checking.Unlock()
 	sawPresence := j.may(readPresence)
+	if !sawPresence {
+		j.awaitsMembers.Store(true)
+	}
 	if err := j.checkReads(ctx, identity); err != nil {
 		return err
 	}
 	if !sawPresence && j.may(readPresence) {
 		j.subscription.SendPresence()
 	}
-	if j.tracked.Load() && j.topic.Private && errors.Is(j.require(ctx, writePresence), ErrWriteDenied) {
-		j.Untrack()
+	if j.tracked.Load() {
+		j.untrackIfDenied(ctx)
 	}
 	return nil
 }
