@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -26,9 +25,14 @@ const (
 var (
 	// ErrUnstorable means that Postgres refuses the message itself, as it does \u0000 in JSON.
 	ErrUnstorable = errors.New("the message cannot be stored")
+	// ErrAgainstRule means that a user's constraint or trigger refuses the message.
+	ErrAgainstRule = errors.New("the message breaks a rule of the database")
 	// ErrUncertain means that the connection failed when the message may have been committed.
 	ErrUncertain = errors.New("the database did not confirm the message")
 )
+
+// faultsOfARow has the classes of SQLSTATE that one message can cause.
+var faultsOfARow = map[string]error{"22": ErrUnstorable, "54": ErrUnstorable, "23": ErrAgainstRule, "P0": ErrAgainstRule}
 
 type storeRequest struct {
 	message  *Message
@@ -98,13 +102,13 @@ func (s *store) run(ctx context.Context) error {
 // save halves a batch that Postgres refuses, so that a bad message fails alone.
 func (s *store) save(ctx context.Context, batch []storeRequest) {
 	err := s.insert(ctx, batch)
-	if state := SQLState(err); strings.HasPrefix(state, "22") || strings.HasPrefix(state, "54") {
+	if state := SQLState(err); state != "" && faultsOfARow[state[:2]] != nil {
 		if half := len(batch) / 2; half > 0 {
 			s.save(ctx, batch[:half])
 			s.save(ctx, batch[half:])
 			return
 		}
-		err = fmt.Errorf("%w: %w", ErrUnstorable, err)
+		err = fmt.Errorf("%w: %w", faultsOfARow[state[:2]], err)
 	}
 	for _, request := range batch {
 		s.shares.giveBack(request.message)

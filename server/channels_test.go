@@ -163,12 +163,43 @@ func TestAFlatBroadcastOnAChannelStaysFlat(t *testing.T) {
 	}
 }
 
+// holdClientMessages makes their insert wait for advisory lock 7.
+const holdClientMessages = `
+	create function hold() returns trigger language plpgsql as 'begin perform pg_advisory_xact_lock_shared(7); return new; end';
+	create trigger hold before insert on realtime.messages for each row when (new.sender is not null) execute function public.hold();`
+
+func TestAMessageThatTheDatabaseRefusesFailsAlone(t *testing.T) {
+	t.Parallel()
+	db, node := serveChat(t)
+	ann, bob := joinChat(t, node, "chat:1", "ann"), joinChat(t, node, "chat:2", "bob")
+	db.Exec(holdClientMessages + `alter table realtime.messages add check (event <> 'unchecked');
+		create function moderate() returns trigger language plpgsql as $$ begin
+			if new.event = 'rude' then
+				raise exception 'be nice';
+			end if;
+			return new;
+		end $$;
+		create trigger moderate before insert on realtime.messages for each row execute function public.moderate()`)
+	for _, event := range []string{"rude", "unchecked"} {
+		// While one message is held up, the next two gather in a batch.
+		release := db.Begin("select pg_advisory_xact_lock(7)")
+		first := bob.Broadcast("chat:2", "first", 1)
+		db.Await("select exists (select from pg_stat_activity where datname = current_database() and wait_event = 'advisory')")
+		refused, innocent := ann.Broadcast("chat:1", event, 1), bob.Broadcast("chat:2", "kind", 1)
+		ann.Sync()
+		bob.Sync()
+		release()
+		require.Equal(t, "ok", bob.Reply(first).Get("status"))
+		require.Equal(t, "ok", bob.Reply(innocent).Get("status"))
+		require.Equal(t, "InvalidRequest", ann.Reply(refused).Get("response.error"))
+	}
+}
+
 func TestOneSenderCannotFillTheStoresQueue(t *testing.T) {
 	t.Parallel()
 	db, node := serveChat(t)
 	ann, sameAnn, bob := joinChat(t, node, "chat:1", "ann"), joinChat(t, node, "chat:2", "ann"), joinChat(t, node, "chat:3", "bob")
-	db.Exec(`create function hold() returns trigger language plpgsql as 'begin perform pg_advisory_xact_lock_shared(7); return new; end';
-		create trigger hold before insert on realtime.messages for each row when (new.sender is not null) execute function public.hold()`)
+	db.Exec(holdClientMessages)
 	release := db.Begin("select pg_advisory_xact_lock(7)")
 
 	const share = 1024

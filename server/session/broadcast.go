@@ -12,6 +12,9 @@ import (
 // envelopeAllowance is the room in an envelope for what is not the user's: "type", and the names of its fields.
 const envelopeAllowance = 100
 
+// The database's own words go only to the log: they may quote other rows.
+var errAgainstRule = Invalid("A constraint or trigger on realtime.messages refused the message")
+
 var errUnstorable = Invalid(`The message cannot be stored: Postgres takes no \u0000, no half of a surrogate pair `+
 	`and no number out of its range, and an exponent may be at most %d`, maxStoredExponent)
 

@@ -91,6 +91,8 @@ func (p publisher) store(b *Broadcast, done func(error)) {
 		}
 		if errors.Is(err, bridge.ErrUnstorable) {
 			err = errUnstorable
+		} else if errors.Is(err, bridge.ErrAgainstRule) {
+			err = errAgainstRule
 		}
 		done(err)
 	})
