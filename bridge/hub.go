@@ -18,6 +18,9 @@ type hub struct {
 
 // room is one topic's subscribers. Locks are taken in the order bus, presence, hub, room, subscription.
 type room struct {
+	// holders is guarded by the hub's lock. It keeps the room in the hub while a subscriber
+	// waits for a fan-out to end, so that no other topic waits with it.
+	holders  int
 	presence presence
 	metrics  *metrics.Node
 	// The first subscriber has the bus listen to the topic, and the others wait for that.
@@ -29,36 +32,50 @@ type room struct {
 }
 
 func (h *hub) add(s *Subscription) {
-	r := h.enter(s)
+	r := h.hold(s.topic)
+	r.enter(s)
 	r.listen.Do(func() { r.stopListening = h.bus.Listen(bus.Topic(s.topic)) })
 }
 
-func (h *hub) enter(s *Subscription) *room {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	r := h.rooms[s.topic]
-	if r == nil {
-		r = &room{metrics: h.metrics}
-		h.rooms[s.topic] = r
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	s.room, s.place = r, len(r.subscribers)
-	r.subscribers = append(r.subscribers, s)
-	return r
-}
-
 func (h *hub) remove(s *Subscription) {
-	if r := s.room; h.leave(s) {
+	r := s.room
+	r.leave(s)
+	if h.release(s.topic) {
 		r.listen.Do(func() { r.stopListening = func() {} })
 		r.stopListening()
 	}
 }
 
-func (h *hub) leave(s *Subscription) (wasLast bool) {
+func (h *hub) hold(topic Topic) *room {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r := s.room
+	r := h.rooms[topic]
+	if r == nil {
+		r = &room{metrics: h.metrics}
+		h.rooms[topic] = r
+	}
+	r.holders++
+	return r
+}
+
+func (h *hub) release(topic Topic) (wasLast bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := h.rooms[topic]
+	if r.holders--; r.holders == 0 {
+		delete(h.rooms, topic)
+	}
+	return r.holders == 0
+}
+
+func (r *room) enter(s *Subscription) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s.room, s.place = r, len(r.subscribers)
+	r.subscribers = append(r.subscribers, s)
+}
+
+func (r *room) leave(s *Subscription) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last := len(r.subscribers) - 1
@@ -66,10 +83,6 @@ func (h *hub) leave(s *Subscription) (wasLast bool) {
 	r.subscribers[s.place], moved.place = moved, s.place
 	r.subscribers[last] = nil
 	r.subscribers = r.subscribers[:last]
-	if last == 0 {
-		delete(h.rooms, s.topic)
-	}
-	return last == 0
 }
 
 func (h *hub) room(topic Topic) *room {
