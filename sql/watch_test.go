@@ -331,6 +331,25 @@ func TestPausingAndRepeatingWaitForNoWriter(t *testing.T) {
 	commit()
 }
 
+func TestAPauseEndsForOpenTransactionsToo(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec("create table items (id int); select realtime.watch('items', 'watched')")
+	for _, c := range []struct{ table, write, want string }{
+		{"'items'", "insert into items values (1);", `watched INSERT {"id": 1}`},
+		{"null", "select realtime.send('{}', 'e', 'sent');", "sent e"},
+	} {
+		db.Exec("select realtime.pause(" + c.table + ")")
+		conn := db.Conn()
+		_, err := conn.Exec(t.Context(), "begin isolation level repeatable read;"+c.write)
+		require.NoError(t, err)
+		db.Exec("select realtime.unpause(" + c.table + ")")
+		_, err = conn.Exec(t.Context(), c.write+"commit")
+		require.NoError(t, err)
+		require.Equal(t, []string{c.want}, takeSent(db))
+	}
+}
+
 func TestTrafficListsTheBusiestFirst(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)

@@ -89,7 +89,7 @@ func (d database) judge(ctx context.Context, hearings ...*hearing) error {
 type captured struct {
 	OID      uint32
 	Identity string
-	// Settled says that its triggers are as they should be.
+	// Settled says that its triggers are as they should be, and that no pause has yet to be closed.
 	Enabled, Settled bool
 }
 

@@ -161,7 +161,7 @@ func (d database) deliverPage(ctx context.Context, x *index, from cursor.Cursor,
 	return page, err
 }
 
-// keepTriggers follows the publication, for tables that no join names.
+// keepTriggers follows the publication and closes pauses, for tables that no join names.
 func (h *Hub) keepTriggers(ctx context.Context) error {
 	// complaints keeps a lasting problem from being logged each time.
 	complaints := map[uint32]string{}

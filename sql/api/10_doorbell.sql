@@ -12,7 +12,6 @@ declare
   ignored text;
 begin
   if mode = 2 and pausable then
-    ignored := pg_catalog.set_config('realtime.announced', 'paused', true);
     return false;
   elsif mode is distinct from 1 then
     ignored := pg_catalog.set_config('realtime.announced', case mode when 2 then 'paused' else 'on' end, true)
@@ -34,8 +33,7 @@ return case when current_setting('realtime.announced', true) = 'on' then true el
 -- Like announce, but false while sending is paused: the message must then be left out.
 create or replace function realtime.announce_unless_paused(message_id uuid) returns boolean
 language sql
-return case current_setting('realtime.announced', true)
-  when 'on' then true when 'paused' then false else realtime.ring(message_id, true) end;
+return case when current_setting('realtime.announced', true) = 'on' then true else realtime.ring(message_id, true) end;
 
 -- What send does by itself, for rows that are inserted directly. A CHECK constraint would be
 -- parsed anew for every send, as the trigger's condition is, which is why that is a bare column.

@@ -73,6 +73,21 @@ begin
   return realtime.address_of(relation) = address and realtime.follow_columns(relation, relation, numbers, names) = names;
 end $$;
 
+-- Whether a write that has seen a pause may go unsent. If so, its transaction holds the advisory lock until it
+-- ends, which realtime.close_pause looks for. The lock comes before this second look, so one always sees the other.
+create or replace function realtime.stays_paused(source oid) returns boolean
+language plpgsql as $$
+begin
+  if not pg_catalog.pg_try_advisory_xact_lock_shared(1885823861, source::integer) then
+    return false;
+  elsif pg_catalog.pg_sequence_last_value('realtime.ring_always') = 2 then
+    return true;
+  end if;
+  -- An old snapshot may show a row that has been deleted.
+  return exists (select from realtime.paused_tables
+    where relation::oid = source and (xmax = 0 or pg_catalog.current_setting('transaction_isolation') = 'read committed'));
+end $$;
+
 -- False, with a warning, where a table has passed to an owner whose code could run with the rights
 -- of the trigger function's owner: a cast, or any function that a condition might come to call.
 create or replace function realtime.trusts_owner(relation oid, has_condition boolean) returns boolean

@@ -100,22 +100,22 @@ return case operation
     full join (select row_number() over () as place, coalesce(r.*) as new_row from pgcast_new r) n on n.place = o.place'
 end;
 
--- The part of a trigger function that finds the first changed row, unless the table is paused, and sets
--- old_row, new_row and "many". It is one query, since starting one costs more than sending a row does.
+-- The part of a trigger function that finds the first changed row, and sets old_row, new_row, "many"
+-- and "paused". It is one query, since starting one costs more than sending a row does.
 create or replace function realtime.first_row_step(by_row boolean) returns text
 language sql immutable
 return format(case when by_row then $step$
-  select to_jsonb(old), to_jsonb(new) into old_row, new_row %s;$step$ else $step$
+  select to_jsonb(old), to_jsonb(new), %s into old_row, new_row, paused;$step$ else $step$
   if tg_op = 'UPDATE' then
-    select (select to_jsonb(o.*) from pgcast_old o limit 1), to_jsonb(r.*), exists (select from pgcast_new offset 1)
-    into old_row, new_row, many from pgcast_new r %1$s;
+    select (select to_jsonb(o.*) from pgcast_old o limit 1), to_jsonb(r.*), exists (select from pgcast_new offset 1), %1$s
+    into old_row, new_row, many, paused from pgcast_new r;
   elsif tg_op = 'INSERT' then
-    select to_jsonb(r.*), exists (select from pgcast_new offset 1) into new_row, many from pgcast_new r %1$s;
+    select to_jsonb(r.*), exists (select from pgcast_new offset 1), %1$s into new_row, many, paused from pgcast_new r;
   else
-    select to_jsonb(r.*), exists (select from pgcast_old offset 1) into old_row, many from pgcast_old r %1$s;
+    select to_jsonb(r.*), exists (select from pgcast_old offset 1), %1$s into old_row, many, paused from pgcast_old r;
   end if;$step$ end,
   -- The label keeps a column of the table from standing in for the variable.
-  'where not exists (select from realtime.paused_tables p where p.relation::oid = pgcast.source)');
+  'exists (select from realtime.paused_tables p where p.relation::oid = pgcast.source)');
 
 -- Lets one transaction at a time change a table's generated triggers. Writers do not wait for it.
 create or replace function realtime.lock_triggers(relation oid) returns void
@@ -161,20 +161,26 @@ declare
   unaltered boolean := %5$srealtime.is_unaltered(%2$L, %3$L, %6$L, %7$L, %4$L);
   old_row jsonb;
   new_row jsonb;
-  many boolean;%8$s
+  many boolean;
+  paused boolean;%8$s
 begin
-  if pg_sequence_last_value('realtime.ring_always') = 2 then
-    return null; -- All sending is paused.
-  elsif not unaltered then
+  if not unaltered then
     source := %9$s;
     address := realtime.address_of(source);
     names := realtime.follow_columns(source, %2$L, %7$L, names);
     if not realtime.trusts_owner(source, %10$L) or (tg_relid <> source and not realtime.trusts_owner(tg_relid, false)) then
       return null;
     end if;
+  end if;
+  if pg_sequence_last_value('realtime.ring_always') = 2 then
+    if realtime.stays_paused(source) then
+      return null; -- All sending is paused.
+    end if;
   end if;%11$s
-  if not found then
-    return null;
+  if not found or paused then
+    if not found or realtime.stays_paused(source) then
+      return null;
+    end if;
   end if;%12$s
   if many then%13$s
     return null;

@@ -14,9 +14,19 @@ begin
   end if;
 end $$;
 
+-- Tells a table's subscribers to postgres_changes that they may have missed some.
+create or replace function realtime.tell_of_gap(relation oid) returns void
+language sql
+begin atomic
+  insert into realtime.signals (kind, topic, payload)
+  select 'change', realtime.identity_of(relation), '{"type": "GAP"}' where realtime.announce(null);
+end;
+
 -- With NULL, ends the pause of all sending; tables that were paused by name stay so.
 create or replace function realtime.unpause("table" regclass default null) returns void
 language plpgsql set search_path = '' as $$
+declare
+  captured regclass;
 begin
   if "table" is null then
     update realtime.settings set paused = false where paused;
@@ -24,10 +34,29 @@ begin
     delete from realtime.paused_tables where relation = "table";
   end if;
   if found then
-    -- Subscribers to postgres_changes are told that they may have missed some.
-    insert into realtime.signals (kind, topic, payload)
-    select 'change', realtime.identity_of(relation), '{"type": "GAP"}' from realtime.generated_triggers
-    where kind = 'changes' and relation = coalesce("table", relation) and realtime.announce(null);
+    for captured in select relation from realtime.generated_triggers where kind = 'changes' and relation = coalesce("table", relation) loop
+      perform realtime.tell_of_gap(captured);
+      insert into realtime.ended_pauses values (captured);
+    end loop;
+  end if;
+end $$;
+
+-- Whether a table's last pause has ended, and has yet to be closed.
+create or replace function realtime.has_ended_pause("table" regclass) returns boolean
+language plpgsql stable set search_path = '' as $$
+begin
+  return exists (select from realtime.ended_pauses where relation = "table")
+    and not exists (select from realtime.paused_tables where relation = "table") and not (select paused from realtime.settings);
+end $$;
+
+-- A write from a pause can commit after its end. So once no such write is open, subscribers
+-- are told again. Nobody waits: while one is open, this is left for the next call.
+create or replace function realtime.close_pause("table" regclass) returns void
+language plpgsql set search_path = '' as $$
+begin
+  if realtime.has_ended_pause("table") and pg_try_advisory_xact_lock(1885823861, "table"::oid::integer) then
+    delete from realtime.ended_pauses where relation = "table";
+    perform realtime.tell_of_gap("table");
   end if;
 end $$;
 

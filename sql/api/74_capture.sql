@@ -127,23 +127,25 @@ declare
 begin
   if '*' not in (schema_name, table_name) then
     return query
-      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null from realtime.captured_tables c where c."table" = named;
+      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
+      from realtime.captured_tables c where c."table" = named;
   else
     return query
-      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null
+      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
       from (select * from realtime.captured_tables offset 0) c, realtime.address_of(c."table") address
       where schema_name in ('*', address[1]) and table_name in ('*', address[2]);
   end if;
 end $$;
 
--- Brings one table's triggers in line with the publication, or says why it cannot. The short lock
--- timeout bounds how long the table's writers wait; on SQLSTATE 55P03, try again later.
+-- Closes a table's pause, and brings its triggers in line with the publication or says why it cannot. The
+-- short lock timeout bounds how long the table's writers wait; on SQLSTATE 55P03, try again later.
 create or replace function realtime.reconcile(relation oid) returns void
 language plpgsql security definer set search_path = '' set lock_timeout = '100ms' set jit = off as $$
 declare
   state record;
 begin
   perform realtime.lock_triggers(relation);
+  perform realtime.close_pause(relation);
   select * into state from realtime.captured_tables where "table" = relation::regclass and problem is not null;
   if not found then
     return;

@@ -1,12 +1,12 @@
 -- The owner of any table may call these. They run with the caller's rights.
-grant select (relation) on realtime.paused_tables to public;
+grant select (relation, xmax) on realtime.paused_tables to public;
 grant select (relation, kind, function, runs_as, options, operations, problem) on realtime.generated_triggers to public;
 grant select (relation, columns) on realtime.published_tables to public;
 grant insert (change) on realtime.capture to public;
 grant execute on function
   realtime.announce_unless_paused, realtime.is_too_large, realtime.numbers_too_large,
   realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.follow_columns, realtime.warn_not_watched,
-  realtime.is_unaltered, realtime.trusts_owner, realtime.condition_query,
+  realtime.is_unaltered, realtime.stays_paused, realtime.trusts_owner, realtime.condition_query,
   realtime.trigger_targets, realtime.needs_row_triggers, realtime.owner_of_own_table, realtime.drop_triggers,
   realtime.changed_rows, realtime.first_row_step, realtime.lock_triggers, realtime.make_triggers,
   realtime.column_named, realtime.template_parts, realtime.can_send, realtime.require_sending_owner, realtime.warn_topic_too_long,
