@@ -245,6 +245,20 @@ func TestWatchSurvivesADumpAndLeavesWithTheUninstall(t *testing.T) {
 	require.Zero(t, pgtest.Value[int](restored, `select (select count(*) from pg_publication) + count(*) from pg_proc where proname like 'pgcast\_%'`))
 }
 
+func TestARestoreThatReusesTheTablesOidWidensNoList(t *testing.T) {
+	t.Parallel()
+	// New clusters hand out the same oids.
+	first, second := pgtest.Cluster(t, nil), pgtest.Cluster(t, nil)
+	first.Exec("create table items (gone int, id int, secret text); alter table items drop gone")
+	second.Exec("create table items (id int, secret text)")
+	first.Install().Exec("select realtime.watch('items', 't', '{insert}', '{id}')")
+	second.Install().Exec(pgtest.Value[string](first,
+		"select pg_get_functiondef(tgfoid) || ';' || pg_get_triggerdef(oid) from pg_trigger where tgname = 'pgcast_watch_insert'"))
+	const oid = "select 'items'::regclass::oid"
+	require.Equal(t, pgtest.Value[uint32](first, oid), pgtest.Value[uint32](second, oid))
+	expectSent(t, second, "insert into items values (1, 'hush')", `t INSERT {"id": 1}`)
+}
+
 func TestWatchingGivesNobodyARight(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)

@@ -31,6 +31,14 @@ begin
   return relation;
 end $$;
 
+-- An oid if this is the cluster that gave it out, or else 0: a restore into another can give a table its
+-- old oid with new column numbers. Immutable, since no plan outlives its server.
+create or replace function realtime.oid_in_cluster(known_as oid, cluster bigint) returns oid
+language plpgsql immutable as $$
+begin
+  return case when (pg_catalog.pg_control_system()).system_identifier = cluster then known_as else 0 end;
+end $$;
+
 -- What columns are called now, or '' for one that is gone. They are followed by number, so that
 -- no other column can take the place of one. A restore renumbers them, and then names must do.
 create or replace function realtime.follow_columns(relation oid, known_as oid, numbers integer[], names text[]) returns text[]

@@ -167,7 +167,7 @@ begin
   if not unaltered then
     source := %9$s;
     address := realtime.address_of(source);
-    names := realtime.follow_columns(source, %2$L, %7$L, names);
+    names := realtime.follow_columns(source, realtime.oid_in_cluster(%2$L, %15$L), %7$L, names);
     if not realtime.trusts_owner(source, %10$L) or (tg_relid <> source and not realtime.trusts_owner(tg_relid, false)) then
       return null;
     end if;
@@ -196,7 +196,7 @@ end$body$,
     (select string_agg(format(E'\n    if tg_op = %L then\n    with changed as (%s)%s\n    end if;',
        upper(operation), realtime.changed_rows(operation), many_rows), '')
      from unnest(operations) operation where not by_row),
-    one_row));
+    one_row, (pg_control_system()).system_identifier));
   execute format('alter function %s owner to %I', function, owner);
   -- Whoever may execute it could put it on a table of their own.
   execute format('revoke all on function %s from %s', function, (

@@ -5,7 +5,7 @@ grant select (relation, columns) on realtime.published_tables to public;
 grant insert (change) on realtime.capture to public;
 grant execute on function
   realtime.announce_unless_paused, realtime.is_too_large, realtime.numbers_too_large,
-  realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.follow_columns, realtime.warn_not_watched,
+  realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.oid_in_cluster, realtime.follow_columns, realtime.warn_not_watched,
   realtime.is_unaltered, realtime.stays_paused, realtime.trusts_owner, realtime.condition_query,
   realtime.trigger_targets, realtime.needs_row_triggers, realtime.owner_of_own_table, realtime.drop_triggers,
   realtime.changed_rows, realtime.first_row_step, realtime.lock_triggers, realtime.make_triggers,
