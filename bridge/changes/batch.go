@@ -175,6 +175,10 @@ func (b *batch) admit() {
 			m.subscription.fail(err)
 			return true
 		}
+		if !m.follows(m.view.table, t) {
+			m.subscription.fail(errReshaped)
+			return true
+		}
 		key := shapeKey{m.view, m.selection}
 		if shapes[key] == nil {
 			shapes[key] = newShape(t, m.Select)

@@ -87,8 +87,8 @@ func (d database) judge(ctx context.Context, hearings ...*hearing) error {
 
 // captured is a table that is captured, or should be.
 type captured struct {
-	OID      uint32
-	Identity string
+	OID              uint32
+	Identity, Layout string
 	// Settled says that its triggers are as they should be, and that no pause has yet to be closed.
 	Enabled, Settled bool
 }

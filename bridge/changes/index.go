@@ -4,6 +4,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // entry is one wish of one subscription.
@@ -12,6 +13,22 @@ type entry struct {
 	subscription *Subscription
 	// place is the wish's number in its plan.
 	place int
+	// seen starts as the wish's layouts, and follows added columns. It may be shared: replace it, never modify it.
+	seen map[string]string
+}
+
+// follows reports whether every column that the entry has seen still has its name. Images go
+// by name, so otherwise a value could be judged by the privileges and policies of another column.
+func (e *entry) follows(identity string, t *table) bool {
+	layout, known := e.seen[identity]
+	if !known || !strings.HasPrefix(t.Layout, layout) {
+		return false
+	}
+	if len(t.Layout) > len(layout) {
+		e.seen = maps.Clone(e.seen)
+		e.seen[identity] = t.Layout
+	}
+	return true
 }
 
 type entrySet map[*entry]struct{}

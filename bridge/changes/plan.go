@@ -55,6 +55,8 @@ type plannedWish struct {
 	// identity is the table's qualified name, or empty with a wildcard.
 	identity string
 	tables   int
+	// layouts are those of its tables, by identity, from before any row that it gets.
+	layouts map[string]string
 	// selection is the same for the same Select.
 	selection  string
 	conditions []condition
@@ -130,6 +132,10 @@ func (h *Hub) check(ctx context.Context, w *plannedWish, role string) error {
 	found, err := h.joins.find(ctx, w.Schema, w.Table)
 	if err != nil {
 		return err
+	}
+	w.layouts = make(map[string]string, len(found))
+	for _, t := range found {
+		w.layouts[t.Identity] = t.Layout
 	}
 	found = slices.DeleteFunc(found, func(t captured) bool { return !t.Enabled })
 	for _, t := range found {

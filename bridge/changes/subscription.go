@@ -52,7 +52,7 @@ type Subscription struct {
 func (h *Hub) Subscribe(ctx context.Context, plan *Plan, sink Sink) (*Subscription, error) {
 	s := &Subscription{lane: h.plain, sink: sink}
 	for place, wish := range plan.wishes {
-		s.entries = append(s.entries, &entry{wish, s, place})
+		s.entries = append(s.entries, &entry{wish, s, place, wish.layouts})
 		if wish.asksDatabase() {
 			s.lane = h.filtered
 		}

@@ -21,6 +21,8 @@ const (
 type table struct {
 	OID          uint32
 	Schema, Name string
+	// Layout lists the columns' names. It starts with an earlier layout unless one was renamed or dropped since.
+	Layout string
 	// Enabled is false for a table that has left the publication but still has its triggers.
 	Enabled bool
 	// Readable says that the role may select some column, Secured that policies apply to it.

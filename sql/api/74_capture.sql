@@ -118,20 +118,29 @@ begin
   return c.oid from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = schema_name::name and relname = table_name::name;
 end $$;
 
+-- The names of a table's columns by number, with the dropped ones. Adding a column only appends to it.
+create or replace function realtime.layout_of(relation oid) returns text
+language plpgsql stable set search_path = '' as $$
+begin
+  return coalesce(string_agg(to_json(attname)::text || ',', '' order by attnum), '') from pg_attribute where attrelid = relation and attnum > 0;
+end $$;
+
 -- The captured tables with these names, where '*' is any.
 create or replace function realtime.find_captured(schema_name text, table_name text)
-returns table (relation oid, identity text, enabled boolean, settled boolean)
+returns table (relation oid, identity text, layout text, enabled boolean, settled boolean)
 language plpgsql stable security definer set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
   named regclass := realtime.table_named(schema_name, table_name);
 begin
   if '*' not in (schema_name, table_name) then
     return query
-      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
+      select c."table"::oid, realtime.identity_of(c."table"), realtime.layout_of(c."table"),
+        c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
       from realtime.captured_tables c where c."table" = named;
   else
     return query
-      select c."table"::oid, realtime.identity_of(c."table"), c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
+      select c."table"::oid, realtime.identity_of(c."table"), realtime.layout_of(c."table"),
+        c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
       from (select * from realtime.captured_tables offset 0) c, realtime.address_of(c."table") address
       where schema_name in ('*', address[1]) and table_name in ('*', address[2]);
   end if;

@@ -34,7 +34,7 @@ begin
     union all
     select 0 from realtime.select_policies(class.oid, role) p where p.polqual::text like '%:varattno 0 %');
 
-  return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2],
+  return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2], 'layout', realtime.layout_of(class.oid),
     'enabled', published.relation is not null
       or exists (select from realtime.generated_triggers where relation = class.oid and kind = 'changes' and options = '{"by_name": true}'),
     'readable', has_schema_privilege(role, class.relnamespace, 'usage') and has_any_column_privilege(role, class.oid, 'select'),
