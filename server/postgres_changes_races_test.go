@@ -47,3 +47,22 @@ func TestAValueIsNeverShownUnderAnotherColumnsName(t *testing.T) {
 		}
 	}
 }
+
+func TestAPolicyThatIsReplacedAmidACheckSeesItsColumns(t *testing.T) {
+	db, node := start(t)
+	db.Exec(notesTable + ownNotes + `alter table notes add gate json;
+		create function waits(json, json) returns bool language plpgsql as $$ begin
+			return pg_advisory_xact_lock_shared(1) is not null;
+		exception when query_canceled then
+			return pg_advisory_xact_lock_shared(1) is not null;
+		end $$;
+		create operator > (leftarg = json, rightarg = json, function = waits)`)
+	s := follow(t, node, apptest.Token(t, "ann"), object{"table": "notes", "filter": "gate=gt.0"})
+	// The filter is tried after the table has been described, and before the policies. Neither policy shows the row.
+	open := db.Begin("select pg_advisory_xact_lock(1)")
+	db.Exec("insert into notes values (1, 'bob', 'hush', '1')")
+	db.Await("select exists (select from pg_stat_activity where datname = current_database() and wait_event = 'advisory')")
+	db.Exec("alter policy own on notes using (body is distinct from 'hush')")
+	open()
+	expectRejoin(t, s, "MessagesMissed")
+}

@@ -8,6 +8,21 @@ language sql stable as $$
     and exists (select from pg_catalog.unnest(polroles) r where r = 0 or pg_catalog.pg_has_role(role, r, 'usage'))
 $$;
 
+-- The columns that those policies use.
+create or replace function realtime.judged_columns(relation oid, role name) returns text[]
+language plpgsql stable set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
+declare
+  -- 0 is the whole row, which leaves no dependency.
+  numbers integer[] := array(
+    select refobjsubid from realtime.select_policies(relation, role) p
+      join pg_depend on classid = 'pg_policy'::regclass and objid = p.oid and refclassid = 'pg_class'::regclass and refobjid = relation
+    where refobjsubid > 0
+    union all
+    select 0 from realtime.select_policies(relation, role) p where p.polqual::text like '%:varattno 0 %');
+begin
+  return array(select attname from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped and numbers && array[attnum, 0]);
+end $$;
+
 -- A captured table as a role sees it, or NULL if no table has that name now. bridge/changes/table.go explains the fields.
 create or replace function realtime.describe_captured(identity text, role name) returns jsonb
 language plpgsql stable security definer set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
@@ -17,7 +32,7 @@ declare
   published record;
   key smallint[];
   replica_key smallint[];
-  judged integer[];
+  judged text[];
 begin
   select * into class from pg_class where oid = realtime.table_named(address[1], address[2]);
   if not found then
@@ -26,13 +41,7 @@ begin
   select relation, columns into published from realtime.published_tables where relation = class.oid order by columns nulls last limit 1;
   select indkey into key from pg_index where indrelid = class.oid and indisprimary;
   select indkey into replica_key from pg_index where indrelid = class.oid and indisreplident;
-  -- The columns that policies use. 0 is the whole row, which leaves no dependency.
-  judged := array(
-    select refobjsubid from realtime.select_policies(class.oid, role) p
-      join pg_depend on classid = 'pg_policy'::regclass and objid = p.oid and refclassid = 'pg_class'::regclass and refobjid = class.oid
-    where refobjsubid > 0
-    union all
-    select 0 from realtime.select_policies(class.oid, role) p where p.polqual::text like '%:varattno 0 %');
+  judged := realtime.judged_columns(class.oid, role);
 
   return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2], 'layout', realtime.layout_of(class.oid),
     'enabled', published.relation is not null
@@ -47,7 +56,7 @@ begin
         'virtual', attgenerated = 'v',
         'key', attnum = any (key),
         'identity', case class.relreplident when 'f' then true when 'd' then attnum = any (key) when 'i' then attnum = any (replica_key) end,
-        'judged', judged && array[attnum, 0],
+        'judged', attname = any (judged),
         'indexAs', case
           when exists (select from pg_collation where oid = attcollation and not collisdeterministic) then null
           when t.typtype = 'e' or base.type = 'varchar'::regtype then 'text'
@@ -134,6 +143,10 @@ begin
   open arguments for select images, asked, filters, claims, subjects, headers;
   perform pg_catalog.set_config('request.jwt.claim.role', as_role, true), pg_catalog.set_config('role', as_role, true);
   test := case when by_policy and not bound then realtime.policy_test(relation, as_role) end;
+  -- The images were cut down for the policies of a moment ago, and a column that is left out would look NULL.
+  if by_policy and not ((images -> 0) ?& realtime.judged_columns(relation, as_role)) then
+    raise exception 'the policies changed during the check' using errcode = 'serialization_failure';
+  end if;
   ask := case
     when bound then 'pgcast_answer := pg_temp.pgcast_policies(pgcast_rows)'
     -- A plan for one row looks up what a plan for many would gather first.

@@ -12,7 +12,7 @@ grant execute on function
   realtime.column_named, realtime.template_parts, realtime.can_send, realtime.require_sending_owner, realtime.warn_topic_too_long,
   realtime.condition_step, realtime.watch_events, realtime.watch_steps, realtime.make_watch, realtime.watch, realtime.unwatch,
   realtime.capturing, realtime.trimmed_image, realtime.carried_change, realtime.make_capture, realtime.enable_changes, realtime.disable_changes,
-  realtime.select_policies, realtime.verdicts_query, realtime.policy_test, realtime.filter_test
+  realtime.select_policies, realtime.judged_columns, realtime.verdicts_query, realtime.policy_test, realtime.filter_test
 to public;
 
 do $$
