@@ -181,6 +181,21 @@ func TestAnExistingAuthSchemaIsKept(t *testing.T) {
 	require.Nil(t, pgtest.Value[*string](db, "select auth.email()"))
 }
 
+func TestAnInstallDeadlocksWithNoReaderOfItsViews(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	reader := db.Conn()
+	// It takes two views in the other order than they are defined in, as a join does.
+	_, err := reader.Exec(t.Context(), "set deadlock_timeout = '1min'; begin; select from realtime.published_tables")
+	require.NoError(t, err)
+	installed := make(chan error, 1)
+	go func() { installed <- db.Try(sql.Script("")) }()
+	db.Await("select exists (select from pg_stat_activity where $1 = any (pg_blocking_pids(pid)))", reader.PgConn().PID())
+	_, err = reader.Exec(t.Context(), "select from realtime.generated_triggers; commit")
+	require.NoError(t, err)
+	require.NoError(t, <-installed)
+}
+
 func TestDefaultPrivilegesOpenNothing(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Empty(t)

@@ -86,7 +86,7 @@ func preparation() string {
 }
 
 func definitions() string {
-	return becomeOwner + concat("api/*.sql", "grants/*.sql", "setup/finish.sql")
+	return becomeOwner + concat("setup/lock_views.sql", "api/*.sql", "grants/*.sql", "setup/finish.sql")
 }
 
 // concat cannot fail: the files are embedded and the patterns constant.
