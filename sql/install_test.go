@@ -172,6 +172,19 @@ func TestInstallRefusesAndTouchesNothing(t *testing.T) {
 	}
 }
 
+func TestUIDIsTheSubjectIfThatIsAUUID(t *testing.T) {
+	t.Parallel()
+	const id = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+	db := pgtest.New(t)
+	for subject, want := range map[string]string{
+		id: id, strings.ToUpper(id): id, strings.ReplaceAll(id, "-", ""): id,
+		"": "", "42": "", id + "1": "", id[:35] + "g": "", id[:35] + "\n": "", id[:34] + "é": "",
+	} {
+		require.Equal(t, want, pgtest.Value[string](db, `select coalesce(auth.uid()::text, '')
+			from set_config('request.jwt.claims', json_build_object('sub', $1::text)::text, true)`, subject), subject)
+	}
+}
+
 func TestAnExistingAuthSchemaIsKept(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Empty(t)

@@ -12,17 +12,22 @@ begin
   end if;
   for helper in
     select * from (values
-      ('jwt', 'jsonb', $body$coalesce(nullif(current_setting('request.jwt.claim', true), ''),
+      ('jwt', 'jsonb', $body$language sql return coalesce(nullif(current_setting('request.jwt.claim', true), ''),
         nullif(current_setting('request.jwt.claims', true), ''))::jsonb$body$),
-      ('role', 'text', format(claim, 'role')),
-      ('email', 'text', format(claim, 'email')),
+      ('role', 'text', 'language sql return ' || format(claim, 'role')),
+      ('email', 'text', 'language sql return ' || format(claim, 'email')),
       -- NULL for a subject that is no uuid: an error here would fail the other policies too.
-      ('uid', 'uuid', format($body$case when %1$s ~* '^[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}$' then (%1$s)::uuid end$body$,
-        format(claim, 'sub')))
-    ) helpers(name, type, body)
+      -- Policies may call it for each row, and a pattern that counted the digits would cost ten times as much.
+      ('uid', 'uuid', format($body$language plpgsql as $uid$
+        declare
+          digits text := pg_catalog.replace(%s, '-', '');
+        begin
+          return case when pg_catalog.octet_length(digits) = 32 and digits !~ '[^0-9a-fA-F]' then digits::pg_catalog.uuid end;
+        end $uid$ $body$, format(claim, 'sub')))
+    ) helpers(name, type, definition)
     where not exists (select from pg_proc where pronamespace = to_regnamespace('auth') and proname = name and pronargs = 0)
   loop
-    execute format('create function auth.%I() returns %s language sql stable return %s', helper.name, helper.type, helper.body);
+    execute format('create function auth.%I() returns %s stable %s', helper.name, helper.type, helper.definition);
     execute format('grant execute on function auth.%I() to public', helper.name);
     if has_schema_privilege(owner, 'auth', 'create') then
       execute format('alter function auth.%I() owner to %I', helper.name, owner);
