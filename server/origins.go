@@ -44,13 +44,15 @@ func guardOrigins(listed []string, counts *metrics.Node) (echo.MiddlewareFunc, e
 		MaxAge:       7200,
 	})
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
-		next = cors(next)
 		return func(c echo.Context) error {
 			if !allowed(c.Request().Header.Get(echo.HeaderOrigin)) {
 				counts.Refused("OriginNotAllowed")
 				return c.JSON(http.StatusForbidden, echo.Map{"error": "This origin is not in PGCAST_ALLOWED_ORIGINS"})
 			}
-			return next(c)
+			if c.IsWebSocket() {
+				return next(c)
+			}
+			return cors(next)(c)
 		}
 	}, nil
 }

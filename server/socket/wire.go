@@ -42,6 +42,12 @@ func (l listener) Accept() (net.Conn, error) {
 	return &wire{Conn: tcp, tcp: tcp, raw: raw}, nil
 }
 
+// RemoteAddr is the first thing that net/http calls on a connection's goroutine, while there is little to move.
+func (w *wire) RemoteAddr() net.Addr {
+	growStack(0)
+	return w.tcp.RemoteAddr()
+}
+
 // CloseWrite lets net/http end a response before it has read the whole request.
 func (w *wire) CloseWrite() error { return w.tcp.CloseWrite() }
 
