@@ -1,18 +1,23 @@
 -- The shipped policies. Making a policy makes senders wait, so each is made once and
--- only calls a function, which can be replaced freely.
+-- only calls a function, which can be replaced freely. The first two are not SQL: inlined,
+-- they would be set up for every send and probe, although a user's policy mostly decides.
 
 create or replace function realtime.shipped_read(topic text) returns boolean
-language sql stable
-return realtime.claim_grants('read', topic) or realtime.channel_grants('{subscribe,publish}', topic);
+language plpgsql stable as $$
+begin
+  return realtime.claim_grants('read', topic) or realtime.channel_grants('{subscribe,publish}', topic);
+end $$;
 
 -- Whether a channel stores messages is not the client's to choose, so it grants no 'persistence'.
 create or replace function realtime.shipped_write(topic text, extension text) returns boolean
-language sql
-return case
-  when realtime.claim_grants('write', topic) then true
-  when extension <> 'persistence' and realtime.channel_grants('{publish}', topic) then true
-  else realtime.refuse_send(topic)
-end;
+language plpgsql as $$
+begin
+  return case
+    when realtime.claim_grants('write', topic) then true
+    when extension <> 'persistence' and realtime.channel_grants('{publish}', topic) then true
+    else realtime.refuse_send(topic)
+  end;
+end $$;
 
 -- Closes a disabled channel to clients, whatever else would let them in. Only a probe's
 -- row has no event, so sends do not pay for this.
