@@ -87,7 +87,7 @@ func Open(ctx context.Context, config Config, log *slog.Logger) (*Bridge, error)
 	for _, pool := range []struct {
 		config *pgxpool.Config
 		size   int32
-	}{{preparing(database, readOnQuery), 1}, {database, config.HistoryConnections}, {database, config.ProbeConnections}, {database, 3}} {
+	}{{warming(database, preparePoll), 1}, {warming(database, rehearseResume), config.HistoryConnections}, {database, config.ProbeConnections}, {database, 3}} {
 		if _, err := b.addPool(pool.config, 1, pool.size); err != nil {
 			b.Close()
 			return nil, err

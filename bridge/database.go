@@ -89,14 +89,14 @@ func requireOwnBackend(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-// preparing returns settings whose connections prepare a query, unless they lead to a pooler.
-func preparing(config *pgxpool.Config, query string) *pgxpool.Config {
+// warming returns settings whose connections get ready for their work, unless they lead to a pooler.
+func warming(config *pgxpool.Config, getReady func(context.Context, *pgx.Conn) error) *pgxpool.Config {
 	config = config.Copy()
 	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 		defer cancel()
 		if requireOwnBackend(ctx, conn) == nil {
-			_, _ = conn.Prepare(ctx, query, query) // If it fails, so will the query, and say why.
+			_ = getReady(ctx, conn) // If it fails, so will the work, and say why.
 		}
 		return speakUTF8(ctx, conn)
 	}

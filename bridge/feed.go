@@ -25,9 +25,30 @@ const (
 	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
 	queryTimeout = 10 * time.Second
 
-	// readOnQuery is the one that is worth preparing: planning it is a quarter of a poll.
 	readOnQuery = "select " + feedColumns + ", deliverable from realtime.read_on($1, $2, $3, $4, $5, $6::text::int8multirange, $7)"
+	pageQuery   = "select " + feedColumns + " from realtime.read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10, $11)"
+	checkQuery  = "select realtime.cursor_holds($1, $2, $3, $4, $5)"
 )
+
+// preparePoll saves the planning, which is a quarter of a poll.
+func preparePoll(ctx context.Context, conn *pgx.Conn) error {
+	_, err := conn.Prepare(ctx, readOnQuery, readOnQuery)
+	return err
+}
+
+// rehearseResume has a new backend compile and plan a resume before a client waits for one.
+func rehearseResume(ctx context.Context, conn *pgx.Conn) error {
+	for _, query := range []string{pageQuery, checkQuery} {
+		if _, err := conn.Prepare(ctx, query, query); err != nil {
+			return err
+		}
+	}
+	var batch pgx.Batch
+	w := cursor.At(cursor.Mark{}).Until(cursor.Mark{Seq: 1})
+	queuePage(&batch, w, &Topic{}, nil, 1)
+	queueCheck(&batch, cursor.At(w.To).Until(w.To))
+	return conn.SendBatch(ctx, &batch).Close()
+}
 
 // ErrGap means that rows after a cursor have expired, or that history was rewound.
 var ErrGap = errors.New("some messages can no longer be read")
@@ -140,15 +161,8 @@ func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, top
 	if w.Empty() {
 		return page, nil
 	}
-	var name *string
-	var private bool
-	if topic != nil {
-		name, private = &topic.Name, topic.Private
-	}
-
 	var batch pgx.Batch
-	batch.Queue("select "+feedColumns+" from realtime.read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10, $11)",
-		from.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, maxRows, tables)
+	queuePage(&batch, w, topic, tables, maxRows)
 	// After the page, so that it also notices rows removed while the page was read.
 	queueCheck(&batch, w)
 	// A failover may have lost the mark, and given its numbers to new rows.
@@ -164,6 +178,16 @@ func (f *Feed) read(ctx context.Context, from cursor.Cursor, to cursor.Mark, top
 		page.Next, page.Last = page.Messages[n-1].Cursor(), false
 	}
 	return page, nil
+}
+
+func queuePage(batch *pgx.Batch, w *cursor.Window, topic *Topic, tables []string, maxRows int) {
+	var name *string
+	var private bool
+	if topic != nil {
+		name, private = &topic.Name, topic.Private
+	}
+	batch.Queue(pageQuery,
+		w.From.Seq, w.LateFirst, w.LateEnd, w.LateAfter, w.To.Seq, w.To.Floor, w.To.Running.String(), name, private, maxRows, tables)
 }
 
 // sendForPage sends a batch whose first query returns a page. One that is too heavy
@@ -194,7 +218,7 @@ func (f *Feed) Check(ctx context.Context, from cursor.Cursor, to cursor.Mark) er
 
 func queueCheck(batch *pgx.Batch, w *cursor.Window) {
 	from := w.From
-	batch.Queue("select realtime.cursor_holds($1, $2, $3, $4, $5)",
+	batch.Queue(checkQuery,
 		from.Seq, time.UnixMicro(from.Time), from.Floor, from.Removals, w.OldestLateXid(),
 	).QueryRow(func(row pgx.Row) error {
 		var holds bool
