@@ -23,13 +23,15 @@ create table realtime.messages (
   direct boolean not null default true,
   -- pg_current_xact_id, but with no detour through text.
   xid bigint not null default txid_current(),
-  -- The cursor needs the transaction to have its xid before the row has its seq.
-  seq bigint not null default case when pg_current_xact_id() is not null then nextval('realtime.message_seq') end
+  -- After xid, since defaults are worked out in the order of their columns: the
+  -- cursor needs the transaction to have its xid before the row has its seq.
+  seq bigint not null default nextval('realtime.message_seq')
 ) partition by range (inserted_at);
 
-create index messages_seq on realtime.messages (seq);
-create index messages_xid_seq on realtime.messages (xid, seq);
-create index messages_topic_seq on realtime.messages (topic collate "C", seq);
+-- No key repeats, so a search for duplicates would only cost the senders.
+create index messages_seq on realtime.messages (seq) with (deduplicate_items = off);
+create index messages_xid_seq on realtime.messages (xid, seq) with (deduplicate_items = off);
+create index messages_topic_seq on realtime.messages (topic collate "C", seq) with (deduplicate_items = off);
 create table realtime.messages_default partition of realtime.messages default;
 alter table realtime.messages enable row level security;
 alter table realtime.messages_default enable row level security, replica identity full;
@@ -42,11 +44,11 @@ create table realtime.signals (
   payload jsonb not null,
   inserted_at timestamptz not null default clock_timestamp(),
   xid bigint not null default txid_current(),
-  seq bigint not null default case when pg_current_xact_id() is not null then nextval('realtime.message_seq') end
+  seq bigint not null default nextval('realtime.message_seq')
 ) partition by range (inserted_at);
 
-create index signals_seq on realtime.signals (seq);
-create index signals_xid_seq on realtime.signals (xid, seq);
+create index signals_seq on realtime.signals (seq) with (deduplicate_items = off);
+create index signals_xid_seq on realtime.signals (xid, seq) with (deduplicate_items = off);
 create table realtime.signals_default partition of realtime.signals default;
 alter table realtime.signals enable row level security;
 alter table realtime.signals_default enable row level security, replica identity full;

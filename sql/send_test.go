@@ -175,3 +175,29 @@ func TestLargePayloadsGetTheFastestCompression(t *testing.T) {
 	require.Equal(t, []string{fastest, fastest, fastest}, pgtest.Value[[]string](db,
 		"select array_agg(coalesce(pg_column_compression(payload), pg_column_compression(binary_payload))) from realtime.messages"))
 }
+
+// The cursor would skip a row whose number was drawn by a transaction that no snapshot showed yet.
+func TestATransactionHasItsXidBeforeItsRowHasANumber(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	writer := db.Conn()
+	pid := writer.PgConn().PID()
+	for _, write := range []string{
+		"select realtime.send('{}', 'e', 't')",
+		"select realtime.revoke('t', null)",
+		"insert into realtime.messages (extension, topic) values ('broadcast', 'a'), ('broadcast', 'b')",
+		"insert into realtime.messages (seq, xid, extension, topic) values (default, default, 'broadcast', 'a')",
+		"copy realtime.messages (extension, topic) from program 'echo broadcast,a' csv",
+	} {
+		release := db.Begin("alter sequence realtime.message_seq cache 1")
+		written := make(chan error, 1)
+		go func() {
+			_, err := writer.Exec(t.Context(), write)
+			written <- err
+		}()
+		db.Await("select exists (select from pg_locks where pid = $1 and relation = 'realtime.message_seq'::regclass and not granted)", pid)
+		require.True(t, pgtest.Value[bool](db, "select backend_xid is not null from pg_stat_activity where pid = $1", pid), write)
+		release()
+		require.NoError(t, <-written)
+	}
+}

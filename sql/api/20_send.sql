@@ -71,7 +71,7 @@ create or replace function realtime.stored_payload(payload jsonb, message_id uui
 language sql
 return case
   when realtime.is_too_large(payload) then realtime.payload_too_large(topic)
-  when jsonb_typeof(payload) = 'object' then jsonb_build_object('id', message_id) || payload
+  when jsonb_typeof(payload) = 'object' then jsonb_object(array['id', message_id::text]) || payload
   else payload
 end;
 
