@@ -36,7 +36,7 @@ func preparePoll(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-// rehearseResume has a new backend compile and plan a resume before a client waits for one.
+// rehearseResume has a new backend compile and plan a page before a client waits for one.
 func rehearseResume(ctx context.Context, conn *pgx.Conn) error {
 	for _, query := range []string{pageQuery, checkQuery} {
 		if _, err := conn.Prepare(ctx, query, query); err != nil {
@@ -44,9 +44,7 @@ func rehearseResume(ctx context.Context, conn *pgx.Conn) error {
 		}
 	}
 	var batch pgx.Batch
-	w := cursor.At(cursor.Mark{}).Until(cursor.Mark{Seq: 1})
-	queuePage(&batch, w, &Topic{}, nil, 1)
-	queueCheck(&batch, cursor.At(w.To).Until(w.To))
+	queuePage(&batch, cursor.At(cursor.Mark{}).Until(cursor.Mark{Seq: 1}), &Topic{}, nil, 1)
 	return conn.SendBatch(ctx, &batch).Close()
 }
 
