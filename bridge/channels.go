@@ -20,7 +20,7 @@ func (b *Bridge) ChannelOf(ctx context.Context, topic Topic) (Channel, error) {
 		return channel, nil
 	}
 	err := b.prober.pool.QueryRow(ctx,
-		"select store_client_messages is true, coalesce(max_payload_bytes, $2) from realtime.channel_of($1)", topic.Name, MaxPayloadBytes,
+		"select store_client_messages is true, coalesce(max_payload_bytes, $2) from realtime._channel_of($1)", topic.Name, MaxPayloadBytes,
 	).Scan(&channel.Store, &channel.MaxPayloadBytes)
 	if err != nil {
 		return Channel{}, fmt.Errorf("look up a channel: %w", err)

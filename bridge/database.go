@@ -163,7 +163,7 @@ func checkInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) 
 	latest := migrations.Latest()
 	var version int64
 	var user string
-	err := pool.QueryRow(ctx, "select realtime.schema_version(), quote_ident(current_user)").
+	err := pool.QueryRow(ctx, "select realtime._schema_version(), quote_ident(current_user)").
 		Scan(&version, &user)
 	switch state := SQLState(err); {
 	case state == "3F000" || state == "42883":
@@ -178,7 +178,7 @@ func checkInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) 
 
 	var key []byte
 	var nextSeq, newestSeq int64
-	err = pool.QueryRow(ctx, "select * from realtime.bridge_start()").Scan(&key, &nextSeq, &newestSeq)
+	err = pool.QueryRow(ctx, "select * from realtime._node_start()").Scan(&key, &nextSeq, &newestSeq)
 	switch {
 	case SQLState(err) == "42501":
 		return nil, fmt.Errorf("role %[1]s may not run the bridge: have an administrator run: grant pgcast_bridge to %[1]s;", user)

@@ -25,9 +25,9 @@ const (
 	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
 	queryTimeout = 10 * time.Second
 
-	readOnQuery = "select " + feedColumns + ", deliverable from realtime.read_on($1, $2, $3, $4, $5, $6::text::int8multirange, $7)"
-	pageQuery   = "select " + feedColumns + " from realtime.read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10, $11)"
-	checkQuery  = "select realtime.cursor_holds($1, $2, $3, $4, $5)"
+	readOnQuery = "select " + feedColumns + ", deliverable from realtime._poll($1, $2, $3, $4, $5, $6::text::int8multirange, $7)"
+	pageQuery   = "select " + feedColumns + " from realtime._read_page($1, $2, $3, $4, $5, $6, $7::text::int8multirange, $8, $9, $10, $11)"
+	checkQuery  = "select realtime._cursor_is_valid($1, $2, $3, $4, $5)"
 )
 
 // preparePoll saves the planning, which is a quarter of a poll.
@@ -80,7 +80,7 @@ func (f *Feed) Mark(ctx context.Context) (cursor.Mark, error) {
 		level    string
 		batch    pgx.Batch
 	)
-	batch.Queue("select *, current_setting('default_transaction_isolation') from realtime.take_mark($1)", f.server).
+	batch.Queue("select *, current_setting('default_transaction_isolation') from realtime._take_snapshot($1)", f.server).
 		QueryRow(func(row pgx.Row) error {
 			return row.Scan(&snapshot, &assigned, &mark.Seq, &at, &mark.Removals, &f.server, &floor, &level)
 		})
@@ -268,7 +268,7 @@ func (f *Feed) loadPayloads(ctx context.Context, messages []*Message) error {
 		}
 	}
 	var batch pgx.Batch
-	batch.Queue("select * from realtime.read_payloads($1, $2, $3)", seqs, times, bytesPerLoad).Query(func(rows pgx.Rows) error {
+	batch.Queue("select * from realtime._read_payloads($1, $2, $3)", seqs, times, bytesPerLoad).Query(func(rows pgx.Rows) error {
 		var text, raw []byte
 		var found bool
 		_, err := pgx.ForEachRow(rows, []any{&text, &raw, &found}, func() error {

@@ -18,7 +18,7 @@ func TestARowThatExpiresDuringTheReadIsAGap(t *testing.T) {
 				t.Parallel()
 				db := pgtest.New(t)
 				db.Exec("alter database " + db.Name + " set default_transaction_isolation = '" + isolation + "'")
-				db.Exec("select realtime.add_day('messages', current_date - ago) from generate_series(8, 10) ago")
+				db.Exec("select realtime._add_day('messages', current_date - ago) from generate_series(8, 10) ago")
 				feed := newTestFeed(t, db, 10)
 				f := newFollower(t, feed, nil)
 				commit := db.Begin(old(1))
@@ -29,7 +29,7 @@ func TestARowThatExpiresDuringTheReadIsAGap(t *testing.T) {
 				mark, err := feed.Mark(t.Context())
 				require.NoError(t, err)
 
-				finishExpiry := db.Begin("select realtime.remove_expired('messages', now() - interval '3 days')")
+				finishExpiry := db.Begin("select realtime._remove_expired('messages', now() - interval '3 days')")
 				result := make(chan error, 1)
 				go func() {
 					if way == "in one call" {

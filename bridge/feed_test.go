@@ -220,15 +220,15 @@ func TestReadsTouchOnlyTheRowsThatTheyReturn(t *testing.T) {
 	db.Exec("analyze realtime.messages")
 	conn := db.Conn()
 	queries := []string{
-		"select realtime.take_mark('')",
-		"select realtime.read_on(realtime.server_identity(), 0, 'epoch', 0, 0, '{}', 10)",
-		"select realtime.read_page(30000, '{}', '{}', '{}', 30010, 0, '{}', null, false, 1000)",
-		"select realtime.read_page(0, '{}', '{}', '{}', 40000, 0, '{}', null, false, 10)",
-		"select realtime.read_page(0, '{}', '{}', '{}', 40000, 0, '{}', 'rare', true, 1000)",
-		"select realtime.read_page(40000, '{1}', '{9999999}', '{20000}', 40000, 0, '{}', null, false, 10)",
-		"select realtime.replay('common', now() + interval '1 hour', 40000, 0, '{}', 25)",
-		"select realtime.replay('rare', 'epoch', 40000, 0, '{}', 25)",
-		"select realtime.public_horizon('rare', '5 minutes', 0, 40000)",
+		"select realtime._take_snapshot('')",
+		"select realtime._poll(realtime._server_identity(), 0, 'epoch', 0, 0, '{}', 10)",
+		"select realtime._read_page(30000, '{}', '{}', '{}', 30010, 0, '{}', null, false, 1000)",
+		"select realtime._read_page(0, '{}', '{}', '{}', 40000, 0, '{}', null, false, 10)",
+		"select realtime._read_page(0, '{}', '{}', '{}', 40000, 0, '{}', 'rare', true, 1000)",
+		"select realtime._read_page(40000, '{1}', '{9999999}', '{20000}', 40000, 0, '{}', null, false, 10)",
+		"select realtime._replay('common', now() + interval '1 hour', 40000, 0, '{}', 25)",
+		"select realtime._replay('rare', 'epoch', 40000, 0, '{}', 25)",
+		"select realtime._public_history_start('rare', '5 minutes', 0, 40000)",
 	}
 	rowsRead := func(query string) (rows int64) {
 		const count = `select sum(seq_tup_read + idx_tup_fetch)::bigint from pg_stat_xact_user_tables where relname like 'messages\_%'`

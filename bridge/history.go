@@ -83,7 +83,7 @@ func (f *Feed) limitPublic(ctx context.Context, topic Topic, pending *backlog) (
 	var seq *int64
 	var at *time.Time
 	var batch pgx.Batch
-	batch.Queue("select * from realtime.public_horizon($1, $2, $3, $4)", topic.Name, PublicHistory, pending.from.Seq, pending.to.Seq).
+	batch.Queue("select * from realtime._public_history_start($1, $2, $3, $4)", topic.Name, PublicHistory, pending.from.Seq, pending.to.Seq).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&pending.notBefore, &seq, &at) })
 	if err := f.send(ctx, &batch); err != nil {
 		return false, fmt.Errorf("find where public history begins: %w", err)
@@ -108,7 +108,7 @@ func (f *Feed) limitPublic(ctx context.Context, topic Topic, pending *backlog) (
 func (f *Feed) replay(ctx context.Context, topic Topic, replay Replay, mark cursor.Mark) ([]*Message, error) {
 	var messages []*Message
 	var batch pgx.Batch
-	batch.Queue("select "+feedColumns+" from realtime.replay($1, $2, $3, $4, $5::text::int8multirange, $6)",
+	batch.Queue("select "+feedColumns+" from realtime._replay($1, $2, $3, $4, $5::text::int8multirange, $6)",
 		topic.Name, replay.Since, mark.Seq, mark.Floor, mark.Running.String(), replay.Limit,
 	).Query(func(rows pgx.Rows) error {
 		var full bool

@@ -56,7 +56,7 @@ func (b *Bridge) openNode(ctx context.Context, natsURL string) (err error) {
 	n := &node{id: uuid.New(), started: time.Now(), pool: b.chores, log: b.log, greeted: make(chan struct{})}
 	b.node = n
 	var key []byte
-	if err := n.pool.QueryRow(ctx, "select realtime.bus_key()").Scan(&key); err != nil {
+	if err := n.pool.QueryRow(ctx, "select realtime._bus_key()").Scan(&key); err != nil {
 		return fmt.Errorf("read the key of the bus: %w", err)
 	}
 	pool, err := b.AddPool(2)
@@ -87,7 +87,7 @@ func (n *node) run(ctx context.Context) error {
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), heartbeatTimeout)
 	defer cancel()
-	if _, err := n.pool.Exec(ctx, "select realtime.node_stopped($1)", n.id); err != nil {
+	if _, err := n.pool.Exec(ctx, "select realtime._node_stopped($1)", n.id); err != nil {
 		n.log.Debug("this node's row is left to expire", "error", err)
 	}
 	return nil
@@ -106,7 +106,7 @@ func (n *node) heartbeat(ctx context.Context) {
 	var peers []bus.Peer
 	// It is not cut short by a stop, or it might write the row again after that was removed.
 	err := Transact(context.WithoutCancel(ctx), n.pool, heartbeatTimeout, func(batch *pgx.Batch) {
-		batch.Queue("select peer, peer_host, silence, peer_bus = 'nats' from realtime.heartbeat($1, $2, $3, $4, $5, $6)",
+		batch.Queue("select peer, peer_host, silence, peer_bus = 'nats' from realtime._heartbeat($1, $2, $3, $4, $5, $6)",
 			n.id, host, Version(), time.Since(n.started), busKind, n.encodeStats(),
 		).Query(func(rows pgx.Rows) (err error) {
 			peers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[bus.Peer])

@@ -68,7 +68,7 @@ func (p *pacer) askForBell(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	var maySleep *bool
-	if err := p.pool.QueryRow(ctx, "select realtime.may_sleep($1)", bellLease.Milliseconds()).Scan(&maySleep); err != nil {
+	if err := p.pool.QueryRow(ctx, "select realtime._request_wakeups($1)", bellLease.Milliseconds()).Scan(&maySleep); err != nil {
 		return fmt.Errorf("ask to be rung: %w", err)
 	}
 	if maySleep == nil && !p.bellRefused {

@@ -13,7 +13,7 @@ func revokedTopics(signal *Message) func(Topic) bool {
 	return func(topic Topic) bool { return topic.Private && matches(literals, topic.Name) }
 }
 
-// matches is realtime.pattern_matches, given the parts of the pattern between its wildcards.
+// matches is realtime._pattern_matches, given the parts of the pattern between its wildcards.
 func matches(literals []string, name string) bool {
 	rest, found := strings.CutPrefix(name, literals[0])
 	last := len(literals) - 1

@@ -24,7 +24,7 @@ func TestPatternsMatchAsTheyDoInSQL(t *testing.T) {
 	}
 	patterns, topics := words(), words()
 	wanted := pgtest.Value[[]bool](pgtest.New(t),
-		"select array(select realtime.pattern_matches(p, t) from unnest($1::text[], $2::text[]) pairs(p, t))", patterns, topics)
+		"select array(select realtime._pattern_matches(p, t) from unnest($1::text[], $2::text[]) pairs(p, t))", patterns, topics)
 	require.Contains(t, wanted, true)
 	for i, pattern := range patterns {
 		require.Equal(t, wanted[i], matches(strings.Split(pattern, "%"), topics[i]), "%q and %q", pattern, topics[i])

@@ -173,7 +173,7 @@ func (p *prober) ask(ctx context.Context, requests []*probeRequest) (verdicts []
 	var batch pgx.Batch
 	batch.Queue("begin isolation level read committed")
 	batch.Queue(fmt.Sprintf("set local statement_timeout = %d", ProbeTimeout.Milliseconds()))
-	batch.Queue("select realtime.probe_all($1, $2, $3, $4, $5, $6, $7)", roles, claims, subjects, headers, topics, extensions, writes).
+	batch.Queue("select realtime._check_policies($1, $2, $3, $4, $5, $6, $7)", roles, claims, subjects, headers, topics, extensions, writes).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
 	batch.Queue("rollback")
 	err = p.pool.SendBatch(ctx, &batch).Close()

@@ -141,7 +141,7 @@ func (s *store) insert(ctx context.Context, batch []storeRequest) error {
 		return err
 	}
 	defer conn.Release()
-	_, err = conn.Exec(ctx, "select realtime.store($1, $2, $3, $4, $5, $6, $7, $8)",
+	_, err = conn.Exec(ctx, "select realtime._store($1, $2, $3, $4, $5, $6, $7, $8)",
 		ids, topics, events, texts, binaries, senders, origins, lifetimes)
 	if err != nil && conn.Conn().IsClosed() {
 		return fmt.Errorf("%w: %w", ErrUncertain, err)

@@ -48,7 +48,7 @@ func runUpkeep(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) error 
 // upkeepStep needs read committed, to see the last rows of a partition that it has locked.
 func upkeepStep(ctx context.Context, pool *pgxpool.Pool) (mine bool, step *string, err error) {
 	err = Transact(ctx, pool, upkeepTimeout, func(batch *pgx.Batch) {
-		batch.Queue("select mine, case when mine then realtime.upkeep() end from realtime.take_upkeep() mine").
+		batch.Queue("select mine, case when mine then realtime.upkeep() end from realtime._take_upkeep() mine").
 			QueryRow(func(row pgx.Row) error { return row.Scan(&mine, &step) })
 	})
 	return mine, step, err

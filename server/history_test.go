@@ -210,7 +210,7 @@ func TestACursorOlderThanTheRetentionIsAGapUnlessItWasKeptFresh(t *testing.T) {
 	// A cursor cannot tell that a transaction older than an expired row sent nothing that expired too.
 	// So there must be none at the fresh one, and on a shared server they can last long.
 	db := pgtest.Cluster(t, map[string]string{"autovacuum": "off"}).Install()
-	allowUpkeep := db.Begin("select realtime.take_upkeep()")
+	allowUpkeep := db.Begin("select realtime._take_upkeep()")
 	node := apptest.Serve(t, db, "PGCAST_RECHECK_INTERVAL=100ms")
 	quiet := node.Dial(v2)
 	stale := resume(quiet, "quiet", "").Get("response.cursor")

@@ -16,12 +16,12 @@ func TestARevocationReachesAJoinToANodeThatIsStarting(t *testing.T) {
 	grantByTable(db)
 	grant(db, "ann", "a", "read broadcast", "write broadcast")
 	firstMark := db.NewGate("trigger")
-	db.Exec(`alter function realtime.take_mark rename to ungated_mark;
-		create function realtime.take_mark(text,
+	db.Exec(`alter function realtime._take_snapshot rename to ungated_mark;
+		create function realtime._take_snapshot(text,
 			out snapshot text, out assigned integer, out seq bigint, out inserted_at timestamptz, out removals bigint,
 			out server text, out floor bigint)
 		language sql as 'select pg_advisory_xact_lock_shared(1); select * from realtime.ungated_mark($1)';
-		grant execute on function realtime.take_mark to public`)
+		grant execute on function realtime._take_snapshot to public`)
 	node, ann := apptest.Serve(t, db), apptest.Token(t, "ann")
 	firstMark.Await()
 	s := node.Dial(v2)

@@ -16,7 +16,7 @@ import (
 func channelRights(t *testing.T, db *pgtest.DB, role, subject, topic, extension string) (rights string) {
 	t.Helper()
 	for _, right := range []string{"r", "w"} {
-		verdict := pgtest.Value[string](db, "select realtime.probe($1, jsonb_build_object('sub', $2::text)::text, $2, '{}', $3, $4, $5)",
+		verdict := pgtest.Value[string](db, "select realtime._check_policy($1, jsonb_build_object('sub', $2::text)::text, $2, '{}', $3, $4, $5)",
 			role, subject, topic, extension, right == "w")
 		require.Contains(t, []string{"allowed", "denied"}, verdict)
 		if verdict == "allowed" {
@@ -53,7 +53,7 @@ func TestPatternsAreFoundByPrefixAndHaveOneWildcard(t *testing.T) {
 			}
 		}
 		require.ElementsMatch(t, wanted, pgtest.Value[[]string](db, `select array(select pattern from realtime.channels
-			where prefix = any (realtime.topic_prefixes($1)) and realtime.pattern_matches(pattern, $1))`, topic), topic)
+			where prefix = any (realtime._topic_prefixes($1)) and realtime._pattern_matches(pattern, $1))`, topic), topic)
 	}
 }
 
@@ -141,7 +141,7 @@ func TestPoliciesHideNoChannelFromAnOwnerWhoIsNoSuperuser(t *testing.T) {
 	require.Empty(t, channelRights(t, owner, "authenticated", "ann", "staff", "broadcast"))
 
 	owner.Exec("alter table realtime.channels force row level security")
-	require.Contains(t, pgtest.Value[string](owner, "select realtime.probe('authenticated', '{}', '', '{}', 'staff', 'broadcast', false)"),
+	require.Contains(t, pgtest.Value[string](owner, "select realtime._check_policy('authenticated', '{}', '', '{}', 'staff', 'broadcast', false)"),
 		`would be affected by row-level security policy for table "channels"`)
 }
 
@@ -195,7 +195,7 @@ func TestFindingAChannelReadsFewOf10000(t *testing.T) {
 	db := pgtest.New(t)
 	conn := db.Conn()
 	// The plans are made while the table is empty, as a bridge's may be.
-	const probe = "select realtime.probe('authenticated', '{}', '', '{}', 'org:77:chat', 'broadcast', false)"
+	const probe = "select realtime._check_policy('authenticated', '{}', '', '{}', 'org:77:chat', 'broadcast', false)"
 	_, err := conn.Exec(t.Context(), "analyze realtime.channels;"+strings.Repeat(probe+";", 10))
 	require.NoError(t, err)
 	db.Exec("insert into realtime.channels (pattern, access, enabled) select 'org:' || n || ':%', 'subscribe', n % 2 = 1 from generate_series(1, 10000) n")

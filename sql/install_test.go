@@ -123,7 +123,7 @@ func TestLifeCycleAsAPlainOwner(t *testing.T) {
 			require.NoError(t, err, output)
 			restored.Exec("select realtime.send('{}', 'e', 't')")
 			require.Equal(t, []int{1, 2}, pgtest.Value[[]int](restored, "select array_agg(seq order by seq) from realtime.messages"))
-			require.Equal(t, "allowed", pgtest.Value[string](restored, "select realtime.probe('authenticated', '{}', '', '{}', 't', 'broadcast', false)"))
+			require.Equal(t, "allowed", pgtest.Value[string](restored, "select realtime._check_policy('authenticated', '{}', '', '{}', 't', 'broadcast', false)"))
 
 			for range 2 {
 				db.Exec(sql.UninstallScript())
@@ -215,7 +215,7 @@ func TestDefaultPrivilegesOpenNothing(t *testing.T) {
 	app, reader := db.NewRole("app", ""), db.NewRole("reader", "in role pg_read_all_data")
 	db.Exec("alter default privileges grant all on tables to " + app + "; alter default privileges grant all on functions to " + app)
 	db.Install()
-	db.Exec("select realtime.send('{}', 'e', 't'), realtime.revoke('t'), realtime.add_day('messages', current_date + 9)")
+	db.Exec("select realtime.send('{}', 'e', 't'), realtime.revoke('t'), realtime._add_day('messages', current_date + 9)")
 
 	require.Empty(t, pgtest.Value[[]string](db, `select array(select relname::text from pg_class where relnamespace = 'realtime'::regnamespace
 		and relkind in ('r', 'p', 'v') and has_table_privilege($1, oid, 'select, update, delete, truncate'))`, app))

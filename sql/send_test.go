@@ -124,7 +124,7 @@ func TestARowTriggerCostsOneXidAndOneNotification(t *testing.T) {
 		create function announce() returns trigger language plpgsql as $$ begin
 			perform realtime.broadcast_changes('t', TG_OP, TG_OP, TG_TABLE_NAME, TG_TABLE_SCHEMA, NEW, OLD); return null; end $$;
 		create trigger announce after insert on items for each row execute function announce();
-		grant insert on items to ` + app + `; select realtime.allow_send('` + app + `'), realtime.may_sleep(60000)`)
+		grant insert on items to ` + app + `; select realtime.allow_send('` + app + `'), realtime._request_wakeups(60000)`)
 	bell := listen(t, db)
 
 	const xid = "select pg_current_xact_id()::text::bigint"
@@ -140,7 +140,7 @@ func TestTheBellRingsOnlyWhenAskedFor(t *testing.T) {
 	db := pgtest.New(t)
 	bell := listen(t, db)
 	const twoSends = "select realtime.send('{}', 'e', 't'); insert into realtime.messages (topic, extension, event, payload) values ('t', 'x', 'e', '1')"
-	maySleep := func(lease int) *bool { return pgtest.Value[*bool](db, "select realtime.may_sleep($1)", lease) }
+	maySleep := func(lease int) *bool { return pgtest.Value[*bool](db, "select realtime._request_wakeups($1)", lease) }
 
 	commitSilently := db.Begin(twoSends)
 	require.False(t, *maySleep(60000), "a silent sender is still open")

@@ -19,7 +19,7 @@ func days(db *pgtest.DB) []int {
 }
 
 func addDayWithARow(db *pgtest.DB, offset int) {
-	db.Exec("select realtime.add_day('messages', " + day(offset) + ")")
+	db.Exec("select realtime._add_day('messages', " + day(offset) + ")")
 	db.Exec("insert into realtime.messages (topic, extension, inserted_at) values ('old', 'broadcast', " + day(offset) + "::timestamp at time zone 'UTC')")
 }
 

@@ -51,7 +51,7 @@ type enqueuer struct {
 	advanced time.Time
 }
 
-// savedCursor is a row of realtime.webhook_cursor.
+// savedCursor is a row of realtime._webhook_cursor.
 type savedCursor struct {
 	Version                int64
 	HeldElsewhereMs        int64
@@ -84,7 +84,7 @@ func (e *enqueuer) run(ctx context.Context) {
 			wait.For(ctx, e.changes, enqueueInterval)
 		}
 	}
-	_, _ = e.pool.Exec(finishing, "select realtime.release_webhook_cursor($1)", e.node) // Or else the lease runs out.
+	_, _ = e.pool.Exec(finishing, "select realtime._release_webhook_cursor($1)", e.node) // Or else the lease runs out.
 }
 
 // pass enqueues everything up to a new mark, if it is this node's turn. It starts no further page once running has ended.
@@ -133,7 +133,7 @@ func (e *enqueuer) pass(ctx, running context.Context) (rest time.Duration, caugh
 func (e *enqueuer) load(ctx context.Context) (savedCursor, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	rows, _ := e.pool.Query(ctx, "select * from realtime.webhook_cursor($1)", e.node)
+	rows, _ := e.pool.Query(ctx, "select * from realtime._webhook_cursor($1)", e.node)
 	return pgx.CollectOneRow(rows, pgx.RowToStructByPos[savedCursor])
 }
 
@@ -145,7 +145,7 @@ func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window)
 	}
 	var queued *int64
 	err = bridge.Transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
-		batch.Queue("select * from realtime.enqueue_webhooks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12::text::int8multirange, $13, $14)",
+		batch.Queue("select * from realtime._enqueue_webhooks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12::text::int8multirange, $13, $14)",
 			e.node, version, cursors.Encode(w.From), cursors.Encode(cursor.At(w.To)),
 			w.From.Seq, w.LateFirst, w.LateEnd, w.LateAfter,
 			w.To.Seq, time.UnixMicro(w.To.Time), w.To.Floor, w.To.Running.String(), w.Partial, e.pageRows,

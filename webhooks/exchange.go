@@ -40,7 +40,7 @@ type delivery struct {
 type exchange struct {
 	began    time.Time
 	attempts []attempt
-	// The arguments of realtime.lease_webhooks and realtime.claim_webhook_deliveries.
+	// The arguments of realtime._lease_webhooks and realtime._claim_webhook_deliveries.
 	held, busyLanes    []int64
 	wanted, busyCounts []int32
 	maxNew, maxBytes   int
@@ -62,20 +62,20 @@ func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID) 
 		if len(x.held) > 0 {
 			x.queueRecord(batch, node)
 		}
-		batch.Queue("select realtime.lease_webhooks($1, coalesce($2::bigint[], '{}'), $3)", node, x.held, x.maxNew).
+		batch.Queue("select realtime._lease_webhooks($1, coalesce($2::bigint[], '{}'), $3)", node, x.held, x.maxNew).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&leased) })
 		x.queueNextDue(batch)
 	})
 	x.held = append(x.held, leased...)
 	if err == nil && (len(leased) > 0 || slices.ContainsFunc(x.wanted, func(n int32) bool { return n > 0 })) {
 		err = bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
-			batch.Queue("select * from realtime.claim_webhook_deliveries($1, $2, $3, $4, coalesce($5::bigint[], '{}'), $6, $7)",
+			batch.Queue("select * from realtime._claim_webhook_deliveries($1, $2, $3, $4, coalesce($5::bigint[], '{}'), $6, $7)",
 				node, x.held, x.wanted, x.busyCounts, x.busyLanes, maxWaitingBytes, x.maxBytes).Query(x.scanRuns)
 		})
 	}
 	if idle := x.idle(); err == nil && len(idle) > 0 {
 		err = bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
-			batch.Queue("select realtime.release_webhooks($1, $2)", node, idle)
+			batch.Queue("select realtime._release_webhooks($1, $2)", node, idle)
 			x.queueNextDue(batch)
 		})
 	}
@@ -97,7 +97,7 @@ func (x *exchange) idle() (webhooks []int64) {
 }
 
 func (x *exchange) queueNextDue(batch *pgx.Batch) {
-	batch.Queue("select realtime.next_webhook_due($1)", idleInterval.Milliseconds()).QueryRow(func(row pgx.Row) error {
+	batch.Queue("select realtime._next_webhook_due($1)", idleInterval.Milliseconds()).QueryRow(func(row pgx.Row) error {
 		var ms int64
 		err := row.Scan(&ms)
 		x.nextDue = time.Duration(ms) * time.Millisecond
@@ -114,7 +114,7 @@ func column[T any](attempts []attempt, pick func(*attempt) T) []T {
 }
 
 func (x *exchange) queueRecord(batch *pgx.Batch, node uuid.UUID) {
-	batch.Queue("select realtime.record_webhook_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)", node, x.held,
+	batch.Queue("select realtime._record_webhook_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)", node, x.held,
 		column(x.attempts, func(a *attempt) int64 { return a.webhook }),
 		column(x.attempts, func(a *attempt) int64 { return a.lane }),
 		column(x.attempts, func(a *attempt) int64 { return a.id }),

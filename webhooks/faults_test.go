@@ -245,7 +245,7 @@ func expireMessages(db *pgtest.DB) {
 
 func TestMessagesOutliveTheirDayUntilTheyAreSent(t *testing.T) {
 	t.Parallel()
-	for name, setUp := range map[string]string{"default partition": "", "daily partition": "select realtime.add_day('messages', (now() at time zone 'UTC')::date - 5)"} {
+	for name, setUp := range map[string]string{"default partition": "", "daily partition": "select realtime._add_day('messages', (now() at time zone 'UTC')::date - 5)"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, r := pgtest.New(t), receive(t, nil)

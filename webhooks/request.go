@@ -29,7 +29,7 @@ type target struct {
 	problem error
 }
 
-// newTarget reads the settings column of realtime.claim_webhook_deliveries.
+// newTarget reads the settings column of realtime._claim_webhook_deliveries.
 func newTarget(text []byte) *target {
 	var settings struct {
 		URL         string

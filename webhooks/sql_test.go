@@ -74,13 +74,13 @@ func TestAClaimThatBeganBeforeARotationHasOnlyTheNewSecret(t *testing.T) {
 	t.Parallel()
 	db, node := pgtest.New(t), uuid.New()
 	db.Exec("select realtime.add_webhook('t', 'https://a.test'), realtime.test_webhook(1)")
-	db.Exec("select realtime.lease_webhooks($1, '{}', 1)", node)
+	db.Exec("select realtime._lease_webhooks($1, '{}', 1)", node)
 	claim, err := db.Conn().Begin(t.Context())
 	require.NoError(t, err)
 	secret := pgtest.Value[string](db, "select realtime.rotate_webhook_secret(1, overlap => '0')")
 	var secrets []string
 	require.NoError(t, claim.QueryRow(t.Context(),
-		"select settings -> 'secrets' from realtime.claim_webhook_deliveries($1, '{1}', '{}', '{}', '{}', 1000, 1000)", node).Scan(&secrets))
+		"select settings -> 'secrets' from realtime._claim_webhook_deliveries($1, '{1}', '{}', '{}', '{}', 1000, 1000)", node).Scan(&secrets))
 	require.Equal(t, []string{secret}, secrets)
 }
 

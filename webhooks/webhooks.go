@@ -69,13 +69,13 @@ func New(config Config, b *bridge.Bridge, log *slog.Logger) (*Service, error) {
 func (s *Service) Run(ctx context.Context) error {
 	if !s.enabled {
 		s.log.Info("webhooks are off: none are sent, and messages expire without waiting for them")
-		s.repeat(ctx, "select false from realtime.switch_webhooks_off()")
+		s.repeat(ctx, "select false from realtime._switch_webhooks_off()")
 		return nil
 	}
 	var running sync.WaitGroup
 	running.Go(func() { s.enqueuer.run(ctx) })
 	running.Go(func() { s.dispatcher.run(ctx) })
-	running.Go(func() { s.repeat(ctx, "select realtime.tidy_webhooks()") })
+	running.Go(func() { s.repeat(ctx, "select realtime._tidy_webhooks()") })
 	running.Wait()
 	s.dispatcher.sender.transport.CloseIdleConnections()
 	return nil

@@ -47,7 +47,7 @@ func (t *table) send(ctx context.Context, packets []packet) error {
 	for i, p := range packets {
 		serials[i], sealed[i] = p.serial, p.sealed
 	}
-	if _, err := t.pool.Exec(ctx, "select realtime.bus_write($1, $2, $3)", t.node, serials, sealed); err != nil {
+	if _, err := t.pool.Exec(ctx, "select realtime._bus_write($1, $2, $3)", t.node, serials, sealed); err != nil {
 		return fmt.Errorf("write to realtime.bus: %w", err)
 	}
 	if slices.ContainsFunc(packets, func(p packet) bool { return p.asks }) {
@@ -117,13 +117,13 @@ func (t *table) read(ctx context.Context, senders []uuid.UUID, positions map[uui
 			after[i] = position
 		}
 	}
-	rows, _ := t.pool.Query(ctx, "select * from realtime.bus_read($1, $2)", senders, after)
+	rows, _ := t.pool.Query(ctx, "select * from realtime._bus_read($1, $2)", senders, after)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[tableRow])
 }
 
 func (t *table) turn(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	_, err := t.pool.Exec(ctx, "select realtime.bus_turn()")
+	_, err := t.pool.Exec(ctx, "select realtime._bus_expire()")
 	return err
 }

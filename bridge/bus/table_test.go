@@ -46,8 +46,8 @@ func TestOtherLoginsCanNeitherReadNorForge(t *testing.T) {
 	for _, statement := range []string{
 		"insert into realtime.bus values (0, gen_random_uuid(), 1, '')", "insert into realtime.bus_0 values (0, gen_random_uuid(), 1, '')",
 		"insert into realtime.nodes (id, host, version, bus) values (gen_random_uuid(), '', '', 'nats')", "truncate realtime.bus",
-		"select realtime.bus_key()", "select realtime.bus_read('{}', '{}')", "select realtime.bus_write(null, '{}', '{}')",
-		"select realtime.bus_turn()", "select realtime.node_stopped(null)", "select realtime.heartbeat(null, '', '', '0', '', '{}')",
+		"select realtime._bus_key()", "select realtime._bus_read('{}', '{}')", "select realtime._bus_write(null, '{}', '{}')",
+		"select realtime._bus_expire()", "select realtime._node_stopped(null)", "select realtime._heartbeat(null, '', '', '0', '', '{}')",
 	} {
 		require.ErrorContains(t, analyst.Try(statement), "42501", statement)
 	}
@@ -55,14 +55,14 @@ func TestOtherLoginsCanNeitherReadNorForge(t *testing.T) {
 
 func TestTheTableStaysWithinItsSize(t *testing.T) {
 	db := newCluster(t).db
-	const write = "select realtime.bus_write(gen_random_uuid(), '{1}', array[convert_to(repeat('x', 2200000), 'UTF8')])"
-	const turn = "update realtime.bus_state set turned_at = now() - interval '11 seconds'; select realtime.bus_turn()"
+	const write = "select realtime._bus_write(gen_random_uuid(), '{1}', array[convert_to(repeat('x', 2200000), 'UTF8')])"
+	const turn = "update realtime.bus_state set turned_at = now() - interval '11 seconds'; select realtime._bus_expire()"
 	db.Exec("update realtime.bus_state set max_bytes = 4 * 1024 * 1024")
 	db.Begin("set transaction isolation level repeatable read; select pg_current_xact_id()") // It would keep deleted rows.
 	for range 5 {
 		db.Exec(write)
 		require.ErrorContains(t, db.Try(write), "realtime.bus is full")
-		db.Exec("update realtime.bus_state set turned_at = now(); select realtime.bus_turn()")
+		db.Exec("update realtime.bus_state set turned_at = now(); select realtime._bus_expire()")
 		require.Error(t, db.Try(write), "packets stay for 10 seconds")
 		db.Exec(turn)
 	}

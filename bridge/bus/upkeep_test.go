@@ -21,7 +21,7 @@ func TestAnotherNodeFinishesUpkeepWhenItsHolderFailsAmidAStep(t *testing.T) {
 				where inhparent = 'realtime.messages'::regclass and inhrelid::regclass::text ~ '\d$'`
 			wanted := pgtest.Value[[]string](c.db, days)
 			c.db.Exec("drop table " + wanted[len(wanted)-1])
-			c.db.Exec(`select realtime.add_day('messages', current_date - 9);
+			c.db.Exec(`select realtime._add_day('messages', current_date - 9);
 				insert into realtime.messages (topic, extension, event, payload, inserted_at)
 				values ('x', 'broadcast', 'expired', '{}', (current_date - 9 + time '12:00') at time zone 'UTC'), ('x', 'broadcast', 'kept', '{}', now())`)
 			// A step that gives way to a slow poll is not tried again for a minute.

@@ -36,7 +36,7 @@ func (d database) describe(ctx context.Context, tables map[view]*table) error {
 	defer cancel()
 	var batch pgx.Batch
 	for v := range tables {
-		batch.Queue("select realtime.describe_captured($1, $2)", v.table, v.role).QueryRow(func(row pgx.Row) error {
+		batch.Queue("select realtime._describe_captured($1, $2)", v.table, v.role).QueryRow(func(row pgx.Row) error {
 			var described *table
 			err := row.Scan(&described)
 			tables[v] = described
@@ -65,7 +65,7 @@ func (d database) judge(ctx context.Context, hearings ...*hearing) error {
 				return err
 			}
 			calls++
-			batch.Queue("select realtime.judge_images($1, $2, $3, $4::text::jsonb, $5, $6, $7, $8, $9)", arguments...).QueryRow(func(row pgx.Row) error {
+			batch.Queue("select realtime._evaluate_rows($1, $2, $3, $4::text::jsonb, $5, $6, $7, $8, $9)", arguments...).QueryRow(func(row pgx.Row) error {
 				var answers []string
 				err := row.Scan(&answers)
 				h.take(answers)
@@ -95,10 +95,10 @@ type captured struct {
 
 // find takes "*" for any schema or name.
 func (d database) find(ctx context.Context, schema, name string) ([]captured, error) {
-	rows, _ := d.pool.Query(ctx, "select * from realtime.find_captured($1, $2)", schema, name)
+	rows, _ := d.pool.Query(ctx, "select * from realtime._find_captured($1, $2)", schema, name)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[captured])
 }
 
 func (d database) reconcile(ctx context.Context, t captured) error {
-	return bridge.Transact(ctx, d.pool, reconcileTimeout, func(batch *pgx.Batch) { batch.Queue("select realtime.reconcile($1)", t.OID) })
+	return bridge.Transact(ctx, d.pool, reconcileTimeout, func(batch *pgx.Batch) { batch.Queue("select realtime._reconcile($1)", t.OID) })
 }

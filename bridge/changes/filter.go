@@ -14,7 +14,7 @@ const (
 
 var operators = []string{"eq", "neq", "lt", "lte", "gt", "gte", "in", "like", "ilike", "is", "match", "imatch", "isdistinct"}
 
-// condition is one term of a filter, in the form that realtime.filter_test reads.
+// condition is one term of a filter, in the form that realtime._filter_test reads.
 type condition struct {
 	Column   string `json:"column"`
 	Negated  bool   `json:"negated"`

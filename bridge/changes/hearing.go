@@ -101,7 +101,7 @@ func (q *question) passes(r *row, old bool) bool {
 	return whole && q.verdicts[number] == passed
 }
 
-// asked lists the images of a question as realtime.judge_images takes them.
+// asked lists the images of a question as realtime._evaluate_rows takes them.
 func (h *hearing) asked(q *question) string {
 	if bytes.Count(q.verdicts, []byte{unanswered}) == len(h.images) {
 		return "all"
@@ -115,7 +115,7 @@ func (h *hearing) asked(q *question) string {
 	return string(closeObject(numbers))
 }
 
-// arguments are those of realtime.judge_images.
+// arguments are those of realtime._evaluate_rows.
 func (h *hearing) arguments() ([]any, error) {
 	var asked, filters, claims, subjects, headers []string
 	for _, q := range h.questions {

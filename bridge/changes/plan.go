@@ -237,7 +237,7 @@ func (h *Hub) chooseKeys(ctx context.Context, w *plannedWish, t *table) error {
 			continue
 		}
 		w.indexed = indexedColumn{c.Column, as}
-		// The type is one of the few that realtime.describe_captured names.
+		// The type is one of the few that realtime._describe_captured names.
 		return h.joins.pool.QueryRow(ctx, "select array(select distinct to_jsonb(v::"+as+") #>> '{}' from unnest($1::text[]) v)", c.Values).Scan(&w.keys)
 	}
 	return nil

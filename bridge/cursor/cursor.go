@@ -53,7 +53,7 @@ func At(mark Mark) Cursor { return Cursor{Mark: mark} }
 func (c Cursor) AtMark() bool { return c.late == nil }
 
 // Window is the next stretch of unseen rows. Its exported fields are the
-// arguments of realtime.read_page.
+// arguments of realtime._read_page.
 type Window struct {
 	From Cursor
 	// Late rows are those of the transactions LateFirst[i] up to LateEnd[i]

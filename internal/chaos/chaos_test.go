@@ -37,7 +37,7 @@ func TestEveryPromiseHoldsUnderEveryFault(t *testing.T) {
 // This is the reader that one writes first: it follows seq, and so misses a transaction that commits late.
 func TestAReaderThatIgnoresLateRowsIsCaught(t *testing.T) {
 	report := run(t, chaos.Config{Messages: 2000, Rate: 600, SQL: `do $$ begin
-		execute replace(pg_get_functiondef('realtime.read_page'::regproc), 'cardinality(late_first) > 0', 'false'); end $$`})
+		execute replace(pg_get_functiondef('realtime._read_page'::regproc), 'cardinality(late_first) > 0', 'false'); end $$`})
 	require.False(t, report.Passed())
 	require.Positive(t, report.Violations[chaos.Lost])
 }

@@ -19,7 +19,7 @@ func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
 		Name                                      string
 		HasDefault, HasToday, HasDaysAhead, Stale bool
 	}
-	findings, _, err := each(ctx, d, "select * from realtime.partition_health()", func(t table) (findings []Finding) {
+	findings, _, err := each(ctx, d, "select * from realtime._partition_health()", func(t table) (findings []Finding) {
 		switch {
 		case !t.HasDefault:
 			findings = append(findings, failure("realtime.%s has no default partition, so a write fails when its day has none.", t.Name).
@@ -84,7 +84,7 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 	}
 
 	var waiting *time.Duration
-	if err := d.pool.QueryRow(ctx, "select realtime.webhook_enqueue_lag()").Scan(&waiting); err != nil {
+	if err := d.pool.QueryRow(ctx, "select realtime._webhook_enqueue_lag()").Scan(&waiting); err != nil {
 		return findings, err
 	}
 	if waiting != nil && *waiting > webhookPatience {

@@ -36,10 +36,10 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		fixable     bool
 	}{
 		"no schema":    {"drop schema realtime cascade", "schema", diagnose.Failure, "pgcast migrate", false},
-		"newer schema": {"create or replace function realtime.schema_version() returns integer language sql return 999", "schema", diagnose.Failure, "newer pgcast", false},
+		"newer schema": {"create or replace function realtime._schema_version() returns integer language sql return 999", "schema", diagnose.Failure, "newer pgcast", false},
 		"no rls":       {"alter table realtime.messages disable row level security", "grants", diagnose.Failure, "every private topic is open", true},
 		"no select":    {"revoke select on realtime.messages from anon", "grants", diagnose.Failure, "Role anon", true},
-		"no execute":   {"revoke all on function realtime.notify_mode from pgcast_bridge", "wake", diagnose.Failure, "pgcast migrate", false},
+		"no execute":   {"revoke all on function realtime._notify_mode from pgcast_bridge", "wake", diagnose.Failure, "pgcast migrate", false},
 		"always":       {"update realtime.settings set notify = 'always'", "wake", diagnose.Warning, "one at a time", true},
 		"no default":   {"drop table realtime.messages_default", "partitions", diagnose.Failure, "no default partition", true},
 		"no days":      {fmt.Sprintf(dropDays, "1, 2"), "partitions", diagnose.Warning, "days to come", false},

@@ -29,7 +29,7 @@ type Question struct {
 	PrivateOnly bool
 }
 
-// Explain answers a question. The verdict is that of the authenticator and of realtime.probe,
+// Explain answers a question. The verdict is that of the authenticator and of realtime._check_policy,
 // as on a node; the rest only looks for the reason. An error means that there is no verdict.
 func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authenticator, q Question) (Report, error) {
 	if q.Topic.Name == "" || len(q.Topic.Name) > bridge.MaxNameBytes {
@@ -123,7 +123,7 @@ func explainSends(ctx context.Context, tx pgx.Tx, topic bridge.Topic) (Finding, 
 	var newest, newestOpposite *time.Time
 	var events []string
 	var similar *string
-	if err := tx.QueryRow(ctx, "select * from realtime.recent_sends($1, $2)", topic.Name, topic.Private).
+	if err := tx.QueryRow(ctx, "select * from realtime._recent_sends($1, $2)", topic.Name, topic.Private).
 		Scan(&newest, &events, &newestOpposite, &similar); err != nil {
 		return Finding{}, err
 	}

@@ -10,7 +10,7 @@ import (
 
 func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
 	var guarded, feedIsOpen bool
-	if err := d.pool.QueryRow(ctx, `select relrowsecurity, has_function_privilege('public', 'realtime.read_page'::regproc, 'execute')
+	if err := d.pool.QueryRow(ctx, `select relrowsecurity, has_function_privilege('public', 'realtime._read_page'::regproc, 'execute')
 		from pg_class where oid = 'realtime.messages'::regclass`).Scan(&guarded, &feedIsOpen); err != nil {
 		return nil, err
 	}

@@ -60,7 +60,7 @@ func (t *trial) try(ctx context.Context, p *policy) error {
 	if err != nil {
 		return err
 	}
-	_, err = savepoint.Exec(ctx, "select realtime.become_client($1, $2, $3, $4, $5)", t.Role, t.Claims, t.Subject, t.Headers, t.Topic)
+	_, err = savepoint.Exec(ctx, "select realtime._become_client($1, $2, $3, $4, $5)", t.Role, t.Claims, t.Subject, t.Headers, t.Topic)
 	if err == nil {
 		err = savepoint.QueryRow(ctx, `select (`+p.Condition+`) is true from jsonb_populate_record(null::realtime.messages,
 			jsonb_build_object('topic', $1::text, 'extension', $2::text, 'private', false,

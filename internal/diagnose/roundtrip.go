@@ -34,7 +34,7 @@ func (d *doctor) roundTrip(ctx context.Context) ([]Finding, error) {
 	defer stream.Close()
 
 	began := time.Now()
-	if _, err := d.pool.Exec(ctx, "select realtime.send_test_message($1)", name); err != nil {
+	if _, err := d.pool.Exec(ctx, "select realtime._send_test_message($1)", name); err != nil {
 		return nil, err
 	}
 	defer time.AfterFunc(d.Wait, stop).Stop()

@@ -4,7 +4,7 @@ import "context"
 
 func checkPause(ctx context.Context, db querier) ([]Finding, error) {
 	var paused bool
-	if err := db.QueryRow(ctx, "select realtime.is_paused()").Scan(&paused); err != nil || !paused {
+	if err := db.QueryRow(ctx, "select realtime._is_paused()").Scan(&paused); err != nil || !paused {
 		return nil, err
 	}
 	return one(failure("Sending is paused, so realtime.send and pgcast's triggers store nothing.").as("paused").
@@ -22,7 +22,7 @@ func (d *doctor) sending(ctx context.Context) ([]Finding, error) {
 		Paused      bool
 		Problem     *string
 	}
-	findings, _, err := each(ctx, d, `select "table", kind, paused, problem from realtime.sending_tables() order by 1, 2`, func(t trigger) []Finding {
+	findings, _, err := each(ctx, d, `select "table", kind, paused, problem from realtime._sending_tables() order by 1, 2`, func(t trigger) []Finding {
 		switch {
 		case t.Paused:
 			return []Finding{warning("Changes of %s are paused.", t.Table).fix("As the owner: select realtime.unpause(%s);", literal(t.Table))}

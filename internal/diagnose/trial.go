@@ -32,7 +32,7 @@ func (t *trial) explain(ctx context.Context) ([]Finding, error) {
 		return findings, err
 	}
 	var verdict string
-	if err := t.tx.QueryRow(ctx, "select realtime.probe($1, $2, $3, $4, $5, $6, $7)",
+	if err := t.tx.QueryRow(ctx, "select realtime._check_policy($1, $2, $3, $4, $5, $6, $7)",
 		t.Role, t.Claims, t.Subject, t.Headers, t.Topic, t.Extension, t.Write).Scan(&verdict); err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (t *trial) denied(policies []policy) (findings []Finding) {
 		switch {
 		case p.Name == channelSwitch:
 			findings = append(findings, failure("The channel that decides for %q is disabled, which closes it to clients.", t.Topic).
-				as("channel_disabled").fix("As the owner: update realtime.channels set enabled = true where id = (realtime.channel_of(%s)).id;", literal(t.Topic)))
+				as("channel_disabled").fix("As the owner: update realtime.channels set enabled = true where id = (realtime._channel_of(%s)).id;", literal(t.Topic)))
 		case p.err == nil:
 			findings = append(findings, failure("The restrictive policy %q is false, and overrides every other: %s", p.Name, p.Condition).
 				as("restrictive_policy").fix("Change or drop it.%s", t.pitfalls(p)))

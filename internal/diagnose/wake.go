@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// bellLimit is the share of the notification queue past which realtime.may_sleep stops the bell.
+	// bellLimit is the share of the notification queue past which realtime._request_wakeups stops the bell.
 	bellLimit = 0.25
 	// A queue that is being read holds far less than this.
 	stuckQueueBytes = 8 << 20
@@ -23,7 +23,7 @@ func (d *doctor) wake(ctx context.Context) ([]Finding, error) {
 	var mode string
 	var prepared bool
 	var usage float64
-	switch err := d.pool.QueryRow(ctx, `select realtime.notify_mode(), current_setting('max_prepared_transactions') <> '0',
+	switch err := d.pool.QueryRow(ctx, `select realtime._notify_mode(), current_setting('max_prepared_transactions') <> '0',
 		pg_notification_queue_usage()`).Scan(&mode, &prepared, &usage); {
 	case err != nil:
 		return nil, err

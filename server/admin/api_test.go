@@ -169,7 +169,7 @@ func TestALockedRowHoldsUpNoRequestForLong(t *testing.T) {
 
 func TestStatus(t *testing.T) {
 	db, a := start(t)
-	db.Exec(`select realtime.heartbeat(gen_random_uuid(), 'h', 'v', '0', 'postgres', jsonb_build_object('sockets', n, 'lag_seconds', 20 * n))
+	db.Exec(`select realtime._heartbeat(gen_random_uuid(), 'h', 'v', '0', 'postgres', jsonb_build_object('sockets', n, 'lag_seconds', 20 * n))
 		from generate_series(1, 3) n;
 		-- One is gone, and the others stay alive however long this test takes.
 		update realtime.nodes set last_seen = now() + case stats ->> 'sockets' when '3' then -1 else 1 end * interval '1 hour' where host = 'h';

@@ -55,11 +55,11 @@ var installation = []operation{{
 		from pg_policies where schemaname = 'realtime' and tablename in ('messages', 'channels') order by shipped, 1 desc, 2 limit 1000`),
 }, {
 	method: http.MethodGet, path: "/tables", input: "cursor text",
-	with:  `page as (select t.* from realtime.sending_tables() t, input where cursor is null or "table" > cursor order by 1` + firstPage + ")",
+	with:  `page as (select t.* from realtime._sending_tables() t, input where cursor is null or "table" > cursor order by 1` + firstPage + ")",
 	query: page(`"table"`, "asc", "null"),
 }, {
 	method: http.MethodPatch, path: "/tables/:table", input: `"table" text!, paused boolean!`, status: http.StatusNoContent,
-	query: `select '' from input where realtime.pause_table("table", paused)`,
+	query: `select '' from input where realtime._pause_table("table", paused)`,
 }}
 
 var messages = []operation{{
@@ -69,10 +69,10 @@ var messages = []operation{{
 }, {
 	method: http.MethodPost, path: "/messages", input: "topic text!, event text!, payload jsonb!, private boolean", status: http.StatusNoContent,
 	// send only warns of what it cannot send, to spare the caller's transaction.
-	query: "select realtime.send(payload, event, topic, coalesce(private, true))::text from input, realtime.require_sendable(payload, event, topic)",
+	query: "select realtime.send(payload, event, topic, coalesce(private, true))::text from input, realtime._require_sendable(payload, event, topic)",
 }, {
 	method: http.MethodGet, path: "/messages/:seq", input: "seq bigint!",
-	query: "select realtime.stored_message(seq) from input",
+	query: "select realtime._stored_message(seq) from input",
 }}
 
 const channelFields = "description text, enabled boolean, access text, store_client_messages boolean, max_payload_bytes integer"

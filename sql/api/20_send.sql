@@ -1,27 +1,27 @@
 -- Sending. These run with the caller's rights, so policies apply, and they have neither
 -- an exception block nor a SET clause: both would be paid for on every call.
 
-create or replace function realtime.max_payload_bytes() returns integer
+create or replace function realtime._max_payload_bytes() returns integer
 language sql immutable return 3000000;
 
-create or replace function realtime.max_name_bytes() returns integer
+create or replace function realtime._max_name_bytes() returns integer
 language sql immutable return 1000;
 
 -- NULL if the message can be sent. Inlined into its callers.
-create or replace function realtime.send_problem(has_payload boolean, event text, topic text, private boolean) returns text
+create or replace function realtime._send_problem(has_payload boolean, event text, topic text, private boolean) returns text
 language sql immutable
 return case
   when has_payload and private is not null
-    and octet_length(topic) <= realtime.max_name_bytes() and octet_length(event) <= realtime.max_name_bytes() then null
+    and octet_length(topic) <= realtime._max_name_bytes() and octet_length(event) <= realtime._max_name_bytes() then null
   when topic is null then 'topic is NULL'
   when event is null then 'event is NULL'
   when not has_payload then 'payload is NULL'
   when private is null then 'private is NULL'
-  when octet_length(topic) > realtime.max_name_bytes() then 'topic is over ' || realtime.max_name_bytes()::text || ' bytes'
-  else 'event is over ' || realtime.max_name_bytes()::text || ' bytes'
+  when octet_length(topic) > realtime._max_name_bytes() then 'topic is over ' || realtime._max_name_bytes()::text || ' bytes'
+  else 'event is over ' || realtime._max_name_bytes()::text || ' bytes'
 end;
 
-create or replace function realtime.warn_not_sent(problem text) returns void
+create or replace function realtime._warn_not_sent(problem text) returns void
 language plpgsql as $$
 begin
   raise warning 'WarnSendingBroadcastMessage: %; nothing was sent', problem
@@ -31,17 +31,17 @@ begin
 end $$;
 
 -- Warns, and gives the payload that is sent in place of one that is too large.
-create or replace function realtime.payload_too_large(topic text) returns jsonb
+create or replace function realtime._payload_too_large(topic text) returns jsonb
 language plpgsql as $$
 begin
   raise warning 'WarnSendingBroadcastMessage: the payload for topic "%" is over % bytes; subscribers get an error in its place',
-    topic, realtime.max_payload_bytes() using hint = 'Send a key, and let clients fetch the rest.';
+    topic, realtime._max_payload_bytes() using hint = 'Send a key, and let clients fetch the rest.';
   return '{"error": "payload_too_large"}';
 end $$;
 
 -- Whether a payload's numbers alone are too large. Postgres prints 1e100000 in full, so printing
 -- a payload to measure it could take seconds, and then fail. Only large payloads come here.
-create or replace function realtime.numbers_too_large(payload jsonb) returns boolean
+create or replace function realtime._numbers_too_large(payload jsonb) returns boolean
 language plpgsql stable as $$
 declare
   -- abs() turns away what is no number, and more cheaply than type() would.
@@ -52,25 +52,25 @@ begin
   if pg_catalog.jsonb_path_exists(payload, extreme) then
     for number in select pg_catalog.jsonb_path_query(payload, extreme) loop
       printed := printed + pg_catalog.octet_length(number::text);
-      exit when printed > realtime.max_payload_bytes();
+      exit when printed > realtime._max_payload_bytes();
     end loop;
   end if;
-  return printed > realtime.max_payload_bytes();
+  return printed > realtime._max_payload_bytes();
 exception when statement_too_complex then
   return true; -- Nested thousands of levels deep.
 end $$;
 
 -- But for such numbers, text is at most six times the size of jsonb, so small payloads need not be printed.
-create or replace function realtime.is_too_large(payload jsonb) returns boolean
+create or replace function realtime._is_too_large(payload jsonb) returns boolean
 language sql stable
-return (pg_column_size(payload) > realtime.max_payload_bytes() / 6 or pg_column_compression(payload) is not null)
-  and (realtime.numbers_too_large(payload) or octet_length(payload::text) > realtime.max_payload_bytes());
+return (pg_column_size(payload) > realtime._max_payload_bytes() / 6 or pg_column_compression(payload) is not null)
+  and (realtime._numbers_too_large(payload) or octet_length(payload::text) > realtime._max_payload_bytes());
 
 -- The payload as it is stored: an object gets the message's id unless it has one.
-create or replace function realtime.stored_payload(payload jsonb, message_id uuid, topic text) returns jsonb
+create or replace function realtime._stored_payload(payload jsonb, message_id uuid, topic text) returns jsonb
 language sql
 return case
-  when realtime.is_too_large(payload) then realtime.payload_too_large(topic)
+  when realtime._is_too_large(payload) then realtime._payload_too_large(topic)
   when jsonb_typeof(payload) = 'object' then jsonb_object(array['id', message_id::text]) || payload
   else payload
 end;
@@ -78,16 +78,16 @@ end;
 create or replace function realtime.send(payload jsonb, event text, topic text, private boolean default true) returns void
 language plpgsql as $$
 declare
-  problem text := realtime.send_problem(payload is not null, event, topic, private);
+  problem text := realtime._send_problem(payload is not null, event, topic, private);
   message_id uuid := pg_catalog.gen_random_uuid();
 begin
   if problem is not null then
-    perform realtime.warn_not_sent(problem);
+    perform realtime._warn_not_sent(problem);
     return;
-  elsif not realtime.announce_unless_paused(message_id) then
+  elsif not realtime._wake_unless_paused(message_id) then
     return;
   end if;
-  payload := realtime.stored_payload(payload, message_id, topic);
+  payload := realtime._stored_payload(payload, message_id, topic);
   topic := pg_catalog.set_config('realtime.topic', topic, true);
   insert into realtime.messages (id, topic, extension, event, payload, private, direct)
   values (message_id, topic, 'broadcast', event, payload, private, false);
@@ -96,16 +96,16 @@ end $$;
 create or replace function realtime.send_binary(payload bytea, event text, topic text, private boolean default true) returns void
 language plpgsql as $$
 declare
-  problem text := realtime.send_problem(payload is not null, event, topic, private);
+  problem text := realtime._send_problem(payload is not null, event, topic, private);
   message_id uuid := pg_catalog.gen_random_uuid();
 begin
   if problem is not null then
-    perform realtime.warn_not_sent(problem);
-  elsif not realtime.announce_unless_paused(message_id) then
+    perform realtime._warn_not_sent(problem);
+  elsif not realtime._wake_unless_paused(message_id) then
     return;
-  elsif pg_catalog.octet_length(payload) > realtime.max_payload_bytes() then
+  elsif pg_catalog.octet_length(payload) > realtime._max_payload_bytes() then
     insert into realtime.messages (id, topic, extension, event, payload, private, direct)
-    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime.payload_too_large(topic), private, false);
+    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime._payload_too_large(topic), private, false);
   else
     insert into realtime.messages (id, topic, extension, event, binary_payload, private, direct)
     values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, payload, private, false);

@@ -7,15 +7,15 @@
 --
 -- A topic's patterns are then found without reading the others:
 --
---   where prefix = any (realtime.topic_prefixes(topic)) and realtime.pattern_matches(pattern, topic)
+--   where prefix = any (realtime._topic_prefixes(topic)) and realtime._pattern_matches(pattern, topic)
 
 -- Inlined into its callers.
-create or replace function realtime.pattern_matches(pattern text, topic text) returns boolean
+create or replace function realtime._pattern_matches(pattern text, topic text) returns boolean
 language sql immutable parallel safe
 return topic collate "C" like replace(replace(pattern, E'\\', E'\\\\'), '_', E'\\_');
 
 -- Every value of the prefix column that a pattern matching the topic can have.
-create or replace function realtime.topic_prefixes(topic text) returns text[]
+create or replace function realtime._topic_prefixes(topic text) returns text[]
 language plpgsql immutable strict parallel safe as $$
 declare
   prefixes text[];
@@ -28,13 +28,13 @@ end $$;
 
 -- Returns the pattern, or raises an error that says what is wrong with it. The last two
 -- cases are mistakes that would otherwise match nothing, in silence.
-create or replace function realtime.checked_pattern(pattern text) returns text
-language plpgsql immutable set search_path = '' as $$
+create or replace function realtime._checked_pattern(pattern text) returns text
+language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
   problem text := case
     when pattern is null then 'is NULL'
     when pattern = '' then 'is empty'
-    when octet_length(pattern) > realtime.max_name_bytes() then format('is over %s bytes', realtime.max_name_bytes())
+    when octet_length(pattern) > realtime._max_name_bytes() then format('is over %s bytes', realtime._max_name_bytes())
     when pattern ~ '^[[:space:]]|[[:space:]]$' then format('"%s" starts or ends with white space', pattern)
     when strpos(pattern, '*') > 0 then format('"%s" has a *, which is not a wildcard', pattern)
   end;

@@ -13,16 +13,16 @@ return coalesce(nullif(current_setting('request.jwt.claim.sub', true), ''), real
 
 -- Whether the present role is one that the bridge gives to clients. Any other login could set
 -- claims for itself.
-create or replace function realtime.is_client() returns boolean
+create or replace function realtime._is_client() returns boolean
 language sql stable return coalesce(pg_has_role(to_regrole('pgcast_bridge')::oid, current_user, 'member'), false);
 
 -- Whether the token's "pgcast" claim lists the topic under 'read' or 'write'.
-create or replace function realtime.claim_grants(action text, topic text) returns boolean
-language sql stable return realtime.is_client() and coalesce(realtime.claims() -> 'pgcast' -> action ? topic, false);
+create or replace function realtime._claim_grants(action text, topic text) returns boolean
+language sql stable return realtime._is_client() and coalesce(realtime.claims() -> 'pgcast' -> action ? topic, false);
 
 -- Always false, so that the other policies decide. Where there is none for this role
 -- it says what to do, which Postgres's own error would not.
-create or replace function realtime.refuse_send(topic text) returns boolean
+create or replace function realtime._refuse_send(topic text) returns boolean
 language plpgsql as $$
 begin
   if exists (
@@ -39,7 +39,7 @@ begin
 end $$;
 
 create or replace function realtime.allow_send(role text) returns void
-language plpgsql set search_path = '' set lock_timeout = '2s' as $$
+language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '2s' as $$
 declare
   -- As typed, or else as SQL would read it.
   sender name := coalesce((select rolname from pg_roles where rolname = role), pg_get_userbyid(role::regrole));
@@ -53,9 +53,9 @@ end $$;
 -- Makes the bridges check again the joins of a subject to a private topic; NULL means all.
 -- Those joins get nothing that was sent later until they have passed.
 create or replace function realtime.revoke(topic text, subject text default null) returns void
-language sql security definer set search_path = ''
+language sql security definer set search_path = pg_catalog, pg_temp
 begin atomic
   insert into realtime.signals (kind, topic, payload)
   select 'revoke', coalesce(topic, ''), jsonb_build_object('subject', subject)
-  where realtime.announce(null);
+  where realtime._wake_once(null);
 end;

@@ -4,8 +4,8 @@
 -- the caller's search_path, which users' policy helpers may rely on.
 
 -- The rows that read probes look for, in the order of the arguments. They take no number from the sequence.
-create or replace function realtime.plant_probes(topics text[], extensions text[], out times timestamptz[], out places tid[])
-language plpgsql security definer set search_path = '' set plan_cache_mode = force_generic_plan as $$
+create or replace function realtime._insert_trial_rows(topics text[], extensions text[], out times timestamptz[], out places tid[])
+language plpgsql security definer set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
 begin
   with planted as (
     insert into realtime.messages (topic, extension, direct, seq)
@@ -15,7 +15,7 @@ begin
 end $$;
 
 -- Sets what a policy sees of a client, for the rest of the transaction. Inlined into its callers.
-create or replace function realtime.become_client(as_role text, claims text, subject text, headers text, on_topic text) returns text
+create or replace function realtime._become_client(as_role text, claims text, subject text, headers text, on_topic text) returns text
 language sql
 return pg_catalog.concat(
   pg_catalog.set_config('request.jwt.claims', claims, true),
@@ -26,7 +26,7 @@ return pg_catalog.concat(
   pg_catalog.set_config('role', as_role, true));
 
 -- Gives 'allowed', 'denied', or an error's SQLSTATE and text. A read plants its row unless it is given one.
-create or replace function realtime.probe(
+create or replace function realtime._check_policy(
   as_role text, claims text, subject text, headers text, on_topic text, on_extension text, write boolean,
   planted_at timestamptz default null, place tid default null) returns text
 language plpgsql as $$
@@ -39,9 +39,9 @@ begin
     return 'denied';
   end if;
   if not write and place is null then
-    select times[1], places[1] into planted_at, place from realtime.plant_probes(array[on_topic], array[on_extension]);
+    select times[1], places[1] into planted_at, place from realtime._insert_trial_rows(array[on_topic], array[on_extension]);
   end if;
-  ignored := realtime.become_client(as_role, claims, subject, headers, on_topic);
+  ignored := realtime._become_client(as_role, claims, subject, headers, on_topic);
   if write then
     insert into realtime.messages (topic, extension, direct) values (on_topic, on_extension, false);
   else
@@ -58,16 +58,16 @@ end $$;
 
 -- Many probes, with one insert for all their rows. The answers end at the first that was
 -- cancelled, because statement_timeout fires only once.
-create or replace function realtime.probe_all(
+create or replace function realtime._check_policies(
   roles text[], claims text[], subjects text[], headers text[], topics text[], extensions text[], writes boolean[]) returns text[]
 language plpgsql as $$
 declare
   planted record;
   verdicts text[];
 begin
-  planted := realtime.plant_probes(topics, extensions);
+  planted := realtime._insert_trial_rows(topics, extensions);
   for i in 1..pg_catalog.cardinality(roles) loop
-    verdicts[i] := realtime.probe(roles[i], claims[i], subjects[i], headers[i], topics[i], extensions[i], writes[i],
+    verdicts[i] := realtime._check_policy(roles[i], claims[i], subjects[i], headers[i], topics[i], extensions[i], writes[i],
       planted.times[i], planted.places[i]);
     exit when verdicts[i] like '57014 %';
   end loop;

@@ -9,7 +9,7 @@ create or replace view realtime.positions with (security_invoker) as
   select seq, xid, inserted_at from realtime.signals;
 
 -- Small values travel with their row. Others are fetched only if somebody wants them.
-create or replace function realtime.is_small(value anyelement) returns boolean
+create or replace function realtime._is_small(value anyelement) returns boolean
 language sql stable as $$
   select pg_catalog.pg_column_size(value) <= 2048 and pg_catalog.pg_column_compression(value) is null
 $$;
@@ -17,8 +17,8 @@ $$;
 -- Every row. kind is NULL for a message. A direct INSERT can leave a row that is not deliverable.
 create or replace view realtime.entries with (security_invoker) as
   select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, expires_at,
-    case when realtime.is_small(payload) then payload end as payload,
-    case when realtime.is_small(binary_payload) then binary_payload end as binary_payload,
+    case when realtime._is_small(payload) then payload end as payload,
+    case when realtime._is_small(binary_payload) then binary_payload end as binary_payload,
     extension, event is not null and private is not null and (payload is not null or binary_payload is not null) as deliverable
   from (
     select seq, xid, inserted_at, null::text as kind, topic, private, event, id, sender, origin, expires_at,
@@ -35,7 +35,7 @@ create or replace view realtime.feed with (security_invoker) as
   from realtime.entries where deliverable;
 
 -- A standby may lack rows that a mark covers, and a primary that was made read-only has been replaced.
-create or replace function realtime.require_primary() returns void
+create or replace function realtime._require_primary() returns void
 language plpgsql stable as $$
 begin
   if pg_catalog.current_setting('transaction_read_only') = 'on' then
@@ -45,24 +45,24 @@ begin
 end $$;
 
 -- Changes with a restart, a failover or a restore. Inlined into its callers.
-create or replace function realtime.server_identity() returns text
+create or replace function realtime._server_identity() returns text
 language sql stable as $$
   select pg_catalog.concat(pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time()), ' ', 'realtime.messages'::regclass::oid)
 $$;
 
 -- The parts of a mark. The floor is worked out only when the server is not the one that the
 -- caller knows, as after a failover or a restore.
-create or replace function realtime.take_mark(known_server text,
+create or replace function realtime._take_snapshot(known_server text,
   out snapshot text, out assigned integer, out seq bigint, out inserted_at timestamptz, out removals bigint,
   out server text, out floor bigint)
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 declare
   seen pg_snapshot := pg_current_snapshot();
 begin
-  perform realtime.require_primary();
+  perform realtime._require_primary();
   snapshot := seen;
   assigned := age(pg_snapshot_xmax(seen)::xid);
   select case when newest.seq > e.seq then newest.seq else e.seq end,
@@ -72,7 +72,7 @@ begin
   left join (select p.seq, p.inserted_at from realtime.positions p order by p.seq desc limit 1) newest on true
   where e.only_row;
 
-  server := realtime.server_identity();
+  server := realtime._server_identity();
   if server is distinct from known_server then
     -- A visible row of a transaction that has not ended was restored from another cluster.
     select coalesce(max(restored.seq), 0) into floor
@@ -85,16 +85,16 @@ end $$;
 -- Whether everything after a cursor can still be read: its row is there, or was the last to
 -- expire, and no row that it has not seen is gone. An expired xid from the future belongs to
 -- a cluster that the data was restored from.
-create or replace function realtime.cursor_holds(at_seq bigint, at_time timestamptz, floor bigint,
+create or replace function realtime._cursor_is_valid(at_seq bigint, at_time timestamptz, floor bigint,
   known_removals bigint, oldest_late_xid bigint) returns boolean
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set max_parallel_workers_per_gather = 0
 as $$
 declare
   gone realtime.expired;
 begin
-  perform realtime.require_primary();
+  perform realtime._require_primary();
   select * into gone from realtime.expired where only_row;
   if at_seq < gone.seq or (gone.removals <> known_removals and gone.seq > floor and gone.xid >= oldest_late_xid
                            and gone.xid < pg_snapshot_xmax(pg_current_snapshot())::text::bigint) then
@@ -108,12 +108,12 @@ end $$;
 -- One page of the rows between a cursor and a mark: late rows by (xid, seq), then fresh rows
 -- by seq. With a topic, only that topic's messages; with tables, only their captured rows,
 -- where '' stands for all.
-create or replace function realtime.read_page(
+create or replace function realtime._read_page(
   after_seq bigint, late_first bigint[], late_end bigint[], late_after bigint[],
   to_seq bigint, to_floor bigint, to_running int8multirange,
   only_topic text, only_private boolean, max_rows integer, only_tables text[] default null) returns setof realtime.feed
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 declare
@@ -159,10 +159,10 @@ end $$;
 -- A mark and the rows up to it, in one call and with the fewest queries. The first row has the snapshot
 -- as its topic and take_mark's assigned as its xid; the mark's newest row is the last. Nothing is returned
 -- unless the server and its settings are the same, the cursor's row is there and nothing has been removed since.
-create or replace function realtime.read_on(known_server text, at_seq bigint, at_time timestamptz, floor bigint,
+create or replace function realtime._poll(known_server text, at_seq bigint, at_time timestamptz, floor bigint,
   known_removals bigint, was_running int8multirange, max_rows integer) returns setof realtime.entries
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 declare
@@ -171,7 +171,7 @@ declare
   late_first bigint[];
   late_end bigint[];
 begin
-  if realtime.server_identity() <> known_server or current_setting('transaction_read_only') = 'on'
+  if realtime._server_identity() <> known_server or current_setting('transaction_read_only') = 'on'
      or current_setting('transaction_isolation') <> 'read committed' then
     return;
   end if;
@@ -193,16 +193,16 @@ begin
       - (select coalesce(range_agg(int8range(x::text::bigint, x::text::bigint, '[]')), '{}') from pg_snapshot_xip(seen) x)) ended;
   end if;
   if late_first is not null then
-    return query select *, true from realtime.read_page(at_seq, late_first, late_end, array_fill(floor, array[cardinality(late_first)]),
+    return query select *, true from realtime._read_page(at_seq, late_first, late_end, array_fill(floor, array[cardinality(late_first)]),
       at_seq, floor, '{}', null, null, max_rows);
   end if;
   return query select * from realtime.entries where seq > at_seq order by seq limit max_rows;
 end $$;
 
 -- The payload of a feed row that came without it, or neither if it is too large or gone.
-create or replace function realtime.read_payload(at_seq bigint, at_time timestamptz, out json_text text, out bytes bytea, out found_row boolean)
+create or replace function realtime._read_payload(at_seq bigint, at_time timestamptz, out json_text text, out bytes bytea, out found_row boolean)
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set enable_seqscan = off set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set enable_seqscan = off set jit = off
 as $$
 declare
   body jsonb;
@@ -212,9 +212,9 @@ begin
     select payload into body from realtime.signals where seq = at_seq and inserted_at = at_time;
   end if;
   found_row := found;
-  json_text := case when not realtime.numbers_too_large(body) then body::text end;
+  json_text := case when not realtime._numbers_too_large(body) then body::text end;
   -- The margin is for the id that send adds.
-  if coalesce(octet_length(json_text), octet_length(bytes)) > realtime.max_payload_bytes() + 100 then
+  if coalesce(octet_length(json_text), octet_length(bytes)) > realtime._max_payload_bytes() + 100 then
     json_text := null;
     bytes := null;
   end if;
@@ -223,14 +223,14 @@ exception when program_limit_exceeded then
 end $$;
 
 -- read_payload for rows in turn, until max_bytes have been passed.
-create or replace function realtime.read_payloads(seqs bigint[], times timestamptz[], max_bytes integer)
+create or replace function realtime._read_payloads(seqs bigint[], times timestamptz[], max_bytes integer)
 returns table (json_text text, bytes bytea, found_row boolean)
-language plpgsql stable security definer set search_path = '' set work_mem = '16MB' as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set work_mem = '16MB' as $$
 declare
   loaded record;
 begin
   for i in 1 .. cardinality(seqs) loop
-    loaded := realtime.read_payload(seqs[i], times[i]);
+    loaded := realtime._read_payload(seqs[i], times[i]);
     json_text := loaded.json_text;
     bytes := loaded.bytes;
     found_row := loaded.found_row;
@@ -240,8 +240,8 @@ begin
   end loop;
 end $$;
 
-create or replace function realtime.bridge_start(out cursor_key bytea, out next_seq bigint, out newest_seq bigint)
-language sql security definer set search_path = ''
+create or replace function realtime._node_start(out cursor_key bytea, out next_seq bigint, out newest_seq bigint)
+language sql security definer set search_path = pg_catalog, pg_temp
 begin atomic
   select cursor_key, (select last_value + is_called::integer from realtime.message_seq),
     (select coalesce(max(seq), 0) from realtime.positions)

@@ -2,15 +2,15 @@
 
 -- The newest messages of a private topic as of a mark, oldest first. It looks no further back
 -- than 1,000 rows more than it wants: seq follows time, so older ones cannot match.
-create or replace function realtime.replay(
+create or replace function realtime._replay(
   only_topic text, since timestamptz, to_seq bigint, to_floor bigint, to_running int8multirange, max_rows integer)
 returns setof realtime.feed
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 begin
-  perform realtime.require_primary();
+  perform realtime._require_primary();
   return query
     select * from (
       select * from (
@@ -24,10 +24,10 @@ begin
 end $$;
 
 -- Where a public topic's resumable past begins: the cut-off, and the topic's newest row before it.
-create or replace function realtime.public_horizon(only_topic text, max_age interval, after_seq bigint, to_seq bigint,
+create or replace function realtime._public_history_start(only_topic text, max_age interval, after_seq bigint, to_seq bigint,
   out cutoff timestamptz, out seq bigint, out inserted_at timestamptz)
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 begin
@@ -39,14 +39,14 @@ begin
 end $$;
 
 -- Stores messages that clients sent to private topics, in order. The bridge has checked their rights.
-create or replace function realtime.store(
+create or replace function realtime._store(
   ids uuid[], topics text[], events text[], payloads text[], binary_payloads bytea[],
   senders text[], origins bigint[], lifetimes integer[]) returns void
-language plpgsql security definer set search_path = '' as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   insert into realtime.messages (id, topic, extension, event, payload, binary_payload, private, sender, origin, expires_at, direct)
   select m.id, m.topic, 'broadcast', m.event, m.payload::jsonb, m.bytes, true, m.sender, m.origin,
-    clock_timestamp() + make_interval(secs => nullif(m.lifetime, 0)), not realtime.announce(m.id)
+    clock_timestamp() + make_interval(secs => nullif(m.lifetime, 0)), not realtime._wake_once(m.id)
   from unnest(ids, topics, events, payloads, binary_payloads, senders, origins, lifetimes)
     m(id, topic, event, payload, bytes, sender, origin, lifetime);
 end $$;

@@ -1,10 +1,10 @@
 -- Daily partitions and retention.
 
-create or replace function realtime.daily_tables() returns text[]
+create or replace function realtime._daily_tables() returns text[]
 language sql immutable return array['messages', 'signals'];
 
 -- Roles that ALTER DEFAULT PRIVILEGES gives rights on whatever the owner makes in this schema.
-create or replace function realtime.default_grantees() returns setof text
+create or replace function realtime._default_grantees() returns setof text
 language sql stable
 begin atomic
   select 'public'
@@ -15,21 +15,21 @@ begin atomic
 end;
 
 -- Made apart and then attached: PARTITION OF would queue every sender behind an open one.
-create or replace function realtime.add_day(parent text, day date) returns void
-language plpgsql set search_path = '' set timezone = 'UTC' set datestyle = 'ISO' as $$
+create or replace function realtime._add_day(parent text, day date) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set timezone = 'UTC' set datestyle = 'ISO' as $$
 declare
   child text := parent || to_char(day, '_YYYY_MM_DD');
 begin
   execute format('create table realtime.%I (like realtime.%I including constraints including defaults including compression)', child, parent);
   execute format('alter table realtime.%I enable row level security, replica identity full', child);
-  execute format('revoke all on realtime.%I from %s', child, (select string_agg(g, ', ') from realtime.default_grantees() g));
+  execute format('revoke all on realtime.%I from %s', child, (select string_agg(g, ', ') from realtime._default_grantees() g));
   execute format('alter table realtime.%I attach partition realtime.%I for values from (%L) to (%L)', parent, child, day, day + 1);
 end $$;
 
 -- Attaches one missing day to come. Never today, or a day about to start: that fails
 -- the sends that are being routed to the default partition.
-create or replace function realtime.add_next_day(parent text, force boolean) returns text
-language plpgsql set search_path = '' set timezone = 'UTC' as $$
+create or replace function realtime._add_next_day(parent text, force boolean) returns text
+language plpgsql set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 declare
   day date;
   taken boolean;
@@ -47,7 +47,7 @@ begin
     execute format('select exists (select from realtime.%I where inserted_at >= $1 and inserted_at < $1 + 1)', parent || '_default')
       into taken using day;
     continue when taken;
-    perform realtime.add_day(parent, day);
+    perform realtime._add_day(parent, day);
     return format('added %s for %s', parent, to_char(day, 'YYYY-MM-DD'));
   end loop;
   return null;
@@ -55,22 +55,22 @@ end $$;
 
 -- Tells cursors what is gone. An xid from the future belongs to a cluster that the data was restored from.
 -- Raises PC001, to undo the removal, if webhooks have yet to get some of it.
-create or replace function realtime.note_expired(newest_seq bigint, newest_at timestamptz, highest_xid bigint) returns void
-language plpgsql set search_path = '' as $$
+create or replace function realtime._note_expired(newest_seq bigint, newest_at timestamptz, highest_xid bigint) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   update realtime.expired set
     removals = removals + 1,
     seq = greatest(seq, newest_seq),
     inserted_at = case when newest_seq > seq then newest_at else inserted_at end,
     xid = (select coalesce(max(x), 0) from unnest(array[xid, highest_xid]) x where x < pg_current_xact_id()::text::bigint);
-  if realtime.webhooks_would_lose() then
+  if realtime._webhooks_would_lose() then
     raise sqlstate 'PC001';
   end if;
 end $$;
 
 -- Removes some of what has expired: rows of the default partition, or else the oldest day.
-create or replace function realtime.remove_expired(parent text, cutoff timestamptz) returns text
-language plpgsql set search_path = '' set timezone = 'UTC' as $$
+create or replace function realtime._remove_expired(parent text, cutoff timestamptz) returns text
+language plpgsql set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 declare
   child regclass;
   gone record;
@@ -84,7 +84,7 @@ begin
     select seq, inserted_at, max(xid) over () as xid from removed order by seq desc limit 1$q$, parent || '_default')
     into gone using cutoff;
   if gone.seq is not null then
-    perform realtime.note_expired(gone.seq, gone.inserted_at, gone.xid);
+    perform realtime._note_expired(gone.seq, gone.inserted_at, gone.xid);
     return format('deleted expired rows of %s_default', parent);
   end if;
 
@@ -101,7 +101,7 @@ begin
   end if;
   execute format('lock table %s', child);
   execute format('select seq, inserted_at, (select max(xid) from %1$s) as xid from %1$s order by seq desc limit 1', child) into gone;
-  perform realtime.note_expired(gone.seq, gone.inserted_at, gone.xid);
+  perform realtime._note_expired(gone.seq, gone.inserted_at, gone.xid);
   execute format('truncate %s', child);
   return format('emptied %s', child);
 exception when sqlstate 'PC001' then
@@ -109,25 +109,25 @@ exception when sqlstate 'PC001' then
 end $$;
 
 -- Whether upkeep is this transaction's to do. The lock ends with it, so no node that dies keeps it.
-create or replace function realtime.take_upkeep() returns boolean
+create or replace function realtime._take_upkeep() returns boolean
 language sql return pg_try_advisory_xact_lock(1885823859, 2);
 
 -- Does one step and names it, or returns NULL when there is none. One step a transaction and
 -- a short lock timeout bound how long a sender can wait; on SQLSTATE 55P03, try again later.
 create or replace function realtime.upkeep(force boolean default false) returns text
-language plpgsql security definer set search_path = '' set lock_timeout = '30ms' as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '30ms' as $$
 declare
   parent text;
   step text;
 begin
-  if not realtime.take_upkeep() then
+  if not realtime._take_upkeep() then
     return null;
   end if;
-  foreach parent in array realtime.daily_tables() loop
-    step := coalesce(step, realtime.add_next_day(parent, force));
+  foreach parent in array realtime._daily_tables() loop
+    step := coalesce(step, realtime._add_next_day(parent, force));
   end loop;
-  foreach parent in array realtime.daily_tables() loop
-    step := coalesce(step, realtime.remove_expired(parent, now() - (select retention from realtime.settings)));
+  foreach parent in array realtime._daily_tables() loop
+    step := coalesce(step, realtime._remove_expired(parent, now() - (select retention from realtime.settings)));
   end loop;
   return step;
 end $$;

@@ -1,11 +1,11 @@
 -- The default bus between nodes. It is polled and never notifies, so no commit waits for it.
 
-create or replace function realtime.bus_key() returns bytea
-language sql stable security definer set search_path = ''
+create or replace function realtime._bus_key() returns bytea
+language sql stable security definer set search_path = pg_catalog, pg_temp
 return (select key from realtime.bus_state);
 
-create or replace function realtime.bus_write(sender uuid, serials bigint[], packets bytea[]) returns void
-language plpgsql security definer set search_path = '' as $$
+create or replace function realtime._bus_write(sender uuid, serials bigint[], packets bytea[]) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   state realtime.bus_state;
 begin
@@ -19,9 +19,9 @@ end $$;
 
 -- Returns about 4 MB at most of what each sender wrote after its position. A sender writes one batch
 -- at a time, so its serials commit in order. A negative position asks only for the newest serial.
-create or replace function realtime.bus_read(senders uuid[], positions bigint[])
+create or replace function realtime._bus_read(senders uuid[], positions bigint[])
 returns table (sender uuid, serial bigint, packet bytea)
-language plpgsql stable security definer set search_path = ''
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
   bytes bigint;
@@ -45,8 +45,8 @@ begin
 end $$;
 
 -- Empties the older half and makes it the one to write to. A packet so stays for 10 seconds at least.
-create or replace function realtime.bus_turn() returns void
-language plpgsql security definer set search_path = '' set lock_timeout = '20ms' as $$
+create or replace function realtime._bus_expire() returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '20ms' as $$
 declare
   older smallint;
 begin

@@ -1,12 +1,12 @@
 -- What a webhook may be. No error quotes a URL, a secret or a header's value, since errors are logged.
 
 -- Scheme, host and port: the part of a URL that is not a credential.
-create or replace function realtime.webhook_origin(url text) returns text
+create or replace function realtime._webhook_origin(url text) returns text
 language sql immutable
 return regexp_replace(url, '^([^/]*//)(?:[^/?#]*@)?([^/?#]*).*$', E'\\1\\2');
 
-create or replace function realtime.webhook_url_problem(url text) returns text
-language plpgsql immutable set search_path = '' set standard_conforming_strings = on as $$
+create or replace function realtime._webhook_url_problem(url text) returns text
+language plpgsql immutable set search_path = pg_catalog, pg_temp set standard_conforming_strings = on as $$
 declare
   authority text := substring(url from '^[^/]*//([^/?#]*)');
   address text[] := regexp_match(authority, '^(?:.*@)?(?:\[([0-9A-Fa-f:.]+)\]|((?:[A-Za-z0-9_-]|[^ -~])(?:[A-Za-z0-9._-]|[^ -~])*))(?::([0-9]{1,5}))?$');
@@ -34,7 +34,7 @@ exception when invalid_text_representation then
   return 'has no valid IPv6 address between its brackets';
 end $$;
 
-create or replace function realtime.webhook_headers_problem(headers jsonb) returns text
+create or replace function realtime._webhook_headers_problem(headers jsonb) returns text
 language sql immutable
 return case
   when jsonb_typeof(headers) is distinct from 'object' then 'headers must be a JSON object of names and strings'
@@ -50,15 +50,15 @@ return case
 end;
 
 -- Raises an error unless the webhook is one that can be sent to.
-create or replace function realtime.check_webhook(hook realtime.webhooks) returns void
-language plpgsql set search_path = '' as $$
+create or replace function realtime._check_webhook(hook realtime.webhooks) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  problem text := coalesce('URL ' || realtime.webhook_url_problem(hook.url), realtime.webhook_headers_problem(hook.headers), case
+  problem text := coalesce('URL ' || realtime._webhook_url_problem(hook.url), realtime._webhook_headers_problem(hook.headers), case
     when (hook.concurrency between 1 and 1000) is not true then 'concurrency must be from 1 to 1000'
     when num_nulls(hook.ordered, hook.envelope, hook.client_messages) > 0 then 'ordered, envelope and client_messages must be true or false'
     when cardinality(hook.events) > 1000 then 'events are over 1000'
-    when exists (select from unnest(hook.events) e where (octet_length(e) <= realtime.max_name_bytes()) is not true)
-      then format('events must be names of up to %s bytes', realtime.max_name_bytes())
+    when exists (select from unnest(hook.events) e where (octet_length(e) <= realtime._max_name_bytes()) is not true)
+      then format('events must be names of up to %s bytes', realtime._max_name_bytes())
     when hook.events && array['*', '%'] then 'events are exact names; leave them out to get every event'
     when octet_length(hook.description) > 1000 then 'description is over 1000 bytes'
     when hook.secret !~ '^whsec_([A-Za-z0-9+/]{4}){8,21}([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$'
@@ -70,13 +70,13 @@ begin
   end if;
 end $$;
 
-create or replace function realtime.trimmed(value text) returns text
+create or replace function realtime._trimmed(value text) returns text
 language sql immutable return btrim(value, E' \t\r\n');
 
-create or replace function realtime.new_webhook_secret() returns text
+create or replace function realtime._new_webhook_secret() returns text
 language sql return 'whsec_' || encode(sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())), 'base64');
 
 -- 'active', 'paused', or 'disabled' by an answer of 410.
-create or replace function realtime.webhook_state(paused boolean, resumed_at timestamptz, gone_at timestamptz) returns text
+create or replace function realtime._webhook_state(paused boolean, resumed_at timestamptz, gone_at timestamptz) returns text
 language sql immutable
 return case when paused then 'paused' when gone_at > resumed_at then 'disabled' else 'active' end;

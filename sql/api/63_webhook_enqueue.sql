@@ -1,18 +1,18 @@
 -- From messages to deliveries. The functions here and in the next file need READ COMMITTED: each
 -- takes a lock and then relies on seeing what the lock's last holder did.
 
-create or replace function realtime.webhook_lease() returns interval
+create or replace function realtime._webhook_lease() returns interval
 language sql immutable return interval '5 seconds';
 
 -- In one order, so that no two bridges deadlock.
-create or replace function realtime.lock_webhook_queues(webhooks bigint[]) returns void
+create or replace function realtime._lock_webhook_queues(webhooks bigint[]) returns void
 language plpgsql as $$
 begin
   perform from realtime.webhook_queues where webhook_id = any (webhooks) order by webhook_id for update;
 end $$;
 
 -- Makes the first delivery of each lane due, unless it has a time. The caller has locked the queues.
-create or replace function realtime.advance_webhook_lanes(webhooks bigint[], lanes bigint[]) returns void
+create or replace function realtime._advance_ordering_keys(webhooks bigint[], lanes bigint[]) returns void
 language plpgsql as $$
 begin
   update realtime.webhook_deliveries set due_at = now()
@@ -23,29 +23,29 @@ begin
     where first.due_at is null));
 end $$;
 
-create or replace function realtime.webhook_cursor(node uuid, out version bigint, out held_elsewhere_ms integer,
+create or replace function realtime._webhook_cursor(node uuid, out version bigint, out held_elsewhere_ms integer,
   out any_webhook boolean, out overtaken boolean,
   out window_start text, out window_end text, out last_seq bigint, out last_xid bigint, out last_at timestamptz)
-language plpgsql stable security definer set search_path = '' as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
 begin
   select e.version,
     case when e.holder <> node and e.held_until > now()
-      then ceil(date_part('epoch', least(e.held_until - now(), realtime.webhook_lease())) * 1000) else 0 end,
+      then ceil(date_part('epoch', least(e.held_until - now(), realtime._webhook_lease())) * 1000) else 0 end,
     exists (select from realtime.webhooks), e.switched_off and e.mark_seq < (select seq from realtime.expired),
     e.window_start, e.window_end, e.last_seq, e.last_xid, e.last_at
   into version, held_elsewhere_ms, any_webhook, overtaken, window_start, window_end, last_seq, last_xid, last_at
   from realtime.webhook_enqueuer e;
 end $$;
 
--- Copies one page of realtime.read_page to the webhooks that want it, and moves the cursor past it.
+-- Copies one page of realtime._read_page to the webhooks that want it, and moves the cursor past it.
 -- Returns how many deliveries that made, and whether the page was full; NULLs if the cursor is not
 -- the one that the caller read. The lease only keeps nodes from repeating each other's work.
-create or replace function realtime.enqueue_webhooks(node uuid, known_version bigint, start_text text, end_text text,
+create or replace function realtime._enqueue_webhooks(node uuid, known_version bigint, start_text text, end_text text,
   from_seq bigint, late_first bigint[], late_end bigint[], late_after bigint[],
   to_seq bigint, to_at timestamptz, to_floor bigint, to_running int8multirange, is_partial boolean, max_rows integer,
   out queued bigint, out page_full boolean)
 language plpgsql security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set max_parallel_workers_per_gather = 0
 as $$
 declare
@@ -68,7 +68,7 @@ begin
   if exists (select from realtime.webhooks) then
     with page as (
       select p, row_number() over () as place
-      from realtime.read_page(from_seq, late_first, late_end, late_after, to_seq, to_floor, to_running, null, null, max_rows) p),
+      from realtime._read_page(from_seq, late_first, late_end, late_after, to_seq, to_floor, to_running, null, null, max_rows) p),
     -- Webhooks are looked up once for each topic.
     topics as (
       select (p).topic, array_agg(p) as messages, array_agg(place) as places from page
@@ -80,7 +80,7 @@ begin
         case when not w.ordered or (m.is_first and not w.lane_in_use) then now() end,
         m.inserted_at, m.id, m.private, t.topic, m.event, m.sender,
         case when m.binary_payload is null and large.bytes is null
-          then coalesce(case when not realtime.numbers_too_large(m.payload) then m.payload::text end,
+          then coalesce(case when not realtime._numbers_too_large(m.payload) then m.payload::text end,
             large.json_text, '{"error":"payload_too_large"}') end,
         coalesce(m.binary_payload, large.bytes)
       from topics t,
@@ -90,7 +90,7 @@ begin
                          where d.webhook_id = webhooks.id and d.lane = hashtextextended(t.topic, 0)
                          order by d.id desc limit 1) is not null as lane_in_use
           from realtime.webhooks
-          where prefix = any (realtime.topic_prefixes(t.topic)) and realtime.pattern_matches(channel, t.topic) offset 0) w,
+          where prefix = any (realtime._topic_prefixes(t.topic)) and realtime._pattern_matches(channel, t.topic) offset 0) w,
         lateral (
           select m.*, m.place = min(m.place) over () as is_first
           from rows from (unnest(t.messages), unnest(t.places)) m(seq, xid, inserted_at, kind, topic, private, event, id,
@@ -98,7 +98,7 @@ begin
           where m.seq > w.after_seq and (m.sender is null or w.client_messages)
             and (cardinality(w.events) = 0 or m.event = any (w.events))) m
         left join lateral (
-          select * from realtime.read_payload(m.seq, m.inserted_at)
+          select * from realtime._read_payload(m.seq, m.inserted_at)
           where m.payload is null and m.binary_payload is null offset 0) large on true
       returning webhook_id, lane, due_at),
     lanes as (select webhook_id, lane, count(*) as size, count(due_at) = 0 as joined from inserted group by 1, 2)
@@ -116,9 +116,9 @@ begin
     -- If this commit is lost, so is nothing but the cursor's step over rows that nobody wants.
     perform set_config('synchronous_commit', 'off', true);
   else
-    perform realtime.lock_webhook_queues(touched);
+    perform realtime._lock_webhook_queues(touched);
     -- A lane that was in use may have been emptied meanwhile.
-    perform realtime.advance_webhook_lanes(joined_webhooks, joined_lanes);
+    perform realtime._advance_ordering_keys(joined_webhooks, joined_lanes);
     for i in 1..cardinality(touched) loop
       update realtime.webhook_queues
       set pending = pending + added[i], due_at = case when holder is null then least(due_at, now()) else due_at end
@@ -127,7 +127,7 @@ begin
   end if;
 
   update realtime.webhook_enqueuer set
-    holder = node, held_until = clock_timestamp() + realtime.webhook_lease(), version = version + 1, switched_off = false,
+    holder = node, held_until = clock_timestamp() + realtime._webhook_lease(), version = version + 1, switched_off = false,
     rows_read = numbered + page_rows, window_start = case when page_full then start_text end, window_end = end_text,
     last_seq = last_row.seq, last_xid = last_row.xid, last_at = last_row.inserted_at
   where only_row;
@@ -138,21 +138,21 @@ begin
   end if;
 end $$;
 
-create or replace function realtime.release_webhook_cursor(node uuid) returns void
-language sql security definer set search_path = '' as $$
+create or replace function realtime._release_webhook_cursor(node uuid) returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
   update realtime.webhook_enqueuer set holder = null, held_until = 'epoch' where holder = node
 $$;
 
 -- From a node with webhooks off. It holds until some node enqueues again.
-create or replace function realtime.switch_webhooks_off() returns void
-language sql security definer set search_path = '' as $$
+create or replace function realtime._switch_webhooks_off() returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
   update realtime.webhook_enqueuer set switched_off = true where not switched_off
 $$;
 
 -- Whether realtime.expired now covers a message that may still have to be enqueued.
-create or replace function realtime.webhooks_would_lose() returns boolean
+create or replace function realtime._webhooks_would_lose() returns boolean
 language sql stable as $$
   select exists (select from realtime.webhooks) and not switched_off
-    and not realtime.cursor_holds(mark_seq, mark_at, mark_floor, -1, mark_oldest_xid)
+    and not realtime._cursor_is_valid(mark_seq, mark_at, mark_floor, -1, mark_oldest_xid)
   from realtime.webhook_enqueuer
 $$;

@@ -3,19 +3,19 @@
 
 -- Renews the node's leases and records its attempts. Those of a webhook that another node has taken
 -- over are dropped, and so are any that were recorded before, so the call can be repeated.
-create or replace function realtime.record_webhook_attempts(node uuid, held bigint[],
+create or replace function realtime._record_webhook_attempts(node uuid, held bigint[],
   webhooks bigint[], lanes bigint[], ids bigint[], message_ids uuid[], numbers integer[], outcomes text[], retry_ms bigint[],
   times timestamptz[], durations real[], statuses integer[], errors text[], responses bytea[]) returns void
 language plpgsql security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set max_parallel_workers_per_gather = 0
 as $$
 declare
   tally record;
 begin
-  perform realtime.lock_webhook_queues(held);
-  update realtime.webhook_queues set due_at = clock_timestamp() + realtime.webhook_lease()
-  where webhook_id = any (held) and holder = node and due_at - now() < realtime.webhook_lease() - interval '1 second';
+  perform realtime._lock_webhook_queues(held);
+  update realtime.webhook_queues set due_at = clock_timestamp() + realtime._webhook_lease()
+  where webhook_id = any (held) and holder = node and due_at - now() < realtime._webhook_lease() - interval '1 second';
   if cardinality(ids) = 0 then
     return;
   end if;
@@ -52,13 +52,13 @@ begin
       failed = failed + tally.attempts - tally.delivered, gone_at = case when tally.gone then now() else gone_at end
     where webhook_id = tally.webhook_id;
   end loop;
-  perform realtime.advance_webhook_lanes(webhooks, lanes);
+  perform realtime._advance_ordering_keys(webhooks, lanes);
 end $$;
 
 -- Leases up to max_new webhooks that have something due, or whose holder has gone silent.
-create or replace function realtime.lease_webhooks(node uuid, held bigint[], max_new integer) returns bigint[]
+create or replace function realtime._lease_webhooks(node uuid, held bigint[], max_new integer) returns bigint[]
 language plpgsql security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 declare
@@ -81,7 +81,7 @@ begin
   leased := array(
     select webhook_id from realtime.webhook_queues where due_at <= now() and webhook_id <> all (held)
     order by due_at limit max_new for update skip locked);
-  update realtime.webhook_queues set holder = node, due_at = clock_timestamp() + realtime.webhook_lease()
+  update realtime.webhook_queues set holder = node, due_at = clock_timestamp() + realtime._webhook_lease()
   where webhook_id = any (leased);
   return leased;
 end $$;
@@ -90,12 +90,12 @@ end $$;
 -- the busy_counts[i] that come next in busy_lanes, and a few for each held[i] past the end of wanted.
 -- A webhook's first row has its settings. Call it in a transaction that has no lock: Postgres would
 -- keep that for as long as a node that has stalled leaves the rows unread.
-create or replace function realtime.claim_webhook_deliveries(node uuid, held bigint[], wanted integer[],
+create or replace function realtime._claim_webhook_deliveries(node uuid, held bigint[], wanted integer[],
   busy_counts integer[], busy_lanes bigint[], max_bytes_each integer, max_bytes bigint)
 returns table (webhook bigint, lane bigint, id bigint, attempts integer, message_id uuid, sent_at timestamptz,
   private boolean, topic text, event text, sender text, payload text, binary_payload bytea, settings jsonb)
 language plpgsql stable security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 declare
@@ -113,7 +113,7 @@ begin
     continue when wanted[i] = 0;
     exit when max_bytes <= 0;
     select w.* into hook from realtime.webhook_queues q join realtime.webhooks w on w.id = webhook
-    where q.webhook_id = webhook and q.holder = node and realtime.webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active';
+    where q.webhook_id = webhook and q.holder = node and realtime._webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active';
     continue when not found;
 
     bytes := 0;
@@ -143,26 +143,26 @@ begin
 end $$;
 
 -- Gives up leases. A webhook is due no earlier than now, which puts it behind those that have been waiting.
-create or replace function realtime.release_webhooks(node uuid, idle bigint[]) returns void
+create or replace function realtime._release_webhooks(node uuid, idle bigint[]) returns void
 language plpgsql security definer
-set search_path = '' set plan_cache_mode = force_generic_plan set jit = off
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
 begin
   -- If this commit is lost, the leases run out.
   perform set_config('synchronous_commit', 'off', true);
-  perform realtime.lock_webhook_queues(idle);
+  perform realtime._lock_webhook_queues(idle);
   update realtime.webhook_queues q set holder = null, due_at = (
     select (select greatest(d.due_at, now()) from realtime.webhook_deliveries d
             where d.webhook_id = w.id and d.due_at is not null order by d.due_at limit 1)
     from realtime.webhooks w
-    where w.id = q.webhook_id and realtime.webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active')
+    where w.id = q.webhook_id and realtime._webhook_state(w.paused, w.resumed_at, q.gone_at) = 'active')
   where q.webhook_id = any (idle) and q.holder = node;
 end $$;
 
 -- In how many milliseconds, up to max_ms, a webhook can next be leased.
-create or replace function realtime.next_webhook_due(max_ms integer) returns integer
-language plpgsql security definer set search_path = '' set enable_seqscan = off set jit = off as $$
+create or replace function realtime._next_webhook_due(max_ms integer) returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 begin
   return least(ceil(date_part('epoch', (select min(due_at) from realtime.webhook_queues) - clock_timestamp()) * 1000), max_ms);
 end $$;

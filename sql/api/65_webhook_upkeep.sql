@@ -1,6 +1,6 @@
 -- Removes a batch of what is too old or belongs to a webhook that was removed. True means that there may be more.
-create or replace function realtime.tidy_webhooks() returns boolean
-language plpgsql security definer set search_path = '' set jit = off set plan_cache_mode = force_custom_plan as $$
+create or replace function realtime._tidy_webhooks() returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_custom_plan as $$
 declare
   batch constant integer := 5000;
   cutoff timestamptz := now() - (select webhook_retention from realtime.settings);
@@ -30,7 +30,7 @@ begin
   deliveries := array(select ctid from realtime.webhook_deliveries where queued_at < cutoff or webhook_id = any (removed) limit batch);
   touched := array(select webhook_id from realtime.webhook_failures where ctid = any (letters)
     union select webhook_id from realtime.webhook_deliveries where ctid = any (deliveries));
-  perform realtime.lock_webhook_queues(touched || removed);
+  perform realtime._lock_webhook_queues(touched || removed);
   with expired_letters as (delete from realtime.webhook_failures where ctid = any (letters) returning webhook_id),
   -- The conditions again, since a place may have changed hands before the lock.
   expired_deliveries as (
@@ -43,7 +43,7 @@ begin
           from (select * from expired_deliveries union all select webhook_id, null from expired_letters) both_kinds group by 1) gone
     where q.webhook_id = gone.webhook_id)
   select array_agg(webhook_id), array_agg(lane) into webhooks, lanes from expired_deliveries;
-  perform realtime.advance_webhook_lanes(webhooks, lanes);
+  perform realtime._advance_ordering_keys(webhooks, lanes);
   insert into realtime.webhook_nudges select unnest(touched), 0;
   if batch in (cardinality(letters), cardinality(deliveries)) then
     return true;

@@ -2,7 +2,7 @@
 
 -- With NULL, pauses all sending.
 create or replace function realtime.pause("table" regclass default null) returns void
-language plpgsql set search_path = '' as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   if "table" is null then
     update realtime.settings set paused = true;
@@ -15,16 +15,16 @@ begin
 end $$;
 
 -- Tells a table's subscribers to postgres_changes that they may have missed some.
-create or replace function realtime.tell_of_gap(relation oid) returns void
+create or replace function realtime._signal_gap(relation oid) returns void
 language sql
 begin atomic
   insert into realtime.signals (kind, topic, payload)
-  select 'change', realtime.identity_of(relation), '{"type": "GAP"}' where realtime.announce(null);
+  select 'change', realtime._identity_of(relation), '{"type": "GAP"}' where realtime._wake_once(null);
 end;
 
 -- With NULL, ends the pause of all sending; tables that were paused by name stay so.
 create or replace function realtime.unpause("table" regclass default null) returns void
-language plpgsql set search_path = '' as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   captured regclass;
 begin
@@ -35,15 +35,15 @@ begin
   end if;
   if found then
     for captured in select relation from realtime.generated_triggers where kind = 'changes' and relation = coalesce("table", relation) loop
-      perform realtime.tell_of_gap(captured);
+      perform realtime._signal_gap(captured);
       insert into realtime.ended_pauses values (captured);
     end loop;
   end if;
 end $$;
 
 -- Whether a table's last pause has ended, and has yet to be closed.
-create or replace function realtime.has_ended_pause("table" regclass) returns boolean
-language plpgsql stable set search_path = '' as $$
+create or replace function realtime._has_ended_pause("table" regclass) returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
   return exists (select from realtime.ended_pauses where relation = "table")
     and not exists (select from realtime.paused_tables where relation = "table") and not (select paused from realtime.settings);
@@ -51,12 +51,12 @@ end $$;
 
 -- A write from a pause can commit after its end. So once no such write is open, subscribers
 -- are told again. Nobody waits: while one is open, this is left for the next call.
-create or replace function realtime.close_pause("table" regclass) returns void
-language plpgsql set search_path = '' as $$
+create or replace function realtime._close_pause("table" regclass) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  if realtime.has_ended_pause("table") and pg_try_advisory_xact_lock(1885823861, "table"::oid::integer) then
+  if realtime._has_ended_pause("table") and pg_try_advisory_xact_lock(1885823861, "table"::oid::integer) then
     delete from realtime.ended_pauses where relation = "table";
-    perform realtime.tell_of_gap("table");
+    perform realtime._signal_gap("table");
   end if;
 end $$;
 

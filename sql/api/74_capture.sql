@@ -3,11 +3,11 @@
 -- The table that the present role may capture rows of, if any: the one that it names in a setting,
 -- provided that it owns it or owns its trigger function. Only the first test is current under an
 -- old snapshot, and only the second holds after the table has changed hands.
-create or replace function realtime.capturing() returns text
+create or replace function realtime._capturing() returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   relation oid := nullif(current_setting('realtime.capturing', true), '');
-  identity text := realtime.identity_of(relation);
+  identity text := realtime._identity_of(relation);
 begin
   if identity like 'pg\_temp%' then
     return null;
@@ -26,38 +26,38 @@ begin
   if to_regclass('realtime.capture') is null then
     create view realtime.capture as select null::jsonb as change where false;
     create rule store as on insert to realtime.capture do instead
-      insert into realtime.signals (kind, topic, payload) values ('change', (select realtime.capturing()), new.change);
+      insert into realtime.signals (kind, topic, payload) values ('change', (select realtime._capturing()), new.change);
   end if;
 end $$;
 
 -- An image without its large values, for a change that is too large to carry.
-create or replace function realtime.trimmed_image(image jsonb) returns jsonb
+create or replace function realtime._trimmed_image(image jsonb) returns jsonb
 language sql stable strict
 return (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(nullif(image, 'null')) where pg_column_size(value) <= 8192);
 
-create or replace function realtime.carried_change(change jsonb) returns jsonb
+create or replace function realtime._carried_change(change jsonb) returns jsonb
 language sql stable
-return case when not realtime.is_too_large(change) then change else change || jsonb_build_object(
-  'trimmed', true, 'old', realtime.trimmed_image(change -> 'old'), 'new', realtime.trimmed_image(change -> 'new')) end;
+return case when not realtime._is_too_large(change) then change else change || jsonb_build_object(
+  'trimmed', true, 'old', realtime._trimmed_image(change -> 'old'), 'new', realtime._trimmed_image(change -> 'new')) end;
 
 -- A table that is not listed in the publication stays captured only if it was enabled by name.
-create or replace function realtime.make_capture(relation regclass, by_name boolean) returns void
-language plpgsql set search_path = '' as $$
+create or replace function realtime._make_capture(relation regclass, by_name boolean) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   change text := $sql$jsonb_build_object('type', tg_op, 'oid', source::bigint, 'old', old_row, 'new', new_row)$sql$;
   was_captured boolean := exists (
-    select from realtime.generated_triggers g where g.relation = make_capture.relation and kind = 'changes' and problem is null);
+    select from realtime.generated_triggers g where g.relation = _make_capture.relation and kind = 'changes' and problem is null);
 begin
-  perform realtime.make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}', '{}',
+  perform realtime._make_triggers(relation, 'changes', jsonb_build_object('by_name', by_name), '{insert,update,delete}', '{}',
     E'\n  change jsonb;\n  ignored text;', $sql$
-  ignored := set_config('realtime.capturing', source::text, true) || realtime.announce(null);$sql$, format($sql$
+  ignored := set_config('realtime.capturing', source::text, true) || realtime._wake_once(null);$sql$, format($sql$
   change := %s;
-  change := realtime.carried_change(change);
+  change := realtime._carried_change(change);
   insert into realtime.capture values (change);$sql$, change), format($sql$
-    insert into realtime.capture select realtime.carried_change(change) from (select %s as change from changed offset 0) changes;$sql$, change));
+    insert into realtime.capture select realtime._carried_change(change) from (select %s as change from changed offset 0) changes;$sql$, change));
   if not was_captured then
     -- Whoever subscribes to the table already may have missed some of its changes.
-    perform set_config('realtime.capturing', relation::oid::text, true), realtime.announce(null);
+    perform set_config('realtime.capturing', relation::oid::text, true), realtime._wake_once(null);
     insert into realtime.capture values ('{"type": "GAP"}');
   end if;
 end $$;
@@ -93,68 +93,68 @@ create or replace view realtime.captured_tables with (security_invoker) as
   group by relation;
 
 create or replace function realtime.enable_changes("table" regclass) returns void
-language plpgsql set search_path = '' as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  perform realtime.require_sending_owner("table");
-  perform realtime.make_capture("table", not exists (select from realtime.published_tables where relation = "table"));
+  perform realtime._require_sending_owner("table");
+  perform realtime._make_capture("table", not exists (select from realtime.published_tables where relation = "table"));
 end $$;
 
 -- False if the table was not captured.
 create or replace function realtime.disable_changes("table" regclass) returns boolean
-language plpgsql set search_path = '' as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  perform realtime.owner_of_own_table("table");
+  perform realtime._owner_of_own_table("table");
   if exists (select from realtime.published_tables where relation = "table") then
     raise exception '% is in the publication supabase_realtime', "table" using errcode = 'object_not_in_prerequisite_state',
       hint = format('First run: alter publication supabase_realtime drop table %s;', "table");
   end if;
-  return realtime.drop_triggers("table", 'changes');
+  return realtime._drop_triggers("table", 'changes');
 end $$;
 
 -- Unlike to_regclass, this needs no right on the schema.
-create or replace function realtime.table_named(schema_name text, table_name text) returns oid
-language plpgsql stable set search_path = '' as $$
+create or replace function realtime._table_named(schema_name text, table_name text) returns oid
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
   return c.oid from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = schema_name::name and relname = table_name::name;
 end $$;
 
 -- The names of a table's columns by number, with the dropped ones. Adding a column only appends to it.
-create or replace function realtime.layout_of(relation oid) returns text
-language plpgsql stable set search_path = '' as $$
+create or replace function realtime._layout_of(relation oid) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
   return coalesce(string_agg(to_json(attname)::text || ',', '' order by attnum), '') from pg_attribute where attrelid = relation and attnum > 0;
 end $$;
 
 -- The captured tables with these names, where '*' is any.
-create or replace function realtime.find_captured(schema_name text, table_name text)
+create or replace function realtime._find_captured(schema_name text, table_name text)
 returns table (relation oid, identity text, layout text, enabled boolean, settled boolean)
-language plpgsql stable security definer set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
-  named regclass := realtime.table_named(schema_name, table_name);
+  named regclass := realtime._table_named(schema_name, table_name);
 begin
   if '*' not in (schema_name, table_name) then
     return query
-      select c."table"::oid, realtime.identity_of(c."table"), realtime.layout_of(c."table"),
-        c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
+      select c."table"::oid, realtime._identity_of(c."table"), realtime._layout_of(c."table"),
+        c.enabled, c.problem is null and not realtime._has_ended_pause(c."table")
       from realtime.captured_tables c where c."table" = named;
   else
     return query
-      select c."table"::oid, realtime.identity_of(c."table"), realtime.layout_of(c."table"),
-        c.enabled, c.problem is null and not realtime.has_ended_pause(c."table")
-      from (select * from realtime.captured_tables offset 0) c, realtime.address_of(c."table") address
+      select c."table"::oid, realtime._identity_of(c."table"), realtime._layout_of(c."table"),
+        c.enabled, c.problem is null and not realtime._has_ended_pause(c."table")
+      from (select * from realtime.captured_tables offset 0) c, realtime._address_of(c."table") address
       where schema_name in ('*', address[1]) and table_name in ('*', address[2]);
   end if;
 end $$;
 
 -- Closes a table's pause, and brings its triggers in line with the publication or says why it cannot. The
 -- short lock timeout bounds how long the table's writers wait; on SQLSTATE 55P03, try again later.
-create or replace function realtime.reconcile(relation oid) returns void
-language plpgsql security definer set search_path = '' set lock_timeout = '100ms' set jit = off as $$
+create or replace function realtime._reconcile(relation oid) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '100ms' set jit = off as $$
 declare
   state record;
 begin
-  perform realtime.lock_triggers(relation);
-  perform realtime.close_pause(relation);
+  perform realtime._lock_triggers(relation);
+  perform realtime._close_pause(relation);
   select * into state from realtime.captured_tables where "table" = relation::regclass and problem is not null;
   if not found then
     return;
@@ -163,11 +163,11 @@ begin
       quote_ident(current_user), state."table", case when state.enabled then 'enable_changes' else 'disable_changes' end,
       quote_literal(state."table") using errcode = 'insufficient_privilege';
   elsif not state.enabled then
-    perform realtime.drop_triggers(relation, 'changes');
+    perform realtime._drop_triggers(relation, 'changes');
   elsif state.problem = 'its triggers are disabled' then
     raise exception 'the triggers of % are disabled', state."table" using errcode = 'object_not_in_prerequisite_state';
   else
-    perform realtime.make_capture(relation, not exists (select from realtime.published_tables p where p.relation = state."table"));
+    perform realtime._make_capture(relation, not exists (select from realtime.published_tables p where p.relation = state."table"));
   end if;
 end $$;
 

@@ -1,7 +1,7 @@
 -- What the bridge asks before it hands a captured row to a subscriber.
 
 -- The policies that judge what a role selects from a table.
-create or replace function realtime.select_policies(relation oid, role name) returns setof pg_catalog.pg_policy
+create or replace function realtime._select_policies(relation oid, role name) returns setof pg_catalog.pg_policy
 language sql stable as $$
   select * from pg_catalog.pg_policy
   where polrelid = relation and polcmd in ('r', '*') and polqual is not null
@@ -9,23 +9,23 @@ language sql stable as $$
 $$;
 
 -- The columns that those policies use.
-create or replace function realtime.judged_columns(relation oid, role name) returns text[]
-language plpgsql stable set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
+create or replace function realtime._policy_columns(relation oid, role name) returns text[]
+language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
   -- 0 is the whole row, which leaves no dependency.
   numbers integer[] := array(
-    select refobjsubid from realtime.select_policies(relation, role) p
+    select refobjsubid from realtime._select_policies(relation, role) p
       join pg_depend on classid = 'pg_policy'::regclass and objid = p.oid and refclassid = 'pg_class'::regclass and refobjid = relation
     where refobjsubid > 0
     union all
-    select 0 from realtime.select_policies(relation, role) p where p.polqual::text like '%:varattno 0 %');
+    select 0 from realtime._select_policies(relation, role) p where p.polqual::text like '%:varattno 0 %');
 begin
   return array(select attname from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped and numbers && array[attnum, 0]);
 end $$;
 
 -- A captured table as a role sees it, or NULL if no table has that name now. bridge/changes/table.go explains the fields.
-create or replace function realtime.describe_captured(identity text, role name) returns jsonb
-language plpgsql stable security definer set search_path = '' set jit = off set plan_cache_mode = force_generic_plan as $$
+create or replace function realtime._describe_captured(identity text, role name) returns jsonb
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
   address text[] := parse_ident(identity);
   class pg_class;
@@ -34,16 +34,16 @@ declare
   replica_key smallint[];
   judged text[];
 begin
-  select * into class from pg_class where oid = realtime.table_named(address[1], address[2]);
+  select * into class from pg_class where oid = realtime._table_named(address[1], address[2]);
   if not found then
     return null;
   end if;
   select relation, columns into published from realtime.published_tables where relation = class.oid order by columns nulls last limit 1;
   select indkey into key from pg_index where indrelid = class.oid and indisprimary;
   select indkey into replica_key from pg_index where indrelid = class.oid and indisreplident;
-  judged := realtime.judged_columns(class.oid, role);
+  judged := realtime._policy_columns(class.oid, role);
 
-  return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2], 'layout', realtime.layout_of(class.oid),
+  return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2], 'layout', realtime._layout_of(class.oid),
     'enabled', published.relation is not null
       or exists (select from realtime.generated_triggers where relation = class.oid and kind = 'changes' and options = '{"by_name": true}'),
     'readable', has_schema_privilege(role, class.relnamespace, 'usage') and has_any_column_privilege(role, class.oid, 'select'),
@@ -67,22 +67,22 @@ begin
 end $$;
 
 -- A query that gives a 1 or a 0 for each row of an array of the table's type.
-create or replace function realtime.verdicts_query(relation oid, test text, rows text) returns text
+create or replace function realtime._verdicts_query(relation oid, test text, rows text) returns text
 language sql stable
 return format($$select coalesce(pg_catalog.string_agg(case when %s then '1' else '0' end, ''), '') from pg_catalog.unnest(%s) %I$$,
-  test, rows, (realtime.address_of(relation))[2]);
+  test, rows, (realtime._address_of(relation))[2]);
 
 -- The policies as one expression, combined as Postgres does. Names are qualified for the present search path.
-create or replace function realtime.policy_test(relation oid, role name) returns text
+create or replace function realtime._policy_test(relation oid, role name) returns text
 language sql stable as $$
   select pg_catalog.concat_ws(' and ',
     '(' || coalesce(pg_catalog.string_agg(test, ' or ') filter (where polpermissive), 'false') || ')',
     pg_catalog.string_agg(test, ' and ') filter (where not polpermissive))
-  from realtime.select_policies(relation, role), pg_catalog.format('(%s)', pg_catalog.pg_get_expr(polqual, polrelid)) test
+  from realtime._select_policies(relation, role), pg_catalog.format('(%s)', pg_catalog.pg_get_expr(polqual, polrelid)) test
 $$;
 
 -- A filter as an expression. Its values are untyped literals, and so take the column's type.
-create or replace function realtime.filter_test(filter jsonb) returns text
+create or replace function realtime._filter_test(filter jsonb) returns text
 language sql stable
 return (
   select string_agg(format('%s (%I %s)', case when negated then 'not' end, "column", case operator
@@ -98,13 +98,13 @@ return (
 
 -- A policy may use what is in a schema that is closed to the role, which its text then cannot name.
 -- Such policies are parsed here into a temporary function, which still runs with its caller's rights.
-create or replace function realtime.bind_policies(relation oid, role name) returns boolean
-language plpgsql security definer set search_path = '' as $$
+create or replace function realtime._bind_policies(relation oid, role name) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  function text := format('pg_temp.pgcast_policies(%s[])', realtime.identity_of(relation));
+  function text := format('pg_temp.pgcast_policies(%s[])', realtime._identity_of(relation));
 begin
   if not exists (
-    select from realtime.select_policies(relation, role) p
+    select from realtime._select_policies(relation, role) p
       join pg_depend d on classid = 'pg_policy'::regclass and objid = p.oid
       join pg_namespace n on quote_ident(nspname) = (pg_identify_object(d.refclassid, d.refobjid, 0)).schema
     where not has_schema_privilege(role, n.oid, 'usage')
@@ -112,7 +112,7 @@ begin
     return false;
   end if;
   execute format('create or replace function %s returns text language sql stable return (%s)',
-    function, realtime.verdicts_query(relation, realtime.policy_test(relation, role), '$1'));
+    function, realtime._verdicts_query(relation, realtime._policy_test(relation, role), '$1'));
   execute format('grant execute on function %s to %I', function, role);
   return true;
 end $$;
@@ -124,8 +124,8 @@ end $$;
 --
 -- The loop is a block of its own so that the policies are planned once for all claims, while each
 -- set of claims gets its own execution: a policy's subquery keeps its result throughout one.
--- The caller must roll back. Like realtime.probe, this is not SECURITY DEFINER and keeps the caller's search path.
-create or replace function realtime.judge_images(relation oid, as_role text, by_policy boolean, images jsonb,
+-- The caller must roll back. Like realtime._check_policy, this is not SECURITY DEFINER and keeps the caller's search path.
+create or replace function realtime._evaluate_rows(relation oid, as_role text, by_policy boolean, images jsonb,
   asked text[], filters text[], claims text[], subjects text[], headers text[]) returns text[]
 language plpgsql set jit = off set plan_cache_mode = force_generic_plan as $$
 declare
@@ -139,12 +139,12 @@ begin
   if as_role is null or as_role = 'none' then
     raise exception 'role % is reserved', as_role;
   end if;
-  bound := by_policy and realtime.bind_policies(relation, as_role);
+  bound := by_policy and realtime._bind_policies(relation, as_role);
   open arguments for select images, asked, filters, claims, subjects, headers;
   perform pg_catalog.set_config('request.jwt.claim.role', as_role, true), pg_catalog.set_config('role', as_role, true);
-  test := case when by_policy and not bound then realtime.policy_test(relation, as_role) end;
+  test := case when by_policy and not bound then realtime._policy_test(relation, as_role) end;
   -- The images were cut down for the policies of a moment ago, and a column that is left out would look NULL.
-  if by_policy and not ((images -> 0) ?& realtime.judged_columns(relation, as_role)) then
+  if by_policy and not ((images -> 0) ?& realtime._policy_columns(relation, as_role)) then
     raise exception 'the policies changed during the check' using errcode = 'serialization_failure';
   end if;
   ask := case
@@ -154,8 +154,8 @@ begin
               select case when %s then '1' else '0' end into pgcast_answer from coalesce(pgcast_rows[1]) %I;
             else
               %s into pgcast_answer;
-            end if$ask$, test, (realtime.address_of(relation))[2], realtime.verdicts_query(relation, test, 'pgcast_rows'))
-    else pg_catalog.format($ask$execute realtime.verdicts_query(%s, realtime.filter_test(pgcast_filters[pgcast_next]::jsonb), '$1')
+            end if$ask$, test, (realtime._address_of(relation))[2], realtime._verdicts_query(relation, test, 'pgcast_rows'))
+    else pg_catalog.format($ask$execute realtime._verdicts_query(%s, realtime._filter_test(pgcast_filters[pgcast_next]::jsonb), '$1')
       into pgcast_answer using pgcast_rows$ask$, relation)
   end;
   execute pg_catalog.format('do %L', pg_catalog.format($block$
@@ -204,7 +204,7 @@ begin
         end;
       end loop;
       perform set_config('realtime.answers', pgcast_answers::text, true);
-    end$block$, realtime.identity_of(relation), ask));
+    end$block$, realtime._identity_of(relation), ask));
   perform pg_catalog.set_config('role', caller, true);
   return pg_catalog.current_setting('realtime.answers');
 exception when query_canceled or others then

@@ -2,9 +2,9 @@
 
 -- A topic's newest message and recent events, the newest of its public or private namesake, and if
 -- both are silent a name that may have been meant. It reads a bounded number of rows.
-create or replace function realtime.recent_sends(name text, is_private boolean,
+create or replace function realtime._recent_sends(name text, is_private boolean,
   out newest timestamptz, out events text[], out newest_opposite timestamptz, out similar_topic text)
-language plpgsql stable security definer set search_path = '' set enable_seqscan = off set enable_sort = off set jit = off as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_sort = off set jit = off as $$
 begin
   select max(inserted_at) filter (where private = is_private), (array_agg(distinct event) filter (where private = is_private))[:10],
     max(inserted_at) filter (where private <> is_private)
@@ -20,26 +20,26 @@ begin
 end $$;
 
 -- Takes the way of any other message, but webhooks ignore its extension.
-create or replace function realtime.send_test_message(name text) returns void
-language sql security definer set search_path = '' as $$
+create or replace function realtime._send_test_message(name text) returns void
+language sql security definer set search_path = pg_catalog, pg_temp as $$
   insert into realtime.messages (topic, extension, event, payload, private)
   values ('pgcast:doctor:' || name, 'doctor', 'test', jsonb_build_object('name', name), true)
 $$;
 
-create or replace function realtime.notify_mode() returns text
-language sql stable security definer set search_path = '' as $$
+create or replace function realtime._notify_mode() returns text
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select notify from realtime.settings
 $$;
 
-create or replace function realtime.is_paused() returns boolean
-language sql stable security definer set search_path = '' as $$
+create or replace function realtime._is_paused() returns boolean
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select paused from realtime.settings
 $$;
 
 -- A row for each watch, and for each table of postgres_changes. paused is the table's own pause.
-create or replace function realtime.sending_tables() returns table ("table" text, kind text, topic text, operations text[],
+create or replace function realtime._sending_tables() returns table ("table" text, kind text, topic text, operations text[],
   columns text[], condition text, private boolean, paused boolean, problem text)
-language sql stable security definer set search_path = '' as $$
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select t."table"::text, kind, topic, operations, columns, condition, private, t."table" in (select relation from realtime.paused_tables), problem
   from (
     select "table", 'watch' as kind, topic, operations, columns, condition, private, problem from realtime.watches
@@ -47,13 +47,13 @@ language sql stable security definer set search_path = '' as $$
     select "table", 'changes', null, '{delete,insert,update}', null, null, null, problem from realtime.captured_tables where enabled) t
 $$;
 
-create or replace function realtime.partition_health()
+create or replace function realtime._partition_health()
 returns table (parent text, has_default boolean, has_today boolean, has_days_ahead boolean, is_stale boolean)
-language plpgsql stable security definer set search_path = '' set timezone = 'UTC' as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 declare
   days boolean[];
 begin
-  foreach parent in array realtime.daily_tables() loop
+  foreach parent in array realtime._daily_tables() loop
     has_default := to_regclass('realtime.' || parent || '_default') is not null;
     days := array(select to_regclass('realtime.' || parent || to_char(current_date + ahead, '_YYYY_MM_DD')) is not null
                   from generate_series(0, 2) ahead);
@@ -67,8 +67,8 @@ begin
 end $$;
 
 -- The age of the oldest message that no node has yet compared with the webhooks, or NULL.
-create or replace function realtime.webhook_enqueue_lag() returns interval
-language sql stable security definer set search_path = '' as $$
+create or replace function realtime._webhook_enqueue_lag() returns interval
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select now() - inserted_at from realtime.messages
   where seq > greatest((select mark_seq from realtime.webhook_enqueuer), (select min(after_seq) from realtime.webhooks))
   order by seq limit 1

@@ -2,8 +2,8 @@
 -- slow every send, so these go by seq, which follows time, and read a bounded number of rows.
 
 -- The seq from which messages are no older than a moment, by bisection.
-create or replace function realtime.seq_at(moment timestamptz) returns bigint
-language plpgsql stable set search_path = '' as $$
+create or replace function realtime._seq_at(moment timestamptz) returns bigint
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   low bigint := 0;
   high bigint := coalesce((select max(seq) from realtime.messages), 0) + 1;
@@ -21,11 +21,11 @@ begin
 end $$;
 
 -- The start of a payload, without the id that send adds. Only a small one is printed for that.
-create or replace function realtime.preview(payload jsonb, binary_payload bytea, id uuid) returns text
+create or replace function realtime._preview(payload jsonb, binary_payload bytea, id uuid) returns text
 language sql stable
 return case
   when payload is null then octet_length(binary_payload)::text || ' bytes'
-  when pg_column_size(payload) > 16384 or realtime.numbers_too_large(payload) then '(large)'
+  when pg_column_size(payload) > 16384 or realtime._numbers_too_large(payload) then '(large)'
   when payload -> 'id' = to_jsonb(id) then left((payload - 'id')::text, 200)
   else left(payload::text, 200)
 end;
@@ -36,7 +36,7 @@ create or replace function realtime.search_messages(topic text default null, eve
   since timestamptz default null, until timestamptz default null, id uuid default null, before bigint default null,
   out items jsonb, out next bigint)
 language plpgsql stable security definer
-set search_path = '' set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 as $$
 declare
   -- Concurrent senders take their time and their seq in slightly different orders.
@@ -49,13 +49,13 @@ begin
   for m in execute format(
     'select seq, id, inserted_at, topic, event, private, sender, payload, binary_payload from realtime.messages where seq >= $1 and seq < $2 %s seq desc',
     case when strpos(topic, '%') = 0 then 'and topic collate "C" between $3 and $3 order by topic collate "C" desc,' else 'order by' end)
-    using case when since is null then 0 else realtime.seq_at(since - slack) end,
-      least(before, case when until is not null then realtime.seq_at(until + slack) end, 9223372036854775807), topic
+    using case when since is null then 0 else realtime._seq_at(since - slack) end,
+      least(before, case when until is not null then realtime._seq_at(until + slack) end, 9223372036854775807), topic
   loop
-    if (realtime.pattern_matches(topic, m.topic) and m.event = event and m.id = id
+    if (realtime._pattern_matches(topic, m.topic) and m.event = event and m.id = id
         and m.inserted_at >= since and m.inserted_at <= until) is not false and m.event is not null then
       items := items || jsonb_build_object('seq', m.seq, 'id', m.id, 'inserted_at', m.inserted_at, 'topic', m.topic, 'event', m.event,
-        'private', m.private, 'sender', m.sender, 'preview', realtime.preview(m.payload, m.binary_payload, m.id));
+        'private', m.private, 'sender', m.sender, 'preview', realtime._preview(m.payload, m.binary_payload, m.id));
       exit when id is not null;
     end if;
     scanned := scanned + 1;
@@ -67,22 +67,22 @@ begin
 end $$;
 
 -- One message, with its payload as subscribers get it: left out if it is too large.
-create or replace function realtime.stored_message(at_seq bigint) returns setof jsonb
-language sql stable security definer set search_path = '' as $$
+create or replace function realtime._stored_message(at_seq bigint) returns setof jsonb
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select jsonb_build_object('seq', seq, 'id', id, 'inserted_at', inserted_at, 'topic', topic, 'event', event, 'private', private,
     'sender', sender, 'extension', extension, 'payload', json_text, 'binary_payload', encode(bytes, 'base64'),
     'too_large', num_nonnulls(json_text, bytes) = 0 and num_nonnulls(payload, binary_payload) > 0)
-  from realtime.messages, realtime.read_payload(seq, inserted_at) where seq = at_seq limit 1
+  from realtime.messages, realtime._read_payload(seq, inserted_at) where seq = at_seq limit 1
 $$;
 
 -- The topics with the most stored messages in the last five minutes. Where those are over 20,000,
 -- the newest stand for them. Rates run from the first message counted.
 create or replace function realtime.busiest_topics()
 returns table (topic text, private boolean, messages bigint, per_second float8, bytes bigint, last_at timestamptz)
-language sql stable security definer set search_path = '' set jit = off set enable_seqscan = off set enable_bitmapscan = off as $$
+language sql stable security definer set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off as $$
   with recent as (
     select topic, private, inserted_at, coalesce(pg_column_size(payload), pg_column_size(binary_payload)) as bytes
-    from realtime.messages where seq >= (select realtime.seq_at(now() - interval '5 minutes')) order by seq desc limit 20000),
+    from realtime.messages where seq >= (select realtime._seq_at(now() - interval '5 minutes')) order by seq desc limit 20000),
   span as (
     select greatest(extract(epoch from now() - min(inserted_at)), case when count(*) < 20000 then 10 else 0.001 end) as seconds from recent)
   select topic, private, count(*), (count(*) / (select seconds from span))::float8, sum(bytes), max(inserted_at)
@@ -91,8 +91,8 @@ $$;
 
 -- realtime.pause and realtime.unpause with the owner's rights, which they need. It takes a name from
 -- sending_tables, since making a regclass takes rights on the table's schema. False if there is no such table.
-create or replace function realtime.pause_table(name text, paused boolean) returns boolean
-language plpgsql strict security definer set search_path = '' as $$
+create or replace function realtime._pause_table(name text, paused boolean) returns boolean
+language plpgsql strict security definer set search_path = pg_catalog, pg_temp as $$
 declare
   relation regclass := (select g.relation from realtime.generated_triggers g where g.relation::text = name limit 1);
 begin
@@ -107,12 +107,12 @@ begin
 end $$;
 
 -- Raises an error where realtime.send would only warn.
-create or replace function realtime.require_sendable(payload jsonb, event text, topic text) returns void
-language plpgsql security definer set search_path = '' as $$
+create or replace function realtime._require_sendable(payload jsonb, event text, topic text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  problem text := coalesce(realtime.send_problem(payload is not null, event, topic, true), case
+  problem text := coalesce(realtime._send_problem(payload is not null, event, topic, true), case
     when topic = '' then 'topic is empty'
-    when realtime.numbers_too_large(payload) or realtime.is_too_large(payload) then format('payload is over %s bytes', realtime.max_payload_bytes())
+    when realtime._numbers_too_large(payload) or realtime._is_too_large(payload) then format('payload is over %s bytes', realtime._max_payload_bytes())
   end);
 begin
   if problem is not null then

@@ -5,10 +5,10 @@ grant usage on sequence realtime.message_seq to public;
 grant select on sequence realtime.ring_until, realtime.ring_always to public;
 grant execute on function
   realtime.send, realtime.send_binary, realtime.broadcast_changes,
-  realtime.send_problem, realtime.warn_not_sent, realtime.stored_payload, realtime.payload_too_large,
-  realtime.max_payload_bytes, realtime.max_name_bytes, realtime.announce, realtime.ring,
-  realtime.topic, realtime.claims, realtime.subject, realtime.is_client, realtime.claim_grants,
-  realtime.shipped_read, realtime.shipped_write, realtime.refuse_send
+  realtime._send_problem, realtime._warn_not_sent, realtime._stored_payload, realtime._payload_too_large,
+  realtime._max_payload_bytes, realtime._max_name_bytes, realtime._wake_once, realtime._wake_nodes,
+  realtime.topic, realtime.claims, realtime.subject, realtime._is_client, realtime._claim_grants,
+  realtime._shipped_read, realtime._shipped_write, realtime._refuse_send
 to public;
 
 do $$
@@ -16,9 +16,9 @@ begin
   grant select on realtime.messages to anon, authenticated, service_role;
   grant execute on function realtime.revoke to service_role;
   grant execute on function
-    realtime.bridge_start, realtime.may_sleep, realtime.take_mark, realtime.cursor_holds, realtime.read_page,
-    realtime.read_on, realtime.read_payloads, realtime.replay, realtime.public_horizon, realtime.store,
-    realtime.probe, realtime.probe_all, realtime.plant_probes, realtime.become_client, realtime.upkeep
+    realtime._node_start, realtime._request_wakeups, realtime._take_snapshot, realtime._cursor_is_valid, realtime._read_page,
+    realtime._poll, realtime._read_payloads, realtime._replay, realtime._public_history_start, realtime._store,
+    realtime._check_policy, realtime._check_policies, realtime._insert_trial_rows, realtime._become_client, realtime.upkeep
   to pgcast_bridge;
 exception when undefined_object then
   null; -- The installer has said which roles an administrator must make.

@@ -1,7 +1,7 @@
 -- The shipped policies call these as whichever role sends or joins, and look for the channel's id.
 grant execute on function
-  realtime.publish, realtime.channel_name, realtime.channel_of, realtime.channel_grants,
-  realtime.channel_is_disabled, realtime.shipped_restriction
+  realtime.publish, realtime.channel_name, realtime._channel_of, realtime._channel_grants,
+  realtime._channel_is_disabled, realtime._shipped_restriction
 to public;
 grant select (id) on realtime.channels to public;
 

@@ -1,8 +1,8 @@
 do $$
 begin
   grant execute on function
-    realtime.heartbeat, realtime.node_stopped, realtime.take_upkeep,
-    realtime.bus_key, realtime.bus_write, realtime.bus_read, realtime.bus_turn
+    realtime._heartbeat, realtime._node_stopped, realtime._take_upkeep,
+    realtime._bus_key, realtime._bus_write, realtime._bus_read, realtime._bus_expire
   to pgcast_bridge;
 exception when undefined_object then
   null; -- The installer has said which roles an administrator must make.

@@ -4,21 +4,21 @@ grant select (relation, kind, function, runs_as, options, operations, problem) o
 grant select (relation, columns) on realtime.published_tables to public;
 grant insert (change) on realtime.capture to public;
 grant execute on function
-  realtime.announce_unless_paused, realtime.is_too_large, realtime.numbers_too_large,
-  realtime.address_of, realtime.identity_of, realtime.trigger_source, realtime.oid_in_cluster, realtime.follow_columns, realtime.warn_not_watched,
-  realtime.is_unaltered, realtime.stays_paused, realtime.trusts_owner, realtime.condition_query,
-  realtime.trigger_targets, realtime.needs_row_triggers, realtime.owner_of_own_table, realtime.drop_triggers,
-  realtime.changed_rows, realtime.first_row_step, realtime.lock_triggers, realtime.make_triggers,
-  realtime.column_named, realtime.template_parts, realtime.can_send, realtime.require_sending_owner, realtime.warn_topic_too_long,
-  realtime.condition_step, realtime.watch_events, realtime.watch_steps, realtime.make_watch, realtime.watch, realtime.unwatch,
-  realtime.capturing, realtime.trimmed_image, realtime.carried_change, realtime.make_capture, realtime.enable_changes, realtime.disable_changes,
-  realtime.select_policies, realtime.judged_columns, realtime.verdicts_query, realtime.policy_test, realtime.filter_test
+  realtime._wake_unless_paused, realtime._is_too_large, realtime._numbers_too_large,
+  realtime._address_of, realtime._identity_of, realtime._trigger_source, realtime._oid_in_cluster, realtime._follow_columns, realtime._warn_not_watched,
+  realtime._is_unaltered, realtime._stays_paused, realtime._trusts_owner, realtime._condition_query,
+  realtime._trigger_targets, realtime._needs_row_triggers, realtime._owner_of_own_table, realtime._drop_triggers,
+  realtime._changed_rows, realtime._first_row_step, realtime._lock_triggers, realtime._make_triggers,
+  realtime._column_named, realtime._template_parts, realtime._can_send, realtime._require_sending_owner, realtime._warn_topic_too_long,
+  realtime._condition_step, realtime._watch_events, realtime._watch_steps, realtime._make_watch, realtime.watch, realtime.unwatch,
+  realtime._capturing, realtime._trimmed_image, realtime._carried_change, realtime._make_capture, realtime.enable_changes, realtime.disable_changes,
+  realtime._select_policies, realtime._policy_columns, realtime._verdicts_query, realtime._policy_test, realtime._filter_test
 to public;
 
 do $$
 begin
   grant execute on function
-    realtime.find_captured, realtime.reconcile, realtime.describe_captured, realtime.bind_policies, realtime.judge_images
+    realtime._find_captured, realtime._reconcile, realtime._describe_captured, realtime._bind_policies, realtime._evaluate_rows
   to pgcast_bridge;
 exception when undefined_object then
   null; -- The installer has said which roles an administrator must make.
