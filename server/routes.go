@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/labstack/echo/v4"
 
+	"pgcast/client"
 	"pgcast/server/admin"
-	"pgcast/server/js"
 	"pgcast/server/phoenix"
 	"pgcast/server/rest"
 	"pgcast/server/socket"
@@ -74,7 +74,9 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	socketIO := socketio.NewHandler(s.sessions, s.sockets, config.Sockets.PingInterval)
 	e.GET("/socket.io/", socketIO.Connect)
 	e.GET("/socket.io", socketIO.Connect)
-	e.GET("/pgcast.js", func(c echo.Context) error { return c.Blob(http.StatusOK, "text/javascript; charset=utf-8", js.Module) })
+	e.GET("/pgcast.js", func(c echo.Context) error {
+		return c.Blob(http.StatusOK, "text/javascript; charset=utf-8", client.Module)
+	})
 	e.GET("/", func(c echo.Context) error { return c.String(http.StatusOK, welcome) })
 	e.GET("/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
 	e.GET("/readyz", s.ready)

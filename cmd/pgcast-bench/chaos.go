@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"pgcast/internal/chaos"
+	"pgcast/cmd/pgcast-bench/chaos"
 )
 
 type chaosCommand struct {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"pgcast/internal/bench"
+	"pgcast/cmd/pgcast-bench/bench"
 )
 
 type commands struct {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"pgcast/bridge"
-	"pgcast/internal/diagnose"
+	"pgcast/cmd/pgcast/diagnose"
 	"pgcast/server/auth"
 )
 

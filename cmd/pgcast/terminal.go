@@ -13,7 +13,7 @@ import (
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"pgcast/internal/diagnose"
+	"pgcast/cmd/pgcast/diagnose"
 )
 
 // readInput follows a byte order mark, which Windows programs write. Ctrl-C ends the wait.

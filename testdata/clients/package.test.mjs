@@ -6,7 +6,7 @@ import { join, resolve } from 'node:path'
 import test from 'node:test'
 import { defer } from './harness.mjs'
 
-const source = resolve('../../server/js')
+const source = resolve('../../client')
 const app = mkdtempSync(join(tmpdir(), 'pgcast-app-'))
 defer(() => rmSync(app, { recursive: true }))
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import { describe, test } from 'node:test'
-import { resume } from '../../server/js/pgcast.js'
+import { resume } from '../../client/pgcast.js'
 import { Inbox, inSeconds, patience, pool, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
 import { Network } from './network.mjs'
 

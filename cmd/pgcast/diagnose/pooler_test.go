@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"pgcast/internal/diagnose"
+	"pgcast/cmd/pgcast/diagnose"
 	"pgcast/internal/pgtest"
 )
 

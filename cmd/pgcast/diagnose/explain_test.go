@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"pgcast/bridge"
+	"pgcast/cmd/pgcast/diagnose"
 	"pgcast/internal/apptest"
-	"pgcast/internal/diagnose"
 	"pgcast/internal/pgtest"
 	"pgcast/server/auth"
 )

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"pgcast/cmd/pgcast-bench/chaos"
 	"pgcast/internal/apptest"
-	"pgcast/internal/chaos"
 )
 
 func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"pgcast/cmd/pgcast/diagnose"
 	"pgcast/internal/apptest"
-	"pgcast/internal/diagnose"
 	"pgcast/internal/pgtest"
 )
 

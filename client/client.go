@@ -1,5 +1,5 @@
-// Package js holds the npm package that adds resume to supabase-js.
-package js
+// Package client holds the npm package that adds resume to supabase-js.
+package client
 
 import _ "embed"
 
