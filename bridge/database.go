@@ -163,7 +163,7 @@ func checkInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) 
 	latest := migrations.Latest()
 	var version int64
 	var user string
-	err := pool.QueryRow(ctx, "select realtime._schema_version(), quote_ident(current_user)").
+	err := pool.QueryRow(ctx, "select realtime.schema_version(), quote_ident(current_user)").
 		Scan(&version, &user)
 	switch state := SQLState(err); {
 	case state == "3F000" || state == "42883":

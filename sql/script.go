@@ -75,8 +75,9 @@ func UninstallScript() string {
 // keeps an install that waits for a lock from holding up senders for long.
 func settings(owner string) string {
 	// Hex, so that no name can end the literal or the dollar quotes around it.
-	return fmt.Sprintf(`set local search_path = '';
+	return fmt.Sprintf(`set local search_path = pg_catalog, pg_temp;
 set local lock_timeout = '2s';
+select set_config('pgcast.installer', current_setting('role'), true);
 select set_config('pgcast.version', '%d', true), set_config('pgcast.owner', convert_from(decode('%x', 'hex'), 'UTF8'), true);
 `, migrations.Latest(), owner)
 }
@@ -86,7 +87,7 @@ func preparation() string {
 }
 
 func definitions() string {
-	return becomeOwner + concat("setup/lock_views.sql", "api/*.sql", "grants/*.sql", "setup/finish.sql")
+	return becomeOwner + concat("setup/lock.sql") + becomeOwner + concat("api/*.sql", "grants/*.sql", "setup/finish.sql")
 }
 
 // concat cannot fail: the files are embedded and the patterns constant.

@@ -133,7 +133,7 @@ func TestMigrateAndSQL(t *testing.T) {
 	db.Exec("select setval('realtime.message_seq', 1)")
 	fail(t, "select setval('realtime.message_seq', 2)", url, secret, "serve", "--addr", "127.0.0.1:0")
 	for version, want := range map[string]string{"0": "run `pgcast migrate`", "999": "use a newer pgcast"} {
-		db.Exec("create or replace function realtime._schema_version() returns integer language sql return " + version)
+		db.Exec("create or replace function realtime.schema_version() returns integer language sql return " + version)
 		fail(t, want, url, secret, "serve", "--addr", "127.0.0.1:0")
 	}
 

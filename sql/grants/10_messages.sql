@@ -18,7 +18,7 @@ begin
   grant execute on function
     realtime._node_start, realtime._request_wakeups, realtime._take_snapshot, realtime._cursor_is_valid, realtime._read_page,
     realtime._poll, realtime._read_payloads, realtime._replay, realtime._public_history_start, realtime._store,
-    realtime._check_policy, realtime._check_policies, realtime._insert_trial_rows, realtime._become_client, realtime.upkeep
+    realtime._sandbox, realtime._close_function, realtime._check_policy, realtime._check_policies, realtime._insert_trial_rows, realtime._become_client, realtime.upkeep
   to pgcast_bridge;
 exception when undefined_object then
   null; -- The installer has said which roles an administrator must make.

@@ -97,7 +97,7 @@ func (d *doctor) schema(ctx context.Context) ([]Finding, error) {
 	}
 	b.Close()
 	var version int
-	if err := d.pool.QueryRow(ctx, "select realtime._schema_version()").Scan(&version); err != nil {
+	if err := d.pool.QueryRow(ctx, "select realtime.schema_version()").Scan(&version); err != nil {
 		return nil, err
 	}
 	return one(fine("The realtime schema is at version %d, which this pgcast serves.", version))

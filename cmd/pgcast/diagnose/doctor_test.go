@@ -36,7 +36,7 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		fixable     bool
 	}{
 		"no schema":    {"drop schema realtime cascade", "schema", diagnose.Failure, "pgcast migrate", false},
-		"newer schema": {"create or replace function realtime._schema_version() returns integer language sql return 999", "schema", diagnose.Failure, "newer pgcast", false},
+		"newer schema": {"create or replace function realtime.schema_version() returns integer language sql return 999", "schema", diagnose.Failure, "newer pgcast", false},
 		"no rls":       {"alter table realtime.messages disable row level security", "grants", diagnose.Failure, "every private topic is open", true},
 		"no select":    {"revoke select on realtime.messages from anon", "grants", diagnose.Failure, "Role anon", true},
 		"no execute":   {"revoke all on function realtime._notify_mode from pgcast_bridge", "wake", diagnose.Failure, "pgcast migrate", false},
