@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"pgcast/bridge"
 	"pgcast/internal/eventstream"
 	"pgcast/internal/wait"
 )
@@ -25,7 +24,7 @@ type tailCommand struct {
 	SecretKey string      `help:"The secret key. By default that of a running dev."`
 }
 
-// Run watches both sides unless told otherwise: mixing them up is the usual reason for a missing message.
+// Run watches both the public and the private topic unless told otherwise: mixing them up is the usual reason for a missing message.
 func (c *tailCommand) Run(ctx context.Context, dir devDir) error {
 	dev := dir.running()
 	credential := cmp.Or(c.Token, c.SecretKey, c.Server.devKey(dev))
@@ -40,13 +39,12 @@ func (c *tailCommand) Run(ctx context.Context, dir devDir) error {
 		if (private && c.Public) || (!private && c.Private) {
 			continue
 		}
-		topic := bridge.Topic{Name: c.Topic, Private: private}
-		stream, err := eventstream.Subscription{Server: c.Server.url(dev), Credential: credential, Topic: topic}.Open(ctx)
+		stream, err := eventstream.Subscription{Server: c.Server.url(dev), Credential: credential, Topic: c.Topic, Private: private}.Open(ctx)
 		if err != nil {
-			failures = append(failures, fmt.Errorf("%s topic: %w", sideOf(topic), err))
+			failures = append(failures, fmt.Errorf("%s topic: %w", visibility(private), err))
 			continue
 		}
-		opened = append(opened, sideOf(topic))
+		opened = append(opened, visibility(private))
 		group.Go(func() error { return follow(ctx, stream) })
 	}
 	if len(opened) == 0 {
@@ -59,8 +57,8 @@ func (c *tailCommand) Run(ctx context.Context, dir devDir) error {
 	return group.Wait()
 }
 
-func sideOf(topic bridge.Topic) string {
-	if topic.Private {
+func visibility(private bool) string {
+	if private {
 		return "private"
 	}
 	return "public"
@@ -68,16 +66,16 @@ func sideOf(topic bridge.Topic) string {
 
 // follow prints a stream, and resumes it after an interruption.
 func follow(ctx context.Context, stream *eventstream.Stream) (err error) {
-	side := sideOf(stream.Subscription.Topic)
+	side := visibility(stream.Subscription().Private)
 	for stream != nil {
-		for event, data, err := stream.Next(); err == nil; event, data, err = stream.Next() {
-			fmt.Println(printable(fmt.Sprintf("%s %-7s %s %s", time.Now().Format("15:04:05.000"), side, event, data)))
+		for event, err := stream.Next(); err == nil; event, err = stream.Next() {
+			fmt.Println(printable(fmt.Sprintf("%s %-7s %s %s", time.Now().Format("15:04:05.000"), side, event.Name, event.Data)))
 		}
 		_ = stream.Close()
 		if ctx.Err() == nil {
 			fmt.Fprintf(os.Stderr, "Lost the %s topic; trying again every second.\n", side)
 		}
-		stream, err = reopen(ctx, stream.Subscription)
+		stream, err = reopen(ctx, stream.Subscription())
 	}
 	return err
 }

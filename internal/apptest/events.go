@@ -1,26 +1,24 @@
 package apptest
 
 import (
-	"bufio"
 	"io"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"pgcast/internal/eventstream"
 )
 
-// EventStream reads server-sent events as EventSource does.
+// EventStream reads server-sent events, and fails the test if it cannot.
 type EventStream struct {
-	// LastID is what a reconnecting EventSource would send as Last-Event-ID.
-	LastID string
-	Body   io.Closer
-	t      testing.TB
-	lines  *bufio.Reader
+	*eventstream.Reader
+	Body io.Closer
+	t    testing.TB
 }
 
-// Event is a server-sent event that has data.
-type Event struct{ Name, Data string }
+// Event is a server-sent event.
+type Event = eventstream.Event
 
 // Events opens a stream, which must be accepted. Headers are given as name and value in turn.
 func (n *Node) Events(path string, headers ...string) *EventStream {
@@ -29,43 +27,28 @@ func (n *Node) Events(path string, headers ...string) *EventStream {
 	n.t.Cleanup(func() { _ = response.Body.Close() })
 	require.Equal(n.t, http.StatusOK, response.StatusCode)
 	require.Contains(n.t, response.Header.Get("Content-Type"), "text/event-stream")
-	return &EventStream{Body: response.Body, t: n.t, lines: bufio.NewReader(response.Body)}
+	return &EventStream{eventstream.NewReader(response.Body), response.Body, n.t}
 }
 
-// Next returns the next event.
+// Next returns the next event that has data.
 func (s *EventStream) Next() Event {
 	s.t.Helper()
-	for {
-		if event := s.Block(); event.Data != "" {
-			return event
-		}
-	}
+	event, err := s.Reader.Next()
+	require.NoError(s.t, err)
+	return event
 }
 
 // Block reads up to the next blank line. What it returns may have no data.
-func (s *EventStream) Block() (event Event) {
+func (s *EventStream) Block() Event {
 	s.t.Helper()
-	for {
-		line, err := s.lines.ReadString('\n')
-		require.NoError(s.t, err)
-		require.NotContains(s.t, line, "\r", "a carriage return ends a line too")
-		switch name, value, _ := strings.Cut(line[:len(line)-1], ": "); name {
-		case "":
-			return event
-		case "id":
-			s.LastID = value
-		case "event":
-			event.Name = value
-		case "data":
-			event.Data += value
-		}
-	}
+	event, err := s.Reader.Block()
+	require.NoError(s.t, err)
+	return event
 }
 
-// ExpectEnd requires that the server closes the stream with no more to say.
+// ExpectEnd requires that the node closes the stream with no more to say.
 func (s *EventStream) ExpectEnd() {
 	s.t.Helper()
-	rest, err := io.ReadAll(s.lines)
-	require.NoError(s.t, err)
-	require.Empty(s.t, rest)
+	event, err := s.Reader.Block()
+	require.ErrorIs(s.t, err, io.EOF, "got %+v", event)
 }

@@ -11,8 +11,8 @@ import (
 // Freeze halts the process with its connections open, as a paused machine would, until thaw is called or the test ends.
 func (p *Process) Freeze() (thaw func()) {
 	p.t.Helper()
-	require.NoError(p.t, p.command.Process.Signal(syscall.SIGSTOP))
-	thaw = func() { _ = p.command.Process.Signal(syscall.SIGCONT) }
+	require.NoError(p.t, p.Signal(syscall.SIGSTOP))
+	thaw = func() { _ = p.Signal(syscall.SIGCONT) }
 	p.t.Cleanup(thaw)
 	return thaw
 }

@@ -45,8 +45,9 @@ func Serve(t testing.TB, db *pgtest.DB, settings ...string) *Node {
 func (n *Node) start(t testing.TB, addr string) {
 	t.Helper()
 	n.Process = Start(t, Command(t, slices.Concat(n.env, []string{"serve", "--addr", addr})...))
-	n.Addr = n.AwaitOutput(`"msg":"listening","addr":"([^"]+)"`)
-	n.URL = "http://" + n.Addr
+	addr, err := n.ListenAddr(pgtest.Patience)
+	require.NoError(t, err)
+	n.Addr, n.URL = addr, "http://"+addr
 }
 
 // Restart starts a node that was stopped or killed again, at the same address.

@@ -1,44 +1,31 @@
 package apptest
 
 import (
-	"encoding/json"
-	"fmt"
-	"strconv"
+	"context"
 	"testing"
 	"time"
 
 	"github.com/gorilla/websocket"
 	"github.com/stretchr/testify/require"
-	"github.com/tidwall/gjson"
 
 	"pgcast/internal/pgtest"
+	"pgcast/internal/phoenixclient"
 )
 
 // The versions of the Phoenix protocol.
 const (
-	V1 = "1.0.0"
-	V2 = "2.0.0"
+	V1 = phoenixclient.V1
+	V2 = phoenixclient.V2
 )
 
-// Socket is a Phoenix client that shows every frame. It reads only when asked to.
+// Socket is a Phoenix client whose failures fail the test. It reads only when asked to.
 type Socket struct {
-	Conn    *websocket.Conn
-	t       testing.TB
-	version string
-	refs    int
+	*phoenixclient.Client
+	t testing.TB
 }
 
-// Frame is a frame from the server. A binary broadcast's Payload has the shape of a text one's.
-type Frame struct {
-	JoinRef, Ref, Topic, Event string
-	Payload                    gjson.Result
-	// Raw is the frame as it came. Bytes is the payload of a broadcast that is not JSON.
-	Raw, Bytes []byte
-	Binary     bool
-}
-
-// Get returns a field of the payload, by its gjson path, as text.
-func (f Frame) Get(path string) string { return f.Payload.Get(path).String() }
+// Frame is a frame from the node.
+type Frame = phoenixclient.Frame
 
 // Dial connects with the publishable key. Headers are given as name and value in turn.
 func (n *Node) Dial(version string, headers ...string) *Socket {
@@ -48,17 +35,16 @@ func (n *Node) Dial(version string, headers ...string) *Socket {
 
 // SocketURL returns the address that Supabase's clients connect to.
 func (n *Node) SocketURL(version, key string) string {
-	return fmt.Sprintf("ws://%s/realtime/v1/websocket?apikey=%s&vsn=%s", n.Addr, key, version)
+	return phoenixclient.URL(n.Addr, version, key)
 }
 
 // DialURL connects to any address.
 func DialURL(t testing.TB, dialer *websocket.Dialer, url, version string, headers ...string) *Socket {
 	t.Helper()
-	conn, response, err := dialer.Dial(url, headerOf(headers))
+	client, err := phoenixclient.Dial(context.Background(), dialer, url, version, headerOf(headers))
 	require.NoError(t, err)
-	require.NoError(t, response.Body.Close())
-	t.Cleanup(func() { _ = conn.Close() })
-	return &Socket{Conn: conn, t: t, version: version}
+	t.Cleanup(func() { _ = client.Conn.Close() })
+	return &Socket{client, t}
 }
 
 // SendText sends a frame as it is.
@@ -67,31 +53,16 @@ func (s *Socket) SendText(frame string) {
 	require.NoError(s.t, s.Conn.WriteMessage(websocket.TextMessage, []byte(frame)))
 }
 
-func (s *Socket) nextRef() string {
-	s.refs++
-	return strconv.Itoa(s.refs)
-}
-
 // Push sends an event to a topic, given with no prefix, and returns the push's ref.
 func (s *Socket) Push(topic, event string, payload any) string {
 	s.t.Helper()
-	return s.push("realtime:"+topic, event, payload)
+	return s.push(phoenixclient.TopicPrefix+topic, event, payload)
 }
 
 func (s *Socket) push(topic, event string, payload any) string {
 	s.t.Helper()
-	ref := s.nextRef()
-	var joinRef any
-	if event == "phx_join" {
-		joinRef = ref
-	}
-	var frame any = []any{joinRef, ref, topic, event, payload}
-	if s.version == V1 {
-		frame = Object{"join_ref": joinRef, "ref": ref, "topic": topic, "event": event, "payload": payload}
-	}
-	text, err := json.Marshal(frame)
+	ref, err := s.Send(topic, event, payload)
 	require.NoError(s.t, err)
-	s.SendText(string(text))
 	return ref
 }
 
@@ -104,13 +75,8 @@ func (s *Socket) Broadcast(topic, event string, payload any) string {
 // BroadcastFrame sends a broadcast in a binary frame, and returns its ref.
 func (s *Socket) BroadcastFrame(topic, event, meta string, payload []byte, isJSON bool) string {
 	s.t.Helper()
-	ref, topic := s.nextRef(), "realtime:"+topic
-	frame := []byte{3, 0, byte(len(ref)), byte(len(topic)), byte(len(event)), byte(len(meta)), 0}
-	if isJSON {
-		frame[6] = 1
-	}
-	frame = append(append(frame, ref+topic+event+meta...), payload...)
-	require.NoError(s.t, s.Conn.WriteMessage(websocket.BinaryMessage, frame))
+	ref, err := s.SendBinary(phoenixclient.TopicPrefix+topic, event, meta, payload, isJSON)
+	require.NoError(s.t, err)
 	return ref
 }
 
@@ -177,47 +143,7 @@ func (s *Socket) Next() Frame {
 // Read returns the next frame, or why there is none.
 func (s *Socket) Read() (Frame, error) {
 	_ = s.Conn.SetReadDeadline(time.Now().Add(pgtest.Patience))
-	kind, raw, err := s.Conn.ReadMessage()
-	switch {
-	case err != nil:
-		return Frame{}, err
-	case kind == websocket.BinaryMessage:
-		return decodeBinary(raw)
-	case !json.Valid(raw):
-		return Frame{}, fmt.Errorf("not JSON: %.500s", raw)
-	}
-	paths := []string{"0", "1", "2", "3", "4"}
-	if s.version == V1 {
-		paths = []string{"join_ref", "ref", "topic", "event", "payload"}
-	}
-	parts := gjson.GetManyBytes(raw, paths...)
-	return Frame{JoinRef: parts[0].Str, Ref: parts[1].Str, Topic: parts[2].Str, Event: parts[3].Str, Payload: parts[4], Raw: raw}, nil
-}
-
-func decodeBinary(raw []byte) (Frame, error) {
-	if raw[0] != 4 {
-		return Frame{}, fmt.Errorf("a binary frame of kind %d", raw[0])
-	}
-	var fields [3][]byte
-	rest := raw[5:]
-	for i := range fields {
-		fields[i], rest = rest[:raw[1+i]], rest[raw[1+i]:]
-	}
-	frame := Frame{Topic: string(fields[0]), Event: "broadcast", Raw: raw, Binary: true}
-	payload := gjson.AppendJSONString([]byte(`{"type":"broadcast","event":`), string(fields[1]))
-	if len(fields[2]) > 0 {
-		payload = append(append(payload, `,"meta":`...), fields[2]...)
-	}
-	if raw[4] == 0 {
-		frame.Bytes = rest
-	} else {
-		payload = append(append(payload, `,"payload":`...), rest...)
-	}
-	if payload = append(payload, '}'); !gjson.ValidBytes(payload) {
-		return Frame{}, fmt.Errorf("not JSON: %.500s", payload)
-	}
-	frame.Payload = gjson.ParseBytes(payload)
-	return frame, nil
+	return s.Receive()
 }
 
 // CloseCode reads to the end, and returns the code that the socket was closed with.

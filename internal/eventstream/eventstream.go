@@ -1,8 +1,7 @@
-// Package eventstream follows a topic at a node, for the commands that act as its client.
+// Package eventstream follows a topic at a node, as server-sent events, for the commands and tests that act as its client.
 package eventstream
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -12,14 +11,13 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-
-	"pgcast/bridge"
 )
 
 // Subscription says what to follow. Server is the node's URL.
 type Subscription struct {
 	Server, Credential string
-	Topic              bridge.Topic
+	Topic              string
+	Private            bool
 	// After is the id of the last event that was seen, if any.
 	After string
 }
@@ -44,14 +42,20 @@ func ErrorOf(response *http.Response) *StatusError {
 // Stream is an open subscription.
 type Stream struct {
 	io.Closer
-	// Subscription resumes the stream where it has got to.
-	Subscription Subscription
-	lines        *bufio.Reader
+	*Reader
+	subscription Subscription
+}
+
+// Subscription returns the subscription that resumes the stream where it has got to.
+func (s *Stream) Subscription() Subscription {
+	resumed := s.subscription
+	resumed.After = cmp.Or(s.LastID, resumed.After)
+	return resumed
 }
 
 // Open returns once the node has accepted the subscription. The stream ends with ctx.
 func (s Subscription) Open(ctx context.Context) (*Stream, error) {
-	address := fmt.Sprintf("%s/realtime/v1/sse/%s?private=%t", s.Server, url.PathEscape(s.Topic.Name), s.Topic.Private)
+	address := fmt.Sprintf("%s/realtime/v1/sse/%s?private=%t", s.Server, url.PathEscape(s.Topic), s.Private)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
@@ -64,7 +68,7 @@ func (s Subscription) Open(ctx context.Context) (*Stream, error) {
 			// A certificate rarely names the loopback address, and the key does not leave the machine.
 			TLSClientConfig: &tls.Config{InsecureSkipVerify: net.ParseIP(request.URL.Hostname()).IsLoopback()},
 		},
-		// A redirect would take the key along.
+		// Following a redirect would send the key to another server.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	response, err := client.Do(request)
@@ -75,26 +79,5 @@ func (s Subscription) Open(ctx context.Context) (*Stream, error) {
 		defer response.Body.Close()
 		return nil, ErrorOf(response)
 	}
-	return &Stream{response.Body, s, bufio.NewReader(response.Body)}, nil
-}
-
-// Next waits for an event. It reads only what a node writes, which has its data on one line.
-func (s *Stream) Next() (event, data string, err error) {
-	fields := map[string]string{}
-	for {
-		line, err := s.lines.ReadString('\n')
-		if err != nil {
-			return "", "", err
-		}
-		if line != "\n" {
-			name, value, _ := strings.Cut(line[:len(line)-1], ": ")
-			fields[name] = value
-			continue
-		}
-		s.Subscription.After = cmp.Or(fields["id"], s.Subscription.After)
-		if data, ok := fields["data"]; ok {
-			return fields["event"], data, nil
-		}
-		clear(fields)
-	}
+	return &Stream{response.Body, NewReader(response.Body), s}, nil
 }

@@ -176,7 +176,7 @@ func (p *Proxy) forward(l *link, to, from net.Conn, protocol Protocol) {
 	}
 }
 
-// copyMessages relies on all that a server sends having a type and a length.
+// copyMessages relies on every message from a Postgres server starting with a type and a length.
 func (p *Proxy) copyMessages(to io.Writer, from io.Reader) {
 	const notification = 'A'
 	out := bufio.NewWriterSize(to, 32<<10)
@@ -216,7 +216,7 @@ func (r flushingReader) Read(buffer []byte) (int, error) {
 	return r.from.Read(buffer)
 }
 
-// valve is where stalls and swallowing take effect.
+// valve is the writer through which all data passes, so that Stall can block it and Swallow can drop it.
 type valve struct {
 	proxy *Proxy
 	link  *link

@@ -43,8 +43,8 @@ func send(t *testing.T, conn net.Conn, text string) {
 	require.NoError(t, err)
 }
 
-func read(conn net.Conn, size int, patience time.Duration) (string, error) {
-	_ = conn.SetReadDeadline(time.Now().Add(patience))
+func read(conn net.Conn, size int, timeout time.Duration) (string, error) {
+	_ = conn.SetReadDeadline(time.Now().Add(timeout))
 	got := make([]byte, size)
 	_, err := io.ReadFull(conn, got)
 	return string(got), err

@@ -20,8 +20,8 @@ import (
 const (
 	noCluster = 0
 
-	// lockPatience lets the Postgres of a killed owner finish shutting down.
-	lockPatience = 2 * time.Second
+	// lockTimeout lets the Postgres of a killed owner finish shutting down.
+	lockTimeout = 2 * time.Second
 
 	// traversable lets Postgres's account through a folder that root owns.
 	traversable = 0o711
@@ -92,7 +92,7 @@ func makeReachable(dir string) error {
 
 // claim locks the directory and sets up the cleanup that follows our death.
 func (s *Server) claim(ctx context.Context) error {
-	deadline := time.Now().Add(lockPatience)
+	deadline := time.Now().Add(lockTimeout)
 	lock, err := lockFile(s.file("lock"))
 	for errors.Is(err, ErrDirInUse) && time.Now().Before(deadline) && ctx.Err() == nil {
 		time.Sleep(pollInterval)

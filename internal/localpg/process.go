@@ -16,9 +16,9 @@ import (
 const (
 	pollInterval = 10 * time.Millisecond
 
-	// shutdownPatience is how long a clean shutdown may take before it is cut
+	// shutdownTimeout is how long a clean shutdown may take before it is cut
 	// short, which loses nothing committed.
-	shutdownPatience = time.Minute
+	shutdownTimeout = time.Minute
 
 	// logTailBytes is how much of the log an error quotes.
 	logTailBytes = 4096
@@ -149,8 +149,8 @@ func (s *Server) shutDown(mode shutdownMode) error {
 			return fmt.Errorf("stop Postgres: %w\n%s", p.err, s.logSince(0))
 		}
 		return nil
-	case <-time.After(shutdownPatience):
-		err := fmt.Errorf("stop Postgres: process %d still ran after %s", p.pid, shutdownPatience)
+	case <-time.After(shutdownTimeout):
+		err := fmt.Errorf("stop Postgres: process %d still ran after %s", p.pid, shutdownTimeout)
 		if mode == fastShutdown {
 			err = errors.Join(err, s.shutDown(immediateShutdown))
 		}

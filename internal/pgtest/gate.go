@@ -2,7 +2,7 @@ package pgtest
 
 import "sync"
 
-// A Gate holds a transaction at a chosen point, so that a test can strike just then.
+// A Gate holds a transaction at a chosen point, so that a test can act at exactly that point.
 type Gate struct {
 	db *DB
 	// Open lets through the transaction that waits, and all later ones.

@@ -83,7 +83,7 @@ func (a *Authenticator) Run(ctx context.Context) error {
 }
 
 // Authenticate returns the identity behind credential, or an *Error. It blocks
-// only if no key at hand verifies a token, for at most demandTimeout per source.
+// only if no cached key verifies a token, for at most demandTimeout per source.
 func (a *Authenticator) Authenticate(ctx context.Context, credential string) (*Identity, error) {
 	credential = bare(credential)
 	if identity := a.keyIdentity(credential); identity != nil {

@@ -70,7 +70,7 @@ func (c *keyCache) keepFresh(ctx context.Context) {
 	}
 }
 
-// demand tries to get newer keys than tried. It reports whether they were loaded
+// demand loads the keys again, after the set tried has failed to verify a token. It reports whether they were loaded
 // after the call began: only then is a key that they lack known not to exist.
 func (c *keyCache) demand(ctx context.Context, tried *keySet) bool {
 	c.mu.Lock()
@@ -82,10 +82,10 @@ func (c *keyCache) demand(ctx context.Context, tried *keySet) bool {
 	c.mu.Unlock()
 
 	if lead {
-		// Others wait for this load, so the caller's hanging up must not end it.
+		// Other requests wait for this load, so it must go on if the caller disconnects.
 		return c.reload(context.WithoutCancel(ctx), demandTimeout)
 	}
-	// Nobody queues behind a source that is known to be down.
+	// Requests do not wait for a source whose last load failed.
 	if loading != nil && !failing {
 		wait.For(ctx, loading, demandTimeout)
 	}

@@ -45,8 +45,8 @@ func (a *Authenticator) identify(t *token, now time.Time) (*Identity, error) {
 		t.claims["token_role"] = own
 	}
 	t.claims["role"] = role
-	// Encoding what we judged, and not passing the payload on, leaves Postgres no
-	// duplicate key or broken escape to read differently.
+	// The claims are encoded again from what was checked. The original payload could have a
+	// duplicate key or a broken escape, which Postgres might read differently.
 	encoded, err := json.Marshal(t.claims)
 	if err != nil {
 		return nil, errMalformed

@@ -31,7 +31,7 @@ func Expired(at, now time.Time) *Error {
 	return invalid("Token has expired %d seconds ago", max(0, now.Unix()-at.Unix()))
 }
 
-// invalid refuses a token for what it says.
+// invalid refuses a token because of its claims.
 func invalid(format string, args ...any) *Error {
 	return &Error{Code: "InvalidJWTToken", Text: fmt.Sprintf(format, args...)}
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// source is somewhere that public keys come from, with what it may vouch for.
+// source is an issuer, key set or file that provides public keys, with the scope of the tokens that they may verify.
 type source struct {
 	scope
 	keys *keyCache
@@ -24,7 +24,7 @@ type scope struct {
 }
 
 func newSources(c Config, log *slog.Logger) ([]*source, error) {
-	// Providers show the discovery address as often as the issuer itself.
+	// People often paste the discovery address in place of the issuer, so both are accepted.
 	issuer := trimSlash(strings.TrimSuffix(trimSlash(c.OIDCIssuer), discoveryPath))
 
 	// A key set or file given beside an issuer often holds that issuer's keys. Were
@@ -69,7 +69,7 @@ func newSources(c Config, log *slog.Logger) ([]*source, error) {
 func trimSlash(address string) string { return strings.TrimSuffix(address, "/") }
 
 // verifyOutside accepts a token that is in some source's scope and signed by one
-// of that source's keys. It tries every key at hand before it waits for a load,
+// of that source's keys. It tries every cached key before it waits for a load,
 // so a source that is down delays no token of another.
 func verifyOutside(ctx context.Context, sources []*source, t *token) error {
 	type miss struct {
@@ -99,7 +99,7 @@ func verifyOutside(ctx context.Context, sources []*source, t *token) error {
 		}
 	}
 
-	// A token that is out of scope is told so, by its signer's source if we know it.
+	// The error for a token that is out of scope comes from the source whose key signed it, if there is one.
 	for _, s := range sources {
 		if err := s.check(t.claims); err != nil && s.keys.current.Load().verifies(t) {
 			return err

@@ -56,7 +56,7 @@ func (c *connection) subscribe(ctx context.Context, ackID, channel string) {
 	}
 	join, err := c.session.JoinOnce(ctx, request, &subscription{conn: c, channel: channel})
 	if err == nil {
-		// A subscriber that may not, or for lack of room cannot, be listed is a subscriber all the same.
+		// The subscription stands even if presence is denied or the member list is full.
 		if err = join.Track(ctx, []byte("{}")); errors.Is(err, session.ErrWriteDenied) || errors.Is(err, bridge.ErrPresenceFull) {
 			err = nil
 		} else if err != nil {

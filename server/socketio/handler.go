@@ -13,7 +13,7 @@ import (
 	"pgcast/server/web"
 )
 
-// The notice is made long before it is sent, so its meta has no time.
+// This notice is encoded once, at startup, so its meta has no timestamp.
 var farewells = socket.FarewellsWithNotice(eventFrame("notification", object{
 	"level": "warning", "title": "Server shutdown", "message": socket.ErrStopping.Error(), "meta": object{"senderType": "system"},
 }))

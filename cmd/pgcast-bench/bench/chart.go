@@ -17,7 +17,7 @@ const (
 	plotLeft, plotRight             = 150, 540
 )
 
-// A bar is a row turned so that more is better: a time of a quarter is 4.
+// A bar is a row's ratio, inverted where less is better: a quarter of the time is drawn as 4.
 type bar struct {
 	name             string
 	measured, target float64

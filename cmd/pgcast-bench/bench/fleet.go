@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// readNap lets arrivals gather, so that a read takes many and wakes cost
-	// the server nothing.
-	readNap = 2 * time.Millisecond
+	// readPause lets messages accumulate, so that one read takes many and the
+	// server does not pay for waking the reader.
+	readPause = 2 * time.Millisecond
 	// duplicateGrace is how long sockets are still read after the last delivery.
 	duplicateGrace = 50 * time.Millisecond
 )
@@ -22,7 +22,7 @@ const (
 type pace int
 
 const (
-	paceRelaxed pace = iota // naps between rounds, for throughput
+	paceRelaxed pace = iota // sleeps between rounds, for throughput
 	pacePrompt              // reads at once
 	paceTimed               // reads at once and keeps every latency
 )
@@ -113,7 +113,7 @@ func (f *fleet) read(ctx context.Context, pace pace) error {
 		default:
 		}
 		if pace == paceRelaxed && drained && r.joined == len(r.members) {
-			time.Sleep(readNap)
+			time.Sleep(readPause)
 		}
 	}
 	return nil
@@ -124,8 +124,8 @@ func (f *fleet) await(ctx context.Context, counter *atomic.Int64, goal int) erro
 	for counter.Load() < int64(goal) {
 		select {
 		case <-f.progress:
-		case <-time.After(patience):
-			return fmt.Errorf("%d of %d arrived, then nothing for %s", counter.Load(), goal, patience)
+		case <-time.After(stallTimeout):
+			return fmt.Errorf("%d of %d arrived, then nothing for %s", counter.Load(), goal, stallTimeout)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

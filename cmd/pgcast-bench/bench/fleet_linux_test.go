@@ -50,10 +50,10 @@ func TestFleetChecksEveryDelivery(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, f, conn := joinScriptedServer(t)
-			letters := f.ledger.next(3)
+			messages := f.ledger.next(3)
 			var lines [][]byte
 			for _, i := range test.delivered {
-				lines = append(lines, letters[i].payload)
+				lines = append(lines, messages[i].payload)
 			}
 			require.NoError(t, conn.WriteMessage(websocket.TextMessage, bytes.Join(lines, []byte("\n"))))
 			if err := f.finish(ctx); test.failure == "" {
@@ -90,12 +90,12 @@ func TestFleetReadsAFrameThatSpansReads(t *testing.T) {
 func TestFleetReadsAnEventStreamOverTLS(t *testing.T) {
 	l := newLedger(topicNames(1))
 	l.payload = realisticPayload(100_000)
-	letters := l.next(30)
+	messages := l.next(30)
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Transfer-Encoding", "identity")
 		_, _ = fmt.Fprint(w, "retry: 1000\nid: 0\n\n:\n\n")
-		for _, letter := range letters {
-			_, _ = fmt.Fprintf(w, "event: e\ndata: %s\n\n", letter.payload)
+		for _, outgoing := range messages {
+			_, _ = fmt.Fprintf(w, "event: e\ndata: %s\n\n", outgoing.payload)
 		}
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// A tally identifies a set of messages in any order. The sum of hashes tells
-// a loss that a duplicate would hide from the count.
+// A tally identifies a set of messages in any order. The sum of hashes reveals
+// a lost message even when a duplicate makes the count come out right.
 type tally struct {
 	count int
 	sum   uint64
@@ -25,8 +25,8 @@ func (t *tally) add(s stamp) {
 
 func (t tally) plus(other tally) tally { return tally{t.count + other.count, t.sum + other.sum} }
 
-// A letter is a message ready to send.
-type letter struct {
+// An outgoing is a message ready to send.
+type outgoing struct {
 	serial  int
 	topic   string
 	payload []byte
@@ -65,22 +65,22 @@ func (l *ledger) members(sockets int) []member {
 }
 
 // next returns n messages, stamped as sent now.
-func (l *ledger) next(n int) []letter { return l.nextAt(n, now()) }
+func (l *ledger) next(n int) []outgoing { return l.nextAt(n, now()) }
 
-func (l *ledger) nextAt(n int, sentAt time.Duration) []letter {
+func (l *ledger) nextAt(n int, sentAt time.Duration) []outgoing {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	letters := make([]letter, n)
-	for i := range letters {
+	messages := make([]outgoing, n)
+	for i := range messages {
 		topic := l.topics[l.serial%len(l.topics)]
 		payload := l.payload.write(l.serial, sentAt)
-		letters[i] = letter{l.serial, topic, payload}
+		messages[i] = outgoing{l.serial, topic, payload}
 		sent := l.tallies[topic]
 		sent.add(findStamp(payload))
 		l.tallies[topic] = sent
 		l.serial++
 	}
-	return letters
+	return messages
 }
 
 // sent is the number of messages written so far.

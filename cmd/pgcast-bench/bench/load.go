@@ -11,7 +11,7 @@ import (
 
 // A sender hands messages to the server and returns once they are accepted.
 // Each is used by one goroutine.
-type sender func(context.Context, []letter) error
+type sender func(context.Context, []outgoing) error
 
 // writers opens n connections that each commit one call per message, all the
 // messages of a batch in one statement.
@@ -38,13 +38,13 @@ func (t *trial) statementWriters(ctx context.Context, n int, one, many string) (
 }
 
 func statementSender(conn *pgx.Conn, one, many string) sender {
-	return func(ctx context.Context, letters []letter) error {
-		if len(letters) == 1 {
-			_, err := conn.Exec(ctx, one, letters[0].topic, letters[0].payload)
+	return func(ctx context.Context, messages []outgoing) error {
+		if len(messages) == 1 {
+			_, err := conn.Exec(ctx, one, messages[0].topic, messages[0].payload)
 			return err
 		}
-		topics, payloads := make([]string, len(letters)), make([]string, len(letters))
-		for i, l := range letters {
+		topics, payloads := make([]string, len(messages)), make([]string, len(messages))
+		for i, l := range messages {
 			topics[i], payloads[i] = l.topic, string(l.payload)
 		}
 		_, err := conn.Exec(ctx, many, topics, payloads)
@@ -54,14 +54,14 @@ func statementSender(conn *pgx.Conn, one, many string) sender {
 
 // A source returns the next messages to send, waiting until they are due, or
 // nil when there are no more.
-type source func(context.Context) ([]letter, error)
+type source func(context.Context) ([]outgoing, error)
 
 // forDuration calls next, for one sender at a time, until the warm-up and the
 // duration have passed.
 func (t *trial) forDuration(next source) source {
 	end := now() + t.cfg.WarmUp + t.cfg.Duration
 	var turn sync.Mutex
-	return func(ctx context.Context) ([]letter, error) {
+	return func(ctx context.Context) ([]outgoing, error) {
 		turn.Lock()
 		defer turn.Unlock()
 		if now() >= end {
@@ -79,11 +79,11 @@ func (t *trial) drive(ctx context.Context, senders []sender, next source, begin 
 	for _, send := range senders {
 		sending.Go(func() error {
 			for {
-				letters, err := next(sendCtx)
-				if letters == nil {
+				messages, err := next(sendCtx)
+				if messages == nil {
 					return err
 				}
-				if err := send(sendCtx, letters); err != nil {
+				if err := send(sendCtx, messages); err != nil {
 					return err
 				}
 			}
@@ -118,7 +118,7 @@ type throughput struct {
 
 func (load flood) run(ctx context.Context, t *trial, f *fleet, senders []sender) (throughput, error) {
 	var waited time.Duration
-	next := func(ctx context.Context) ([]letter, error) {
+	next := func(ctx context.Context) ([]outgoing, error) {
 		since := now()
 		if err := f.awaitBacklog(ctx, load.backlog); err != nil {
 			return nil, err

@@ -33,8 +33,8 @@ var paddedPayload = payloadForm{end: strings.Repeat("x", payloadSize-len(payload
 // realisticPayload has exactly size bytes, 18 at least. It is a list of records, as many as fit.
 func realisticPayload(size int) payloadForm {
 	const listStart, listEnd = `","items":[`, `]}`
-	room := size - len(payloadStart) - stampSize - len(listStart) - len(listEnd)
-	if room < 0 {
+	capacity := size - len(payloadStart) - stampSize - len(listStart) - len(listEnd)
+	if capacity < 0 {
 		return payloadForm{end: strings.Repeat("x", size-len(payloadStart)-serialDigits-2) + `"}`, untimed: true}
 	}
 	random := rand.New(rand.NewPCG(1, 1))
@@ -44,8 +44,8 @@ func realisticPayload(size int) payloadForm {
 	for comma := ""; ; comma = "," {
 		record := fmt.Sprintf(`%s{"id":%d,"key":"%016x","price":%.2f,"paid":%t,"note":"%s %s %s %s %s"}`,
 			comma, random.IntN(1e7), random.Uint64(), 500*random.Float64(), random.IntN(2) == 0, word(), word(), word(), word(), word())
-		if len(list)+len(record) > room {
-			return payloadForm{end: strings.Repeat("x", room-len(list)) + listStart + string(list) + listEnd}
+		if len(list)+len(record) > capacity {
+			return payloadForm{end: strings.Repeat("x", capacity-len(list)) + listStart + string(list) + listEnd}
 		}
 		list = append(list, record...)
 	}

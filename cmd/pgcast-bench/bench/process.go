@@ -8,21 +8,17 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
+
+	"pgcast/internal/subprocess"
 )
 
-// patience is how long anything may make no progress before the run fails.
-const patience = 15 * time.Second
-
-// A process is a server under test.
-type process struct {
-	pid     int
-	logPath string
-}
+// stallTimeout is how long anything may make no progress before the run fails.
+const stallTimeout = 15 * time.Second
 
 // command sees only env, so that the caller's shell cannot change a setting.
 func (t *trial) command(ctx context.Context, env []string, args ...string) *exec.Cmd {
@@ -36,26 +32,15 @@ func (t *trial) command(ctx context.Context, env []string, args ...string) *exec
 
 // spawn runs the trial's program until ctx ends, and returns once readyURL answers 200.
 func (t *trial) spawn(ctx context.Context, readyURL string, env []string, args ...string) error {
-	log, err := os.CreateTemp(t.dir, "log")
+	process, err := subprocess.Start(t.command(ctx, env, args...))
 	if err != nil {
 		return err
 	}
-	t.onEnd(func() { _ = log.Close() })
-	cmd := t.command(ctx, env, args...)
-	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	t.processes = append(t.processes, &process{pid: cmd.Process.Pid, logPath: log.Name()})
-	exited := make(chan struct{})
-	go func() {
-		defer close(exited)
-		_ = cmd.Wait()
-		t.fail(fmt.Errorf("%s stopped: %s", filepath.Base(cmd.Path), cmd.ProcessState))
-	}()
-	t.onEnd(func() { <-exited })
+	t.processes = append(t.processes, process)
+	go func() { t.fail(fmt.Errorf("%s stopped: %s", filepath.Base(t.program.path(t.cfg)), process.Wait())) }()
+	t.onEnd(func() { process.Wait() })
 
-	for deadline := now() + patience; ; {
+	for deadline := now() + stallTimeout; ; {
 		_, err := t.request(ctx, httpCall{method: http.MethodGet, url: readyURL, status: http.StatusOK})
 		if err == nil || now() > deadline {
 			return err
@@ -67,12 +52,12 @@ func (t *trial) spawn(ctx context.Context, readyURL string, env []string, args .
 }
 
 // logTail is the end of the server's log, worded to follow an error.
-func (p *process) logTail() string {
-	log, _ := os.ReadFile(p.logPath)
+func logTail(p *subprocess.Process) string {
+	log := p.Output()
 	if len(log) == 0 {
 		return ""
 	}
-	return "\nthe server's log ends:\n" + string(bytes.TrimSpace(log[max(0, len(log)-1500):]))
+	return "\nthe server's log ends:\n" + strings.TrimSpace(log[max(0, len(log)-1500):])
 }
 
 func freeLoopbackAddr(ctx context.Context) (netip.AddrPort, error) {

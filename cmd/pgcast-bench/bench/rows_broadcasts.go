@@ -14,11 +14,11 @@ func clientBroadcasts() scenario {
 
 func socketsInTurn(_ *trial, s server, f *fleet) sender { return f.inTurn(s.publishFrame) }
 
-// inTurn keeps each socket far below any rate limit. Letters and members
+// inTurn keeps each socket far below any rate limit. Messages and members
 // take their topics in the same order, so a sender is on its topic.
 func (f *fleet) inTurn(frame func(topic string, payload []byte) []byte) sender {
-	return func(_ context.Context, letters []letter) error {
-		l, sockets := letters[0], f.reader.sockets
+	return func(_ context.Context, messages []outgoing) error {
+		l, sockets := messages[0], f.reader.sockets
 		return sockets[l.serial%len(sockets)].conn.write(frame(l.topic, l.payload))
 	}
 }
@@ -29,8 +29,8 @@ func restBroadcasts() scenario {
 }
 
 func overHTTP(t *trial, s server, _ *fleet) sender {
-	return func(ctx context.Context, letters []letter) error {
-		_, err := t.request(ctx, s.publishCall(letters[0].topic, letters[0].payload))
+	return func(ctx context.Context, messages []outgoing) error {
+		_, err := t.request(ctx, s.publishCall(messages[0].topic, messages[0].payload))
 		return err
 	}
 }

@@ -59,7 +59,7 @@ func withStoredRows(label string, rows int) contender {
 	}}
 }
 
-// storeRows gives a past to the measured topics and to nine times as many others. It leaves
+// storeRows stores old messages for the measured topics and for nine times as many others. It leaves
 // autovacuum and the checkpointer nothing to do, as their work would count against the deliveries.
 func storeRows(ctx context.Context, t *trial, rows int) error {
 	const writers = 2

@@ -57,9 +57,9 @@ func measureLatencies(ctx context.Context, t *trial, perSecond int) (latencies, 
 	}
 
 	// Messages are stamped on schedule and then queue, so the wait for a free
-	// writer counts: a stalled server cannot hide by slowing the offer.
+	// writer counts: a stalled server cannot hide by slowing the senders.
 	interval := time.Second / time.Duration(perSecond)
-	due := make(chan []letter, (t.cfg.WarmUp+t.cfg.Duration)/interval)
+	due := make(chan []outgoing, (t.cfg.WarmUp+t.cfg.Duration)/interval)
 	var scheduler errgroup.Group
 	scheduler.Go(func() error {
 		defer close(due)
@@ -73,7 +73,7 @@ func measureLatencies(ctx context.Context, t *trial, perSecond int) (latencies, 
 	})
 	var measuredFrom time.Duration
 	err = t.drive(ctx, writers,
-		func(context.Context) ([]letter, error) { return <-due, nil },
+		func(context.Context) ([]outgoing, error) { return <-due, nil },
 		func() { measuredFrom = now() },
 		func() error { return f.awaitBacklog(ctx, 0) })
 	if err := errors.Join(err, scheduler.Wait()); err != nil {

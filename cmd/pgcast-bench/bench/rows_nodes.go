@@ -45,7 +45,7 @@ func (t *trial) startNodes(ctx context.Context, bus string, count int) ([]*pgcas
 			return nil, err
 		}
 		nats.Start()
-		if t.onEnd(nats.Shutdown); !nats.ReadyForConnections(patience) {
+		if t.onEnd(nats.Shutdown); !nats.ReadyForConnections(stallTimeout) {
 			return nil, errors.New("NATS did not start")
 		}
 		env = append(env, "PGCAST_NATS_URL="+nats.ClientURL())
@@ -60,7 +60,7 @@ func (t *trial) startNodes(ctx context.Context, bus string, count int) ([]*pgcas
 	return nodes, nil
 }
 
-// A spread is a fleet on each of some nodes, each with a socket on every topic.
+// A spread has one fleet on each of several nodes. Every fleet has a socket on every topic.
 type spread struct {
 	ledger *ledger
 	fleets []*fleet
@@ -95,7 +95,7 @@ func (s spread) finish(ctx context.Context) error {
 // steadily sends nodePerSecond messages a second, and returns when the measured time began.
 func (s spread) steadily(ctx context.Context, t *trial, senders []sender) (began time.Duration, err error) {
 	due := now()
-	next := t.forDuration(func(ctx context.Context) ([]letter, error) {
+	next := t.forDuration(func(ctx context.Context) ([]outgoing, error) {
 		due += time.Second / nodePerSecond
 		if err := sleep(ctx, due-now()); err != nil {
 			return nil, err

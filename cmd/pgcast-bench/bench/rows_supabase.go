@@ -8,11 +8,11 @@ import (
 	"time"
 )
 
-// mostSockets leaves room for a process's other files under a limit of 20,000.
+// mostSockets leaves file descriptors for a process's other files under a limit of 20,000.
 const mostSockets = 19_000
 
-// An offer is a load that keeps to its schedule, whatever the server does.
-type offer struct {
+// An offeredLoad is a load that keeps to its schedule, whatever the server does.
+type offeredLoad struct {
 	workload
 	deliveries     int // a second
 	senders, batch int
@@ -21,15 +21,15 @@ type offer struct {
 // supabaseScenarios have the shapes of Supabase Realtime's published benchmarks, at their rates and at twice those.
 func supabaseScenarios() []scenario {
 	const rowsPerCommit = 10
-	inserts := offer{workload{in: byTrigger, private: true, sockets: mostSockets, topics: mostSockets}, 0, 8, rowsPerCommit}
-	broadcasts := func(sockets, size int) offer {
-		return offer{workload{in: byClients, echoAndRoom: true, sockets: sockets, size: size}, 0, 1, 1}
+	inserts := offeredLoad{workload{in: byTrigger, private: true, sockets: mostSockets, topics: mostSockets}, 0, 8, rowsPerCommit}
+	broadcasts := func(sockets, size int) offeredLoad {
+		return offeredLoad{workload{in: byClients, echoAndRoom: true, sockets: sockets, size: size}, 0, 1, 1}
 	}
 	const inRooms = ", each socket on a topic of its own and in a room of 6"
 	var all []scenario
 	for _, shape := range []struct {
-		name, load string
-		offer      offer
+		name, load  string
+		offeredLoad offeredLoad
 		// What was published: deliveries a second, and milliseconds.
 		rate     int
 		p50, p99 float64
@@ -41,15 +41,15 @@ func supabaseScenarios() []scenario {
 		{"50kb", "client broadcasts of 50 KB" + inRooms, broadcasts(2000, 50_000), 14_000, 19, 82},
 	} {
 		for _, times := range []int{1, 2} {
-			shape.offer.deliveries = times * shape.rate
-			all = append(all, shape.offer.scenario(fmt.Sprintf("%s-%dk", shape.name, times*shape.rate/1000), shape.load, shape.p50, shape.p99))
+			shape.offeredLoad.deliveries = times * shape.rate
+			all = append(all, shape.offeredLoad.scenario(fmt.Sprintf("%s-%dk", shape.name, times*shape.rate/1000), shape.load, shape.p50, shape.p99))
 		}
 	}
 	return all
 }
 
 // scenario compares the latencies with the published ones, in milliseconds.
-func (o offer) scenario(name, what string, publishedP50, publishedP99 float64) scenario {
+func (o offeredLoad) scenario(name, what string, publishedP50, publishedP99 float64) scenario {
 	p50, p99 := row{"supabase-" + name + "-p50", "ms", atMost(1)}, row{"supabase-" + name + "-p99", "ms", atMost(1)}
 	run := func(ctx context.Context, t *trial) (figures, error) {
 		sorted, c, err := o.run(ctx, t)
@@ -69,7 +69,7 @@ func (o offer) scenario(name, what string, publishedP50, publishedP99 float64) s
 	}
 }
 
-func (o offer) run(ctx context.Context, t *trial) (latencies, cost, error) {
+func (o offeredLoad) run(ctx context.Context, t *trial) (latencies, cost, error) {
 	s, err := o.start(ctx, t)
 	if err != nil {
 		return nil, cost{}, err
@@ -98,7 +98,7 @@ func (o offer) run(ctx context.Context, t *trial) (latencies, cost, error) {
 // stamped with the time that it was due, so a stalled server or sender cannot hide the delay.
 func onSchedule(l *ledger, batch int, start, interval, span time.Duration) source {
 	var given atomic.Int64
-	return func(ctx context.Context) ([]letter, error) {
+	return func(ctx context.Context) ([]outgoing, error) {
 		due := start + time.Duration(given.Add(1)-1)*interval
 		if due >= start+span {
 			return nil, nil

@@ -85,10 +85,10 @@ func (load flood) throughDatabase(ctx context.Context, t *trial, options serverO
 // database does not wait while the next batch is made.
 func preparingAhead(send sender) []sender {
 	var turn sync.Mutex
-	inTurn := func(ctx context.Context, letters []letter) error {
+	inTurn := func(ctx context.Context, messages []outgoing) error {
 		turn.Lock()
 		defer turn.Unlock()
-		return send(ctx, letters)
+		return send(ctx, messages)
 	}
 	return []sender{inTurn, inTurn}
 }

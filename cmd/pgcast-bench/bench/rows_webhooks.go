@@ -71,10 +71,10 @@ func postInALoop(ctx context.Context, t *trial) (figures, error) {
 	transport := &http.Transport{MaxIdleConnsPerHost: webhookLoad.sockets}
 	t.onEnd(transport.CloseIdleConnections)
 	client := &http.Client{Transport: transport}
-	posters := make([]sender, webhookLoad.sockets)
-	for i := range posters {
-		posters[i] = func(_ context.Context, letters []letter) error {
-			for _, l := range letters {
+	senders := make([]sender, webhookLoad.sockets)
+	for i := range senders {
+		senders[i] = func(_ context.Context, messages []outgoing) error {
+			for _, l := range messages {
 				body := slices.Concat(l.payload[:len(l.payload)-1], []byte(`, "id": "00000000-0000-4000-8000-000000000000"}`))
 				response, err := client.Post(r.url, "application/json", bytes.NewReader(body))
 				if err != nil {
@@ -85,7 +85,7 @@ func postInALoop(ctx context.Context, t *trial) (figures, error) {
 			return nil
 		}
 	}
-	return r.measure(ctx, t, "webhooks", posters, 50)
+	return r.measure(ctx, t, "webhooks", senders, 50)
 }
 
 // A receiver answers every request at once, but those for /hung.
@@ -127,7 +127,7 @@ func (r *receiver) awaitBacklog(ctx context.Context, l *ledger, most int) error 
 		if l.sent()-received.count <= most {
 			return nil
 		}
-		if now()-max(began, lastAt) > patience {
+		if now()-max(began, lastAt) > stallTimeout {
 			return fmt.Errorf("the receiver got %d messages of %d sent", received.count, l.sent())
 		}
 		if err := sleep(ctx, 5*time.Millisecond); err != nil {
@@ -139,7 +139,7 @@ func (r *receiver) awaitBacklog(ctx context.Context, l *ledger, most int) error 
 // measure floods the receiver, and checks that it got each message once.
 func (r *receiver) measure(ctx context.Context, t *trial, name string, senders []sender, batch int) (figures, error) {
 	l := newLedger(topicNames(webhookLoad.topics))
-	next := func(ctx context.Context) ([]letter, error) {
+	next := func(ctx context.Context) ([]outgoing, error) {
 		if err := r.awaitBacklog(ctx, l, webhookLoad.backlog); err != nil {
 			return nil, err
 		}

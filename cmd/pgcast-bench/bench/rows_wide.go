@@ -2,7 +2,7 @@ package bench
 
 import "fmt"
 
-// wideScenarios vary the plain case in one way each, so that what is dear stands out as a ratio to it.
+// wideScenarios vary the plain case in one way each, so that an expensive feature shows as a ratio to that case.
 func wideScenarios() []scenario {
 	const kb = 1000
 	v1 := func(s *pgcastServer) protocol { return phoenixV1{s} }

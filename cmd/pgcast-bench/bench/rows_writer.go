@@ -38,7 +38,7 @@ func commitRate(ctx context.Context, t *trial, table, statement string) (figures
 	var began, ended time.Duration
 	var warmUpCommits int
 	err = t.drive(ctx, writers,
-		t.forDuration(func(context.Context) ([]letter, error) { return l.next(1), nil }),
+		t.forDuration(func(context.Context) ([]outgoing, error) { return l.next(1), nil }),
 		func() { began, warmUpCommits = now(), l.sent() },
 		func() error { ended = now(); return nil })
 	if err != nil {

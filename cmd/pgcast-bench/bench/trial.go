@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+
+	"pgcast/internal/subprocess"
 )
 
 // A trial is one run of one contender. It owns the database, processes and
@@ -26,7 +28,7 @@ type trial struct {
 	fail     context.CancelCauseFunc
 	cleanups []func()
 
-	processes  []*process
+	processes  []*subprocess.Process
 	profileURL string
 	outcome    outcome
 }
@@ -65,7 +67,7 @@ func runTrial(ctx context.Context, cfg Config, db *cluster, name string, c conte
 	}
 	if err != nil {
 		for _, p := range t.processes {
-			err = fmt.Errorf("%w%s", err, p.logTail())
+			err = fmt.Errorf("%w%s", err, logTail(p))
 		}
 	}
 	return t.outcome, err

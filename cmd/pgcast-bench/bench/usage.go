@@ -66,7 +66,7 @@ func (t *trial) residentBytes() (float64, error) {
 
 // peakResidentBytes is the most that the first server has held since it started.
 func (t *trial) peakResidentBytes() (float64, error) {
-	p, err := procfs.NewProc(t.processes[0].pid)
+	p, err := procfs.NewProc(t.processes[0].Pid())
 	if err != nil {
 		return 0, err
 	}
@@ -77,7 +77,7 @@ func (t *trial) peakResidentBytes() (float64, error) {
 func (t *trial) sumOverServers(pick func(procfs.ProcStat) float64) (float64, error) {
 	var sum float64
 	for _, p := range t.processes {
-		stat, err := processStat(p.pid)
+		stat, err := processStat(p.Pid())
 		if err != nil {
 			return 0, err
 		}

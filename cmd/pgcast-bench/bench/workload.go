@@ -14,7 +14,7 @@ const plainSockets, plainTopics = 1000, 100
 // A workload is a way to use pgcast. The zero value is the plain case: realtime.send
 // of 200 bytes, to public topics, with a Phoenix 2.0.0 socket for each subscriber.
 type workload struct {
-	in   inlet
+	in   sendMethod
 	out  func(*pgcastServer) protocol
 	size int // of a payload
 
@@ -32,7 +32,7 @@ type workload struct {
 	tls      bool
 }
 
-// A stage is pgcast set up for a workload, and those who are to join it.
+// A stage is a node that is set up for a workload, with the members that will join it.
 type stage struct {
 	workload
 	trial    *trial
@@ -129,8 +129,8 @@ func (s *stage) join(ctx context.Context, pace pace, n int) (*fleet, []sender, e
 	return f, senders, err
 }
 
-// An inlet is a way for messages to come in.
-type inlet struct {
+// A sendMethod is a way to send messages to pgcast, such as SQL or REST.
+type sendMethod struct {
 	senders int
 	batch   int // the most messages in one send
 	open    func(ctx context.Context, s *stage, f *fleet, senders int) ([]sender, error)
@@ -167,8 +167,8 @@ var (
 )
 
 // bySQL runs setup once, and then a statement that lacks only the FROM with its columns topic and payload.
-func bySQL(setup string, statement func(*stage) string) inlet {
-	return inlet{senders: 4, batch: 100, open: func(ctx context.Context, s *stage, _ *fleet, senders int) ([]sender, error) {
+func bySQL(setup string, statement func(*stage) string) sendMethod {
+	return sendMethod{senders: 4, batch: 100, open: func(ctx context.Context, s *stage, _ *fleet, senders int) ([]sender, error) {
 		if err := s.trial.exec(ctx, setup); err != nil {
 			return nil, err
 		}
@@ -178,8 +178,8 @@ func bySQL(setup string, statement func(*stage) string) inlet {
 	}}
 }
 
-func oneByOne(senders int, newSender func(*stage, *fleet) sender) inlet {
-	return inlet{senders: senders, batch: 1, open: func(_ context.Context, s *stage, f *fleet, senders int) ([]sender, error) {
+func oneByOne(senders int, newSender func(*stage, *fleet) sender) sendMethod {
+	return sendMethod{senders: senders, batch: 1, open: func(_ context.Context, s *stage, f *fleet, senders int) ([]sender, error) {
 		return slices.Repeat([]sender{newSender(s, f)}, senders), nil
 	}}
 }

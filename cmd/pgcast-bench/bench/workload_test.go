@@ -51,13 +51,13 @@ func TestLateSenderStillGetsEveryBatchWithItsDueTime(t *testing.T) {
 	longAgo := now() - time.Hour
 	next := onSchedule(newLedger(topicNames(1)), 1, longAgo, time.Second, 3*time.Second)
 	for i := range time.Duration(3) {
-		letters, err := next(t.Context())
+		messages, err := next(t.Context())
 		require.NoError(t, err)
-		sentAt, err := findStamp(letters[0].payload).sentAt()
+		sentAt, err := findStamp(messages[0].payload).sentAt()
 		require.NoError(t, err)
 		require.Equal(t, longAgo+i*1e9, sentAt)
 	}
-	letters, err := next(t.Context())
+	messages, err := next(t.Context())
 	require.NoError(t, err)
-	require.Nil(t, letters)
+	require.Nil(t, messages)
 }

@@ -22,8 +22,8 @@ import (
 	"pgcast/internal/wait"
 )
 
-// patience is how long anything may make no progress.
-const patience = time.Minute
+// waitTimeout is how long anything may make no progress.
+const waitTimeout = time.Minute
 
 // Config describes a run.
 type Config struct {
@@ -103,7 +103,7 @@ func (r *run) observe(ctx context.Context) (*Report, error) {
 
 	r.began = time.Now()
 	report := &Report{Config: r.Config, Postgres: r.version, Faults: map[string]int{}}
-	if err := r.strain(ctx, report); err != nil {
+	if err := r.writeUnderFaults(ctx, report); err != nil {
 		return nil, err
 	}
 	if err := r.settle(ctx); err != nil {
@@ -115,8 +115,8 @@ func (r *run) observe(ctx context.Context) (*Report, error) {
 	return report, r.check(ctx, report)
 }
 
-// strain returns when the messages are written and the last fault has healed.
-func (r *run) strain(ctx context.Context, report *Report) error {
+// writeUnderFaults writes the messages while it injects faults, and returns when both are over.
+func (r *run) writeUnderFaults(ctx context.Context, report *Report) error {
 	work, ctx := errgroup.WithContext(ctx)
 	for i := range writers {
 		work.Go(func() error { return r.write(ctx, r.random("writer", i), i < slowWriters) })
@@ -145,9 +145,9 @@ func (r *run) settle(ctx context.Context) error {
 			return err
 		}
 	}
-	for seen, since := 0, time.Now(); time.Since(since) < patience; {
+	for seen, since := 0, time.Now(); time.Since(since) < waitTimeout; {
 		total, done := 0, true
-		for _, w := range r.witnesses() {
+		for _, w := range r.observers() {
 			count, has := w.progress(last)
 			total, done = total+count, done && has
 		}
@@ -164,12 +164,12 @@ func (r *run) settle(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) witnesses() (all []*witness) {
+func (r *run) observers() (all []*observer) {
 	for _, c := range r.clients {
-		all = append(all, &c.witness)
+		all = append(all, &c.observer)
 	}
 	for _, receiver := range r.receivers {
-		all = append(all, &receiver.witness)
+		all = append(all, &receiver.observer)
 	}
 	return all
 }
@@ -209,9 +209,9 @@ func sleep(ctx context.Context, d time.Duration) error {
 	return context.Cause(ctx)
 }
 
-// persist repeats an attempt until it succeeds or patience runs out.
-func persist(ctx context.Context, attempt func() error) error {
-	for deadline := time.Now().Add(patience); ; {
+// retry repeats an attempt until it succeeds or waitTimeout runs out.
+func retry(ctx context.Context, attempt func() error) error {
+	for deadline := time.Now().Add(waitTimeout); ; {
 		err := attempt()
 		if err == nil || time.Now().After(deadline) {
 			return err

@@ -25,13 +25,13 @@ const (
 
 var violations = []Violation{Lost, Uncommitted, OutOfOrder, Repeated, Forbidden, Gap}
 
-// A witness is what one client or receiver saw, over all its connections.
-type witness struct {
+// A observer is what one client or receiver saw, over all its connections.
+type observer struct {
 	name   string
 	topics []int
 	// atLeastOnce allows repeats. The first arrivals of each topic must still be in order.
 	atLeastOnce bool
-	// losesRight is true if the witness is not owed the end of its topics.
+	// losesRight is true if the observer loses access during the run, and so need not get the last messages.
 	losesRight bool
 
 	mu   sync.Mutex
@@ -43,20 +43,20 @@ type witness struct {
 	admitted int
 }
 
-func (w *witness) saw(n number) {
+func (w *observer) saw(n number) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.seen = append(w.seen, n)
 }
 
-func (w *witness) forbidFrom(from number) {
+func (w *observer) forbidFrom(from number) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.forbidden = from
 }
 
-// progress reports whether the witness has the last message of each topic that it is owed.
-func (w *witness) progress(last []number) (seen int, complete bool) {
+// progress reports whether the observer has the last message of each topic that it may read.
+func (w *observer) progress(last []number) (seen int, complete bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	missing := func(topic int) bool { return !slices.Contains(w.seen, last[topic]) }
@@ -90,14 +90,14 @@ func (r *run) check(ctx context.Context, report *Report) error {
 }
 
 // check must follow the end of all writing and listening.
-func (w *witness) check(l *ledger, report *Report) {
+func (w *observer) check(l *ledger, report *Report) {
 	violate := func(v Violation, n number) { report.violate(v, 1, "%s: message %d", w.name, n) }
-	type lane struct {
+	type orderingKey struct {
 		topic       int
 		transaction *transaction
 	}
 	got := make([]bool, l.next)
-	newest, newestOf := map[int]number{}, map[lane]number{}
+	newest, newestOf := map[int]number{}, map[orderingKey]number{}
 	for _, n := range w.seen {
 		switch b := l.find(n); {
 		case b == nil || !b.committed:
@@ -110,7 +110,7 @@ func (w *witness) check(l *ledger, report *Report) {
 			violate(Repeated, n)
 		default:
 			// It must not follow a later message of its transaction, or one sent after its commit.
-			own := lane{b.topic, b.transaction}
+			own := orderingKey{b.topic, b.transaction}
 			if n < newestOf[own] || b.transaction.acknowledged <= newest[b.topic] {
 				violate(OutOfOrder, n)
 			}
@@ -118,7 +118,7 @@ func (w *witness) check(l *ledger, report *Report) {
 		}
 	}
 	for _, b := range l.batches {
-		// Whoever lost the right is owed what had to precede the messages that they did get.
+		// A client that lost access must still have got every message that precedes one that it did get.
 		owed := !w.losesRight || b.transaction.acknowledged <= newest[b.topic]
 		if b.committed && owed && slices.Contains(w.topics, b.topic) {
 			for n := b.first; n < b.end; n++ {

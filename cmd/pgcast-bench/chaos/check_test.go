@@ -17,12 +17,12 @@ func TestTheCheckerNamesEachViolation(t *testing.T) {
 		l.add(&transaction{sent.acknowledged}, sent.topic, sent.size).committed = sent.acknowledged != never
 	}
 	type counts = map[Violation]int
-	asWebhook := func(w *witness) { w.atLeastOnce = true }
-	asRevoked := func(w *witness) { w.losesRight, w.forbidden = true, 3 }
+	asWebhook := func(w *observer) { w.atLeastOnce = true }
+	asRevoked := func(w *observer) { w.losesRight, w.forbidden = true, 3 }
 
 	for name, c := range map[string]struct {
 		seen   []number
-		adjust func(*witness)
+		adjust func(*observer)
 		want   counts
 	}{
 		"exact":                           {seen: []number{0, 1, 2, 3}},
@@ -38,11 +38,11 @@ func TestTheCheckerNamesEachViolation(t *testing.T) {
 		"a webhook may not lose":          {seen: []number{0, 0, 2, 3}, adjust: asWebhook, want: counts{Lost: 1}},
 		"revoked":                         {seen: []number{0, 1}, adjust: asRevoked},
 		"sent after the revocation":       {seen: []number{0, 1, 2, 3}, adjust: asRevoked, want: counts{Forbidden: 1}},
-		"lost before the revocation":      {seen: []number{0, 1, 3}, adjust: func(w *witness) { w.losesRight = true }, want: counts{Lost: 1}},
-		"a gap, and a join with no right": {seen: []number{0, 1, 2, 3}, adjust: func(w *witness) { w.gaps, w.admitted = 1, 1 }, want: counts{Gap: 1, Forbidden: 1}},
+		"lost before the revocation":      {seen: []number{0, 1, 3}, adjust: func(w *observer) { w.losesRight = true }, want: counts{Lost: 1}},
+		"a gap, and a join with no right": {seen: []number{0, 1, 2, 3}, adjust: func(w *observer) { w.gaps, w.admitted = 1, 1 }, want: counts{Gap: 1, Forbidden: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, report := &witness{topics: []int{0}, seen: c.seen, forbidden: never}, &Report{}
+			w, report := &observer{topics: []int{0}, seen: c.seen, forbidden: never}, &Report{}
 			if c.adjust != nil {
 				c.adjust(w)
 			}

@@ -12,24 +12,24 @@ import (
 	"pgcast/server/auth"
 )
 
-// A standing is a client's relation to its topic, and the subject of its token.
-type standing string
+// A membership is a client's relation to its topic, and the subject of its token.
+type membership string
 
 const (
-	member standing = "member"
+	member membership = "member"
 	// revoked is a member for the first half of the run.
-	revoked standing = "revoked"
+	revoked membership = "revoked"
 	// outsider has a valid token and a member's cursor, but no right.
-	outsider standing = "outsider"
+	outsider membership = "outsider"
 )
 
 // A client follows one topic, and resumes on a random node whenever its connection ends.
 type client struct {
-	witness
-	standing standing
-	dial     dialer
-	topic    topic
-	token    string
+	observer
+	membership membership
+	dial       dialer
+	topic      topic
+	token      string
 	// stalled is held while the client is not to read.
 	stalled sync.Mutex
 	// ready is set by the first answer to a join.
@@ -39,7 +39,7 @@ type client struct {
 	joins, refusals int
 }
 
-func (c *cluster) token(subject standing) (string, error) {
+func (c *cluster) token(subject membership) (string, error) {
 	return auth.Sign(c.jwtSecret, map[string]any{"role": "authenticated", "sub": subject, "exp": time.Now().AddDate(0, 1, 0).Unix()})
 }
 
@@ -52,17 +52,17 @@ func (r *run) startClients(ctx context.Context, running *sync.WaitGroup) error {
 			}
 		}
 		if topic.private {
-			standing := []standing{revoked, outsider}[index%2]
-			if err := r.addClient(ctx, index, standing, protocols[index/2%len(protocols)]); err != nil {
+			membership := []membership{revoked, outsider}[index%2]
+			if err := r.addClient(ctx, index, membership, protocols[index/2%len(protocols)]); err != nil {
 				return err
 			}
 		}
 	}
-	lent := make(chan string, 1)
+	leaked := make(chan string, 1)
 	for i, c := range r.clients {
-		running.Go(func() { r.follow(ctx, c, r.random("client", i), lent) })
+		running.Go(func() { r.follow(ctx, c, r.random("client", i), leaked) })
 	}
-	return persist(ctx, func() error {
+	return retry(ctx, func() error {
 		for _, c := range r.clients {
 			if !c.ready.Load() {
 				return fmt.Errorf("%s got no answer to its join", c.name)
@@ -72,33 +72,33 @@ func (r *run) startClients(ctx context.Context, running *sync.WaitGroup) error {
 	})
 }
 
-func (r *run) addClient(ctx context.Context, index int, standing standing, protocol protocol) (err error) {
-	c := &client{standing: standing, dial: protocol.dial, topic: topics[index]}
-	c.name = fmt.Sprintf("%s of %+v over %s", standing, c.topic, protocol.name)
-	c.topics, c.losesRight, c.forbidden = []int{index}, standing != member, never
-	if c.token, err = r.token(standing); err != nil {
+func (r *run) addClient(ctx context.Context, index int, membership membership, protocol protocol) (err error) {
+	c := &client{membership: membership, dial: protocol.dial, topic: topics[index]}
+	c.name = fmt.Sprintf("%s of %+v over %s", membership, c.topic, protocol.name)
+	c.topics, c.losesRight, c.forbidden = []int{index}, membership != member, never
+	if c.token, err = r.token(membership); err != nil {
 		return err
 	}
 	r.clients = append(r.clients, c)
-	if standing == outsider {
+	if membership == outsider {
 		c.forbidden = 0
 		return nil
 	}
-	_, err = r.pool.Exec(ctx, "insert into members values ($1, $2) on conflict do nothing", string(standing), c.topic.name)
+	_, err = r.pool.Exec(ctx, "insert into members values ($1, $2) on conflict do nothing", string(membership), c.topic.name)
 	return err
 }
 
-// follow passes cursors from members to outsiders through lent.
-func (r *run) follow(ctx context.Context, c *client, random *rand.Rand, lent chan string) {
+// follow reconnects until ctx ends. Members put their cursors in leaked, and outsiders try to resume from them.
+func (r *run) follow(ctx context.Context, c *client, random *rand.Rand, leaked chan string) {
 	for ctx.Err() == nil {
-		if c.standing == outsider {
+		if c.membership == outsider {
 			select {
-			case c.cursor = <-lent:
+			case c.cursor = <-leaked:
 			default:
 			}
 		}
 		node := r.nodes[random.IntN(len(r.nodes))]
-		err := c.listen(ctx, join{addr: node.front.Addr(), key: r.publishableKey, token: c.token, topic: c.topic, after: c.cursor}, lent)
+		err := c.listen(ctx, join{addr: node.front.Addr(), key: r.publishableKey, token: c.token, topic: c.topic, after: c.cursor}, leaked)
 		pause := 200 * time.Millisecond
 		if errors.Is(err, errRefused) {
 			c.refusals++
@@ -110,7 +110,7 @@ func (r *run) follow(ctx context.Context, c *client, random *rand.Rand, lent cha
 }
 
 // listen holds one connection to its end.
-func (c *client) listen(ctx context.Context, j join, lent chan<- string) error {
+func (c *client) listen(ctx context.Context, j join, leaked chan<- string) error {
 	c.mu.Lock()
 	hasRight := c.forbidden == never
 	c.mu.Unlock()
@@ -131,7 +131,7 @@ func (c *client) listen(ctx context.Context, j join, lent chan<- string) error {
 		if e.isMessage {
 			c.saw(e.message)
 		}
-		if e.gap && c.standing != outsider {
+		if e.gap && c.membership != outsider {
 			c.gaps++
 		}
 		if e.joined {
@@ -141,7 +141,7 @@ func (c *client) listen(ctx context.Context, j join, lent chan<- string) error {
 			}
 			c.ready.Store(true)
 			select {
-			case lent <- c.cursor:
+			case leaked <- c.cursor:
 			default:
 			}
 		}

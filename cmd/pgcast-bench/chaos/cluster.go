@@ -98,7 +98,7 @@ func (c *cluster) startNodes(ctx context.Context, config Config, abort func(erro
 			"PGCAST_WEBHOOK_ALLOW=127.0.0.1/32", "PGCAST_WEBHOOK_RETRIES=20ms,100ms,500ms,1s,2s,5s",
 		}
 		if config.Soak > 0 {
-			n.env = append(n.env, "PGCAST_METRICS_ADDR=127.0.0.1:0")
+			n.env = append(n.env, metricsSetting)
 		}
 		if err := n.start(ctx); err != nil {
 			return err
@@ -111,7 +111,7 @@ func (c *cluster) startNodes(ctx context.Context, config Config, abort func(erro
 func (c *cluster) logTails() string {
 	var text strings.Builder
 	for _, n := range c.nodes {
-		fmt.Fprintf(&text, "the log of %s ends:\n%s\n", n.name, n.log.tail())
+		fmt.Fprintf(&text, "the log of %s ends:\n%s\n", n.name, n.logTail())
 	}
 	return text.String()
 }

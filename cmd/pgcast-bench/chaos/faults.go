@@ -14,17 +14,17 @@ import (
 // stallTimeout is short, so that some stalled clients are closed and others catch up.
 const stallTimeout = 3 * time.Second
 
-// A fault causes trouble, and returns when it has been put right.
+// A fault breaks something for a while, and returns once it works again.
 type fault struct {
 	name string
-	// longest bounds how long the trouble lasts.
+	// longest bounds how long the fault lasts.
 	longest time.Duration
 	// restarts is true if a node gets a new process, which would hide a leak.
 	restarts bool
 	cause    func(context.Context, *run, victim) error
 }
 
-// A victim is what the seed chose for one fault.
+// A victim is the target and duration that were chosen at random for one fault.
 type victim struct {
 	node   *node
 	client *client
@@ -61,11 +61,11 @@ var faults = []fault{
 	{"stall a client under a burst", 3 * stallTimeout, false, stallClient},
 }
 
-// injectFaults deals the kinds like cards, so that even a short run has them all. Faults may overlap.
+// injectFaults goes through the kinds in shuffled rounds, so that even a short run has them all. Faults may overlap.
 func (r *run) injectFaults(ctx context.Context, counts map[string]int) error {
 	random := r.random("faults", 0)
 	deck := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.restarts && r.Soak > 0 })
-	members := slices.DeleteFunc(slices.Clone(r.clients), func(c *client) bool { return c.standing != member })
+	members := slices.DeleteFunc(slices.Clone(r.clients), func(c *client) bool { return c.membership != member })
 	active, ctx := errgroup.WithContext(ctx)
 	for i := range r.Faults {
 		if i%len(deck) == 0 {
@@ -127,7 +127,7 @@ func crashPostgres(ctx context.Context, r *run, v victim) error {
 	}
 	defer r.pool.Reset()
 	// Some outgoing connection may have the port for a moment.
-	return persist(ctx, func() error { return r.postgres.Restart(ctx) })
+	return retry(ctx, func() error { return r.postgres.Restart(ctx) })
 }
 
 func stall(ctx context.Context, proxy *faultproxy.Proxy, lasts time.Duration) error {

@@ -18,7 +18,7 @@ type topic struct {
 	private bool
 }
 
-// topics has public ones with the names of private ones, which must stay apart.
+// topics includes public topics with the same names as private ones, whose messages must not mix.
 var topics = func() (all []topic) {
 	for i := range 12 {
 		all = append(all, topic{fmt.Sprint("room:", i), true})

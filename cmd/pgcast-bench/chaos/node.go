@@ -2,20 +2,22 @@ package chaos
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
-
-	"github.com/tidwall/gjson"
 
 	"pgcast/internal/faultproxy"
+	"pgcast/internal/subprocess"
+)
+
+const (
+	logTailLines   = 200
+	metricsSetting = "PGCAST_METRICS_ADDR=127.0.0.1:0"
 )
 
 // A node is one pgcast serve, with a proxy towards its clients and one towards Postgres.
@@ -24,7 +26,6 @@ type node struct {
 	env           []string
 	front, back   *faultproxy.Proxy
 	abort         func(error)
-	log           nodeLog
 
 	// restarting is held by the fault that is ending and starting the process.
 	restarting sync.Mutex
@@ -32,119 +33,73 @@ type node struct {
 }
 
 type process struct {
-	*exec.Cmd
-	exited chan struct{}
-	// serving is true while an exit would be a surprise.
+	*subprocess.Process
+	// earlierLog is the end of what the node's earlier processes printed.
+	earlierLog string
+	// metricsAddr is set in a soak run.
+	metricsAddr string
+	// serving is true while an exit would be a fault.
 	serving atomic.Bool
 }
 
 // start tries again as a supervisor would: serve exits if it cannot reach the database at first.
 func (n *node) start(ctx context.Context) error {
-	return persist(ctx, func() error {
-		listening := n.log.awaitPort()
-		p := &process{Cmd: exec.Command(n.program, "serve"), exited: make(chan struct{})}
-		p.Env, p.Stdout, p.Stderr = n.env, &n.log, &n.log
-		if err := p.Start(); err != nil {
+	return retry(ctx, func() error {
+		command := exec.Command(n.program, "serve")
+		command.Env = n.env
+		started, err := subprocess.Start(command)
+		if err != nil {
 			return err
 		}
+		p := &process{Process: started, earlierLog: n.logTail()}
 		n.process = p
+		addr, err := p.ListenAddr(waitTimeout)
+		if err == nil && slices.Contains(n.env, metricsSetting) {
+			p.metricsAddr, err = p.Await(`"msg":"serving metrics","addr":"([^"]+)"`, waitTimeout)
+		}
+		if err != nil {
+			p.Kill()
+			return fmt.Errorf("%s did not start:\n%s", n.name, n.logTail())
+		}
+		p.serving.Store(true)
 		go func() {
-			defer close(p.exited)
-			if err := p.Wait(); p.serving.Load() {
-				n.abort(errors.Join(fmt.Errorf("%s exited by itself", n.name), err))
+			if state := p.Wait(); p.serving.Load() {
+				n.abort(fmt.Errorf("%s exited by itself: %s", n.name, state))
 			}
 		}()
-		select {
-		case port := <-listening:
-			p.serving.Store(true)
-			n.front.Switch(port)
-			return nil
-		case <-p.exited:
-		case <-time.After(patience):
-			n.kill()
-		}
-		return fmt.Errorf("%s did not start:\n%s", n.name, n.log.tail())
+		n.front.Switch(int(netip.MustParseAddrPort(addr).Port()))
+		return nil
 	})
 }
 
-func (n *node) signal(signal os.Signal) {
+// withdraw takes the node out of service, and reports whether it was in service.
+func (n *node) withdraw() bool {
 	n.front.Switch(faultproxy.Nowhere)
-	n.process.serving.Store(false)
-	_ = n.process.Process.Signal(signal)
+	return n.process != nil && n.process.serving.Swap(false)
 }
 
 func (n *node) kill() {
-	n.signal(os.Kill)
-	<-n.process.exited
+	n.withdraw()
+	n.process.Kill()
 }
 
 // stop asks the node to stop, which it must then do cleanly.
 func (n *node) stop() error {
-	p := n.process
-	if p == nil || !p.serving.Load() {
+	if !n.withdraw() {
 		return nil
 	}
-	n.signal(syscall.SIGTERM)
-	select {
-	case <-p.exited:
-	case <-time.After(patience):
-		n.signal(syscall.SIGQUIT) // Prints where it is stuck.
-		<-p.exited
-	}
-	if !p.ProcessState.Success() {
-		return fmt.Errorf("%s did not stop cleanly (%s):\n%s", n.name, p.ProcessState, n.log.tail())
+	if err := n.process.Stop(syscall.SIGTERM, waitTimeout); err != nil {
+		return fmt.Errorf("%s: %w:\n%s", n.name, err, n.logTail())
 	}
 	return nil
 }
 
-// nodeLog keeps the end of a node's output, and finds its ports there.
-type nodeLog struct {
-	mu         sync.Mutex
-	lines      []string
-	unfinished string
-	listening  chan int
-	metrics    string
-}
-
-const logTailLines = 200
-
-func (l *nodeLog) Write(output []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	lines := strings.Split(l.unfinished+string(output), "\n")
-	l.unfinished = lines[len(lines)-1]
-	for _, line := range lines[:len(lines)-1] {
-		if l.listening != nil && gjson.Get(line, "msg").Str == "listening" {
-			addr, _ := netip.ParseAddrPort(gjson.Get(line, "addr").Str)
-			l.listening <- int(addr.Port())
-			l.listening = nil
-		}
-		if gjson.Get(line, "msg").Str == "serving metrics" {
-			l.metrics = gjson.Get(line, "addr").Str
-		}
-		// The outsiders' refusals would crowd out everything else.
-		if !strings.Contains(line, "Unauthorized") {
-			l.lines = append(l.lines[max(0, len(l.lines)-logTailLines):], line)
-		}
+// logTail leaves out the outsiders' refusals, which would crowd out everything else.
+func (n *node) logTail() string {
+	if n.process == nil {
+		return ""
 	}
-	return len(output), nil
-}
-
-func (l *nodeLog) awaitPort() <-chan int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.listening = make(chan int, 1)
-	return l.listening
-}
-
-func (l *nodeLog) metricsAddr() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.metrics
-}
-
-func (l *nodeLog) tail() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Join(l.lines, "\n")
+	lines := slices.DeleteFunc(slices.Collect(strings.Lines(n.process.earlierLog+n.process.Output())),
+		func(line string) bool { return strings.Contains(line, "Unauthorized") })
+	return strings.Join(lines[max(0, len(lines)-logTailLines):], "")
 }

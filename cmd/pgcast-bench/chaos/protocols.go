@@ -1,18 +1,18 @@
 package chaos
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
 	"github.com/gorilla/websocket"
 	"github.com/tidwall/gjson"
+
+	"pgcast/internal/eventstream"
+	"pgcast/internal/phoenixclient"
 )
 
 var (
@@ -34,7 +34,7 @@ type event struct {
 	cursor                 string
 }
 
-// messageEvent gives a payload that no writer sent a number that none has.
+// messageEvent reads a message's number from its payload. A payload that no writer sent gets -1, which the check reports.
 func messageEvent(payload gjson.Result, cursor string) event {
 	e := event{isMessage: true, message: -1, cursor: cursor}
 	if n := payload.Get("n"); n.Type == gjson.Number {
@@ -56,78 +56,57 @@ type protocol struct {
 }
 
 var protocols = []protocol{
-	{"Phoenix 1.0.0", func(ctx context.Context, j join) (stream, error) { return dialPhoenix(ctx, j, false) }},
-	{"Phoenix 2.0.0", func(ctx context.Context, j join) (stream, error) { return dialPhoenix(ctx, j, true) }},
+	{"Phoenix 1.0.0", phoenixDialer(phoenixclient.V1)},
+	{"Phoenix 2.0.0", phoenixDialer(phoenixclient.V2)},
 	{"SSE", dialEvents},
 }
 
 type object = map[string]any
 
 type phoenixStream struct {
-	*websocket.Conn
-	v2      bool
-	topic   string
+	*phoenixclient.Client
 	refused bool
 }
 
-func dialPhoenix(ctx context.Context, j join, v2 bool) (*phoenixStream, error) {
-	version := "1.0.0"
-	if v2 {
-		version = "2.0.0"
+func phoenixDialer(version string) dialer {
+	return func(ctx context.Context, j join) (stream, error) {
+		client, err := phoenixclient.Dial(ctx, &websocket.Dialer{HandshakeTimeout: 10 * time.Second}, phoenixclient.URL(j.addr, version, j.key), version, nil)
+		if err != nil {
+			return nil, err
+		}
+		config := object{"private": j.topic.private, "broadcast": object{"resume": object{"after": j.after}}}
+		if _, err := client.Send(phoenixclient.TopicPrefix+j.topic.name, "phx_join", object{"access_token": j.token, "config": config}); err != nil {
+			return nil, errors.Join(err, client.Conn.Close())
+		}
+		return &phoenixStream{Client: client}, nil
 	}
-	dialer := websocket.Dialer{HandshakeTimeout: 10 * time.Second}
-	conn, _, err := dialer.DialContext(ctx, "ws://"+j.addr+"/realtime/v1/websocket?apikey="+j.key+"&vsn="+version, nil) //nolint:bodyclose // gorilla closes it.
-	if err != nil {
-		return nil, err
-	}
-	s := &phoenixStream{Conn: conn, v2: v2, topic: "realtime:" + j.topic.name}
-	config := object{"private": j.topic.private, "broadcast": object{"resume": object{"after": j.after}}}
-	if err := s.push("phx_join", object{"access_token": j.token, "config": config}); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	return s, nil
 }
 
-func (s *phoenixStream) push(event string, payload object) error {
-	if s.v2 {
-		return s.WriteJSON([]any{"1", "1", s.topic, event, payload})
-	}
-	return s.WriteJSON(object{"join_ref": "1", "ref": "1", "topic": s.topic, "event": event, "payload": payload})
-}
+func (s *phoenixStream) Close() error { return s.Conn.Close() }
 
 func (s *phoenixStream) next() (event, error) {
-	kind, frame, err := s.ReadMessage()
-	switch {
-	case err != nil && s.refused:
+	frame, err := s.Receive()
+	if err != nil && s.refused {
 		return event{}, errRefused
-	case err != nil:
+	} else if err != nil {
 		return event{}, err
-	case kind == websocket.BinaryMessage:
-		// Five bytes, of which three are the lengths of the topic, event and meta that precede the payload.
-		meta := frame[5+int(frame[1])+int(frame[2]):]
-		return messageEvent(gjson.ParseBytes(meta[frame[3]:]), gjson.GetBytes(meta[:frame[3]], "cursor").Str), nil
 	}
-	namePath, payloadPath := "event", "payload"
-	if s.v2 {
-		namePath, payloadPath = "3", "4"
-	}
-	payload := gjson.GetBytes(frame, payloadPath)
-	switch gjson.GetBytes(frame, namePath).Str {
+	switch frame.Event {
 	case "broadcast":
-		return messageEvent(payload.Get("payload"), payload.Get("meta.cursor").Str), nil
+		return messageEvent(frame.Payload.Get("payload"), frame.Get("meta.cursor")), nil
 	case "pgcast:cursor":
-		return event{cursor: payload.Get("cursor").Str}, nil
+		return event{cursor: frame.Get("cursor")}, nil
 	case "phx_reply":
-		if payload.Get("status").Str == "ok" {
-			return event{joined: true, gap: payload.Get("response.gap").Bool(), cursor: payload.Get("response.cursor").Str}, nil
-		} else if !strings.HasPrefix(payload.Get("response.reason").Str, "Unauthorized") {
+		if frame.Get("status") == "ok" {
+			return event{joined: true, gap: frame.Payload.Get("response.gap").Bool(), cursor: frame.Get("response.cursor")}, nil
+		} else if !strings.HasPrefix(frame.Get("response.reason"), "Unauthorized") {
 			return event{}, errRejoin
 		}
 		fallthrough
 	case "phx_close":
 		// The socket stays open a little longer, to see whether messages come all the same.
 		s.refused = true
-		return event{}, s.SetReadDeadline(time.Now().Add(500 * time.Millisecond))
+		return event{}, s.Conn.SetReadDeadline(time.Now().Add(500 * time.Millisecond))
 	case "phx_error":
 		return event{}, errRejoin
 	}
@@ -135,59 +114,33 @@ func (s *phoenixStream) next() (event, error) {
 }
 
 type eventStream struct {
-	io.Closer
-	lines  *bufio.Reader
+	*eventstream.Stream
 	joined bool
 }
 
-// direct ignores any proxy in the environment.
-var direct = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-
-func get(ctx context.Context, address string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
+func dialEvents(ctx context.Context, j join) (stream, error) {
+	opened, err := eventstream.Subscription{
+		Server: "http://" + j.addr, Credential: j.token, Topic: j.topic.name, Private: j.topic.private, After: j.after,
+	}.Open(ctx)
+	if refusal, ok := errors.AsType[*eventstream.StatusError](err); ok && refusal.Status == http.StatusForbidden {
+		return nil, errRefused
+	} else if err != nil {
 		return nil, err
 	}
-	return direct.Do(request)
+	return &eventStream{Stream: opened}, nil
 }
 
-func dialEvents(ctx context.Context, j join) (stream, error) {
-	query := url.Values{"access_token": {j.token}, "private": {fmt.Sprint(j.topic.private)}, "after": {j.after}}
-	response, err := get(ctx, "http://"+j.addr+"/realtime/v1/sse/"+url.PathEscape(j.topic.name)+"?"+query.Encode())
+func (s *eventStream) next() (event, error) {
+	block, err := s.Block()
 	switch {
 	case err != nil:
-		return nil, err
-	case response.StatusCode == http.StatusOK:
-		return &eventStream{Closer: response.Body, lines: bufio.NewReader(response.Body)}, nil
-	case response.StatusCode == http.StatusForbidden:
-		err = errRefused
-	default:
-		err = errors.New(response.Status)
-	}
-	return nil, errors.Join(err, response.Body.Close())
-}
-
-// next drops an event that was cut short, as EventSource does.
-func (s *eventStream) next() (event, error) {
-	fields := map[string]string{}
-	for {
-		line, err := s.lines.ReadString('\n')
-		if err != nil {
-			return event{}, err
-		}
-		if line == "\n" {
-			break
-		}
-		name, value, _ := strings.Cut(line[:len(line)-1], ": ")
-		fields[name] = value
-	}
-	switch name := fields["event"]; name {
-	case "pgcast:error":
+		return event{}, err
+	case block.Name == "pgcast:error":
 		return event{}, errRejoin
-	case "", "pgcast:gap":
-		e := event{joined: !s.joined, gap: name != "", cursor: fields["id"]}
+	case block.Name == "" || strings.HasPrefix(block.Name, "pgcast:"):
+		e := event{joined: !s.joined, gap: block.Name == "pgcast:gap", cursor: s.LastID}
 		s.joined = true
 		return e, nil
 	}
-	return messageEvent(gjson.Parse(fields["data"]), fields["id"]), nil
+	return messageEvent(gjson.Parse(block.Data), s.LastID), nil
 }

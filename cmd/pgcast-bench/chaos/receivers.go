@@ -19,7 +19,7 @@ var webhookPatterns = []string{"room:1%", "room:11"}
 
 // A receiver is a webhook endpoint that fails one request in 500.
 type receiver struct {
-	witness
+	observer
 	random *rand.Rand // guarded by mu
 }
 

@@ -26,7 +26,7 @@ type Report struct {
 	Violations map[Violation]int
 	examples   []string
 
-	// Churned and Samples are a soak's.
+	// Churned and Samples are set only by a soak run.
 	Churned int64
 	Samples []Sample
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"pgcast/internal/heap"
+	"pgcast/internal/phoenixclient"
 )
 
 const (
@@ -34,7 +36,7 @@ var gauges = [...]gauge{{"Goroutines", 10}, {"Files", 10}, {"Live heap, MB", 0.5
 // A Sample is each gauge of each node at one time.
 type Sample [nodeCount][len(gauges)]float64
 
-// churn makes short visits, each to a topic that nobody has used or will again, or to a busy one.
+// churn opens short-lived connections, each to a new topic or to a busy one.
 func (r *run) churn(ctx context.Context, random *rand.Rand) error {
 	token, err := r.token(member)
 	for err == nil && r.done() < 1 {
@@ -68,13 +70,14 @@ func (r *run) visit(ctx context.Context, j join, random *rand.Rand) {
 	}
 	r.churned.Add(1)
 	socket, isSocket := s.(*phoenixStream)
+	wireTopic := phoenixclient.TopicPrefix + j.topic.name
 	if isSocket && !slices.Contains(topics, j.topic) {
-		_ = socket.push("presence", object{"event": "track", "payload": object{"visitor": random.Uint32()}})
-		_ = socket.push("broadcast", object{"type": "broadcast", "event": "hello", "payload": object{}})
+		_, _ = socket.Send(wireTopic, "presence", object{"event": "track", "payload": object{"visitor": random.Uint32()}})
+		_, _ = socket.Send(wireTopic, "broadcast", object{"type": "broadcast", "event": "hello", "payload": object{}})
 	}
 	_ = sleep(ctx, upTo(random, 200*time.Millisecond))
 	if isSocket && random.IntN(2) == 0 {
-		_ = socket.push("phx_leave", object{})
+		_, _ = socket.Send(wireTopic, "phx_leave", object{})
 	}
 }
 
@@ -101,7 +104,7 @@ var (
 )
 
 func (n *node) measure(ctx context.Context) (values [len(gauges)]float64, err error) {
-	process, err := procfs.NewProc(n.process.Process.Pid)
+	process, err := procfs.NewProc(n.process.Pid())
 	if err != nil {
 		return values, err
 	}
@@ -114,7 +117,12 @@ func (n *node) measure(ctx context.Context) (values [len(gauges)]float64, err er
 }
 
 func (n *node) profile(ctx context.Context, name string, figure *regexp.Regexp) (float64, error) {
-	response, err := get(ctx, "http://"+n.log.metricsAddr()+"/debug/pprof/"+name)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.process.metricsAddr+"/debug/pprof/"+name, nil)
+	if err != nil {
+		return 0, err
+	}
+	request.Close = true // An idle connection would count among the node's files.
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return 0, err
 	}

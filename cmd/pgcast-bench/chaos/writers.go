@@ -25,7 +25,7 @@ var errRolledBack = errors.New("rolled back on purpose")
 // write runs transactions until the run is over. Those that a crash ends are not repeated.
 func (r *run) write(ctx context.Context, random *rand.Rand, slow bool) error {
 	for r.done() < 1 {
-		if err := persist(ctx, func() error { return r.randomTransaction(ctx, random, slow) }); err != nil {
+		if err := retry(ctx, func() error { return r.randomTransaction(ctx, random, slow) }); err != nil {
 			return fmt.Errorf("write: %w", err)
 		}
 	}
@@ -96,7 +96,7 @@ func sendAndUndo(ctx context.Context, tx pgx.Tx, b *batch, pad int) error {
 
 // sendUntilCommitted returns the number of the last message.
 func (r *run) sendUntilCommitted(ctx context.Context, topic, size, pad int) (last number, err error) {
-	err = persist(ctx, func() error {
+	err = retry(ctx, func() error {
 		return r.transact(ctx, func(tx pgx.Tx, t *transaction) (int, error) {
 			b := r.ledger.add(t, topic, size)
 			last = b.end - 1
@@ -111,7 +111,7 @@ func (r *run) revokeHalfway(ctx context.Context) error {
 	if err := r.awaitShare(ctx, 0.5); err != nil {
 		return err
 	}
-	err := persist(ctx, func() error {
+	err := retry(ctx, func() error {
 		_, err := r.pool.Exec(ctx, `with gone as (delete from members where subject = $1 returning topic)
 			select realtime.revoke(topic, $1) from gone`, string(revoked))
 		return err
@@ -121,7 +121,7 @@ func (r *run) revokeHalfway(ctx context.Context) error {
 	}
 	after := r.ledger.now()
 	for _, c := range r.clients {
-		if c.standing == revoked {
+		if c.membership == revoked {
 			c.forbidFrom(after)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"pgcast/bridge"
 	"pgcast/internal/eventstream"
 )
 
@@ -20,8 +19,7 @@ func (d *doctor) roundTrip(ctx context.Context) ([]Finding, error) {
 	name := rand.Text()
 	listening, stop := context.WithCancel(ctx)
 	defer stop()
-	topic := bridge.Topic{Name: "pgcast:doctor:" + name, Private: true}
-	stream, err := eventstream.Subscription{Server: d.ServerURL, Credential: d.Credential, Topic: topic}.Open(listening)
+	stream, err := eventstream.Subscription{Server: d.ServerURL, Credential: d.Credential, Topic: "pgcast:doctor:" + name, Private: true}.Open(listening)
 	switch answer, answered := errors.AsType[*eventstream.StatusError](err); {
 	case answered && answer.Temporary():
 		return one(failure("%s answered with status %d.", d.ServerURL, answer.Status).fix("Check that the proxy there leads to a node, and that node's /readyz."))
@@ -38,12 +36,12 @@ func (d *doctor) roundTrip(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	defer time.AfterFunc(d.Wait, stop).Stop()
-	switch _, data, err := stream.Next(); {
+	switch event, err := stream.Next(); {
 	case err != nil:
 		return one(failure("A committed message did not come through %s within %s.", d.ServerURL, d.Wait).
 			fix("Check that the server has the same DATABASE_URL, and that no proxy between buffers. Then read its log."))
-	case !strings.Contains(data, name):
-		return one(failure("%s ended the subscription: %s", d.ServerURL, data).fix("Its log and /readyz say why."))
+	case !strings.Contains(event.Data, name):
+		return one(failure("%s ended the subscription: %s", d.ServerURL, event.Data).fix("Its log and /readyz say why."))
 	}
 	return one(fine("A message went from the database through %s in %s.", d.ServerURL, time.Since(began).Round(100*time.Microsecond)))
 }
