@@ -32,8 +32,7 @@ func All() []Migration {
 	return all
 }
 
-// Latest returns the last migration's version. A bridge serves exactly that
-// version, so a change to the functions that it calls needs a migration too.
+// Latest returns the last migration's version. A node serves exactly that version.
 func Latest() int64 {
 	all := All()
 	return all[len(all)-1].Version

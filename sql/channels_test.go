@@ -16,7 +16,8 @@ import (
 func channelRights(t *testing.T, db *pgtest.DB, role, subject, topic, extension string) (rights string) {
 	t.Helper()
 	for _, right := range []string{"r", "w"} {
-		verdict := pgtest.Value[string](db, "select realtime._check_policy($1, jsonb_build_object('sub', $2::text)::text, $2, '{}', $3, $4, $5)",
+		verdict := pgtest.Value[string](db, `select (realtime._check_policies(array[$1], array[jsonb_build_object('sub', $2::text)::text],
+			array[$2], array['{}'], array[$3], array[$4], array[$5::boolean]))[1]`,
 			role, subject, topic, extension, right == "w")
 		require.Contains(t, []string{"allowed", "denied"}, verdict)
 		if verdict == "allowed" {
@@ -141,7 +142,7 @@ func TestPoliciesHideNoChannelFromAnOwnerWhoIsNoSuperuser(t *testing.T) {
 	require.Empty(t, channelRights(t, owner, "authenticated", "ann", "staff", "broadcast"))
 
 	owner.Exec("alter table realtime.channels force row level security")
-	require.Contains(t, pgtest.Value[string](owner, "select realtime._check_policy('authenticated', '{}', '', '{}', 'staff', 'broadcast', false)"),
+	require.Contains(t, pgtest.Value[string](owner, checkPolicy("authenticated", "staff", false)),
 		`would be affected by row-level security policy for table "channels"`)
 }
 
@@ -195,7 +196,7 @@ func TestFindingAChannelReadsFewOf10000(t *testing.T) {
 	db := pgtest.New(t)
 	conn := db.Conn()
 	// The plans are made while the table is empty, as a bridge's may be.
-	const probe = "select realtime._check_policy('authenticated', '{}', '', '{}', 'org:77:chat', 'broadcast', false)"
+	probe := checkPolicy("authenticated", "org:77:chat", false)
 	_, err := conn.Exec(t.Context(), "analyze realtime.channels;"+strings.Repeat(probe+";", 10))
 	require.NoError(t, err)
 	db.Exec("insert into realtime.channels (pattern, access, enabled) select 'org:' || n || ':%', 'subscribe', n % 2 = 1 from generate_series(1, 10000) n")

@@ -19,7 +19,7 @@ func migrate(t *testing.T, db *pgtest.DB, owner string) ([]*pgconn.Notice, error
 	t.Helper()
 	config, err := pgx.ParseConfig(db.URL)
 	require.NoError(t, err)
-	return sql.Install(t.Context(), config, owner)
+	return sql.Install(t.Context(), config, sql.Options{Owner: owner})
 }
 
 func psql(db *pgtest.DB, script string, flags ...string) (string, error) {
@@ -56,7 +56,7 @@ func TestMigrateAndTheScriptGiveTheSameSchema(t *testing.T) {
 	owner := migrated.NewRole("owner", "")
 	_, err := migrate(t, migrated, owner)
 	require.NoError(t, err)
-	output, err := psql(scripted, sql.Script(owner))
+	output, err := psql(scripted, sql.Script(sql.Options{Owner: owner}))
 	require.NoError(t, err, output)
 	want := pgDump(t, migrated, "--schema-only")
 	require.Equal(t, want, pgDump(t, scripted, "--schema-only"))
@@ -65,12 +65,12 @@ func TestMigrateAndTheScriptGiveTheSameSchema(t *testing.T) {
 	// Each can follow the other, and the script leaves its caller's transaction as it was.
 	_, err = migrate(t, scripted, "")
 	require.NoError(t, err)
-	output, err = psql(migrated, sql.Script("")+sql.Script(owner)+"select current_user, current_setting('search_path');", "--single-transaction", "-At")
+	output, err = psql(migrated, sql.Script(sql.Options{})+sql.Script(sql.Options{Owner: owner})+"select current_user, current_setting('search_path');", "--single-transaction", "-At")
 	require.NoError(t, err, output)
 	require.Contains(t, output, `postgres|"$user", public`)
 	require.Equal(t, want, pgDump(t, migrated, "--schema-only"))
 	require.Equal(t, want, pgDump(t, scripted, "--schema-only"))
-	require.NotRegexp(t, `(?m)^\s*\\|\+goose`, sql.Script(owner))
+	require.NotRegexp(t, `(?m)^\s*\\|\+goose`, sql.Script(sql.Options{Owner: owner}))
 }
 
 func TestInstallsCanRunAtOnceAndBesideAnOpenSender(t *testing.T) {
@@ -80,7 +80,7 @@ func TestInstallsCanRunAtOnceAndBesideAnOpenSender(t *testing.T) {
 		var installs errgroup.Group
 		for range 2 {
 			installs.Go(func() error { _, err := migrate(t, db, ""); return err })
-			installs.Go(func() error { return db.Try(sql.Script("")) })
+			installs.Go(func() error { return db.Try(sql.Script(sql.Options{})) })
 		}
 		require.NoError(t, installs.Wait())
 	}
@@ -106,7 +106,7 @@ func TestLifeCycleAsAPlainOwner(t *testing.T) {
 			if attributes == "" {
 				require.Len(t, warnings, 1)
 				_, statements, _ := strings.Cut(warnings[0].Hint, "\n")
-				output, err := psql(db, sql.Script(""))
+				output, err := psql(db, sql.Script(sql.Options{}))
 				require.NoError(t, err)
 				require.Contains(t, output, statements)
 				admin.Exec(statements)
@@ -123,7 +123,7 @@ func TestLifeCycleAsAPlainOwner(t *testing.T) {
 			require.NoError(t, err, output)
 			restored.Exec("select realtime.send('{}', 'e', 't')")
 			require.Equal(t, []int{1, 2}, pgtest.Value[[]int](restored, "select array_agg(seq order by seq) from realtime.messages"))
-			require.Equal(t, "allowed", pgtest.Value[string](restored, "select realtime._check_policy('authenticated', '{}', '', '{}', 't', 'broadcast', false)"))
+			require.Equal(t, "allowed", pgtest.Value[string](restored, checkPolicy("authenticated", "t", false)))
 
 			for range 2 {
 				db.Exec(sql.UninstallScript())
@@ -166,7 +166,7 @@ func TestInstallRefusesAndTouchesNothing(t *testing.T) {
 			before := pgDump(t, db)
 			_, err := migrate(t, db, c.owner)
 			require.ErrorContains(t, err, c.want)
-			require.ErrorContains(t, db.Try(sql.Script(c.owner)), c.want)
+			require.ErrorContains(t, db.Try(sql.Script(sql.Options{Owner: c.owner})), c.want)
 			require.Equal(t, before, pgDump(t, db))
 		})
 	}
@@ -202,7 +202,7 @@ func TestAnInstallDeadlocksWithNoReaderOfItsViews(t *testing.T) {
 	_, err := reader.Exec(t.Context(), "set deadlock_timeout = '1min'; begin; select from realtime.published_tables")
 	require.NoError(t, err)
 	installed := make(chan error, 1)
-	go func() { installed <- db.Try(sql.Script("")) }()
+	go func() { installed <- db.Try(sql.Script(sql.Options{})) }()
 	db.Await("select exists (select from pg_stat_activity where $1 = any (pg_blocking_pids(pid)))", reader.PgConn().PID())
 	_, err = reader.Exec(t.Context(), "select from realtime.generated_triggers; commit")
 	require.NoError(t, err)

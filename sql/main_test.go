@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
@@ -8,3 +9,8 @@ import (
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+
+// checkPolicy is the query for a node's verdict on a client with no claims.
+func checkPolicy(role, topic string, write bool) string {
+	return fmt.Sprintf("select (realtime._check_policies('{%s}', array['{}'], array[''], array['{}'], array['%s'], '{broadcast}', '{%t}'))[1]", role, topic, write)
+}

@@ -1,11 +1,13 @@
 package sql_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"pgcast/internal/pgtest"
 )
@@ -85,7 +87,7 @@ func TestUpkeepHoldsUpNoSendBesideDumpsVacuumAndOpenSenders(t *testing.T) {
 			release := db.Begin(blocker)
 			const brief = 100 * time.Millisecond
 			require.True(t, pgtest.Value[bool](db, `select split_part(setting, '=', 2)::interval between '1 ms' and $1
-				from pg_proc, unnest(proconfig) setting where oid = 'realtime.upkeep'::regproc and setting like 'lock_timeout=%'`, brief))
+				from pg_proc, unnest(proconfig) setting where oid = 'realtime._upkeep_step'::regproc and setting like 'lock_timeout=%'`, brief))
 
 			sender, stop, failed := db.Conn(), make(chan struct{}), make(chan error, 1)
 			go func() {
@@ -123,4 +125,49 @@ func TestUpkeepHoldsUpNoSendBesideDumpsVacuumAndOpenSenders(t *testing.T) {
 			require.Equal(t, []int{0, 1, 2}, days(db)[:3])
 		})
 	}
+}
+
+func TestRetentionGoesOnBesideSendersThatAlwaysOverlap(t *testing.T) {
+	t.Parallel()
+	db := emptyForADay(t).Install()
+	addDayWithARow(db, -9)
+	db.Exec("select realtime._add_day('signals', " + day(-9) + ")")
+	db.Exec("insert into realtime.signals (kind, topic, payload, inserted_at) values ('revoke', '', '{}', " + day(-9) + "::timestamp at time zone 'UTC')")
+	const send = "select realtime.send('{}', 'e', 't')"
+	commit := db.Begin(send)
+	pgtest.Until(t, "only the empty day of messages is left", func() bool {
+		db.Exec("select realtime._upkeep_step(false)")
+		return pgtest.Value[bool](db, "select count(*) = 3 from realtime._partitions('signals') where day <= "+day(2))
+	})
+	require.Zero(t, pgtest.Value[int](db, "select count(*) from realtime.messages"))
+	require.Empty(t, warningsOf(t, db, "select realtime._upkeep_step(false)"))
+
+	const tenMinutesPass = "update realtime.upkeep_waits set since = since - interval '10 minutes', warned_at = warned_at - interval '10 minutes'"
+	db.Exec(tenMinutesPass)
+	require.Equal(t, []string{"upkeep has been unable to drop an empty day of realtime.messages for 10 minutes: other transactions hold locks on it"},
+		warningsOf(t, db, "select realtime._upkeep_step(false)"))
+	require.Empty(t, warningsOf(t, db, "select realtime._upkeep_step(false)"))
+
+	// An overdue task waits for the senders that are open, while new ones wait for it.
+	var senders errgroup.Group
+	ctx, stop := context.WithCancel(t.Context())
+	for worker := range 2 {
+		senders.Go(func() error {
+			err := db.Try("select pg_sleep($1)", 0.15*float64(worker))
+			for err == nil && ctx.Err() == nil {
+				err = db.Try(send + ", pg_sleep(0.3)")
+			}
+			return err
+		})
+	}
+	db.Await("select count(distinct xid) >= 2 from realtime.messages")
+	commit()
+	pgtest.Until(t, "the empty day is dropped", func() bool {
+		db.Exec("update realtime.upkeep_waits set warned_at = null; select realtime._upkeep_step(false)")
+		return days(db)[0] == 0
+	})
+	stop()
+	require.NoError(t, senders.Wait())
+	db.FinishUpkeep()
+	require.Zero(t, pgtest.Value[int](db, "select count(*) from realtime.upkeep_waits"))
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"pgcast/internal/localpg"
+	"pgcast/sql"
 	"pgcast/webhooks"
 )
 
@@ -44,7 +45,7 @@ func (c *devCommand) Run(ctx context.Context, dir devDir) (err error) {
 	if err := dir.save(keysFile, kept); err != nil {
 		return err
 	}
-	if err := (installFlags{}).apply(ctx, databaseFlag{node.Bridge.DatabaseURL}, devState{}); err != nil {
+	if err := install(ctx, sql.Options{}, databaseFlag{node.Bridge.DatabaseURL}, devState{}); err != nil {
 		return err
 	}
 

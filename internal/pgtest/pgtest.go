@@ -75,7 +75,7 @@ func start(extra map[string]string) (*localpg.Server, error) {
 func install(url string) error {
 	config, err := pgx.ParseConfig(url)
 	if err == nil {
-		_, err = sql.Install(context.Background(), config, "")
+		_, err = sql.Install(context.Background(), config, sql.Options{})
 	}
 	return err
 }

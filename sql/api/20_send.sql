@@ -1,5 +1,7 @@
--- Sending. These run with the caller's rights, so policies apply, and they have neither
--- an exception block nor a SET clause: both would be paid for on every call.
+-- Sending. These functions run with the caller's rights, so policies apply. Those that every send
+-- calls have no SET clause, which would slow it, and so they qualify every name.
+--
+-- A send sets realtime.topic for the policies that judge its INSERT, and then puts the old value back.
 
 create or replace function realtime._max_payload_bytes() returns integer
 language sql immutable return 3000000;
@@ -22,7 +24,7 @@ return case
 end;
 
 create or replace function realtime._warn_not_sent(problem text) returns void
-language plpgsql as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   raise warning 'WarnSendingBroadcastMessage: %; nothing was sent', problem
     using hint = case problem when 'topic is NULL'
@@ -32,7 +34,7 @@ end $$;
 
 -- Warns, and gives the payload that is sent in place of one that is too large.
 create or replace function realtime._payload_too_large(topic text) returns jsonb
-language plpgsql as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   raise warning 'WarnSendingBroadcastMessage: the payload for topic "%" is over % bytes; subscribers get an error in its place',
     topic, realtime._max_payload_bytes() using hint = 'Send a key, and let clients fetch the rest.';
@@ -42,16 +44,16 @@ end $$;
 -- Whether a payload's numbers alone are too large. Postgres prints 1e100000 in full, so printing
 -- a payload to measure it could take seconds, and then fail. Only large payloads come here.
 create or replace function realtime._numbers_too_large(payload jsonb) returns boolean
-language plpgsql stable as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   -- abs() turns away what is no number, and more cheaply than type() would.
   extreme constant jsonpath := 'strict $.**{last} ? (exists (@.abs() ? (@ > 1e40 || @ < 1e-40)))';
   number jsonb;
   printed integer := 0;
 begin
-  if pg_catalog.jsonb_path_exists(payload, extreme) then
-    for number in select pg_catalog.jsonb_path_query(payload, extreme) loop
-      printed := printed + pg_catalog.octet_length(number::text);
+  if jsonb_path_exists(payload, extreme) then
+    for number in select jsonb_path_query(payload, extreme) loop
+      printed := printed + octet_length(number::text);
       exit when printed > realtime._max_payload_bytes();
     end loop;
   end if;
@@ -60,7 +62,7 @@ exception when statement_too_complex then
   return true; -- Nested thousands of levels deep.
 end $$;
 
--- But for such numbers, text is at most six times the size of jsonb, so small payloads need not be printed.
+-- Apart from such numbers, text is at most six times the size of jsonb, so small payloads need not be printed.
 create or replace function realtime._is_too_large(payload jsonb) returns boolean
 language sql stable
 return (pg_column_size(payload) > realtime._max_payload_bytes() / 6 or pg_column_compression(payload) is not null)
@@ -78,8 +80,9 @@ end;
 create or replace function realtime.send(payload jsonb, event text, topic text, private boolean default true) returns void
 language plpgsql as $$
 declare
-  problem text := realtime._send_problem(payload is not null, event, topic, private);
-  message_id uuid := pg_catalog.gen_random_uuid();
+  problem pg_catalog.text := realtime._send_problem(payload is not null, event, topic, private);
+  message_id pg_catalog.uuid := pg_catalog.gen_random_uuid();
+  outer_topic pg_catalog.text := pg_catalog.current_setting('realtime.topic', true);
 begin
   if problem is not null then
     perform realtime._warn_not_sent(problem);
@@ -91,25 +94,30 @@ begin
   topic := pg_catalog.set_config('realtime.topic', topic, true);
   insert into realtime.messages (id, topic, extension, event, payload, private, direct)
   values (message_id, topic, 'broadcast', event, payload, private, false);
+  topic := pg_catalog.set_config('realtime.topic', outer_topic, true);
 end $$;
 
 create or replace function realtime.send_binary(payload bytea, event text, topic text, private boolean default true) returns void
 language plpgsql as $$
 declare
-  problem text := realtime._send_problem(payload is not null, event, topic, private);
-  message_id uuid := pg_catalog.gen_random_uuid();
+  problem pg_catalog.text := realtime._send_problem(payload is not null, event, topic, private);
+  message_id pg_catalog.uuid := pg_catalog.gen_random_uuid();
+  outer_topic pg_catalog.text := pg_catalog.current_setting('realtime.topic', true);
+  replacement pg_catalog.jsonb;
 begin
   if problem is not null then
     perform realtime._warn_not_sent(problem);
+    return;
   elsif not realtime._wake_unless_paused(message_id) then
     return;
-  elsif pg_catalog.octet_length(payload) > realtime._max_payload_bytes() then
-    insert into realtime.messages (id, topic, extension, event, payload, private, direct)
-    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, realtime._payload_too_large(topic), private, false);
-  else
-    insert into realtime.messages (id, topic, extension, event, binary_payload, private, direct)
-    values (message_id, pg_catalog.set_config('realtime.topic', topic, true), 'broadcast', event, payload, private, false);
+  elsif pg_catalog.octet_length(payload) operator(pg_catalog.>) realtime._max_payload_bytes() then
+    replacement := realtime._payload_too_large(topic);
+    payload := null;
   end if;
+  topic := pg_catalog.set_config('realtime.topic', topic, true);
+  insert into realtime.messages (id, topic, extension, event, payload, binary_payload, private, direct)
+  values (message_id, topic, 'broadcast', event, replacement, payload, private, false);
+  topic := pg_catalog.set_config('realtime.topic', outer_topic, true);
 end $$;
 
 create or replace function realtime.broadcast_changes(
@@ -117,11 +125,11 @@ create or replace function realtime.broadcast_changes(
   new record, old record, level text default 'ROW') returns void
 language plpgsql as $$
 declare
-  ignored text;
+  ignored pg_catalog.text;
 begin
-  if level = 'STATEMENT' then
+  if level operator(pg_catalog.=) 'STATEMENT' then
     raise exception 'Failed to process the row: broadcast_changes needs a FOR EACH ROW trigger';
-  elsif (operation in ('INSERT', 'UPDATE', 'DELETE')) is not true then
+  elsif (operation operator(pg_catalog.=) any ('{INSERT,UPDATE,DELETE}')) is not true then
     raise exception 'Failed to process the row: the operation is %, not INSERT, UPDATE or DELETE', operation;
   end if;
   -- An assignment, because PERFORM would start an executor.

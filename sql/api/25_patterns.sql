@@ -16,18 +16,18 @@ return topic collate "C" like replace(replace(pattern, E'\\', E'\\\\'), '_', E'\
 
 -- Every value of the prefix column that a pattern matching the topic can have.
 create or replace function realtime._topic_prefixes(topic text) returns text[]
-language plpgsql immutable strict parallel safe as $$
+language plpgsql immutable strict parallel safe set search_path = pg_catalog, pg_temp as $$
 declare
   prefixes text[];
 begin
-  for size in 0..least(pg_catalog.length(topic), 128) loop
-    prefixes[size + 1] := pg_catalog.left(topic, size);
+  for size in 0..least(length(topic), 128) loop
+    prefixes[size + 1] := left(topic, size);
   end loop;
   return prefixes;
 end $$;
 
 -- Returns the pattern, or raises an error that says what is wrong with it. The last two
--- cases are mistakes that would otherwise match nothing, in silence.
+-- cases are mistakes that would otherwise match nothing, and give no sign of it.
 create or replace function realtime._checked_pattern(pattern text) returns text
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare

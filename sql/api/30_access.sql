@@ -6,36 +6,38 @@ language sql stable return nullif(current_setting('realtime.topic', true), '');
 create or replace function realtime.claims() returns jsonb
 language sql stable return nullif(current_setting('request.jwt.claims', true), '')::jsonb;
 
--- The token's subject, whichever claim the bridge is set to take it from.
+-- The token's subject, whichever claim the node is set to take it from.
 create or replace function realtime.subject() returns text
 language sql stable
 return coalesce(nullif(current_setting('request.jwt.claim.sub', true), ''), realtime.claims() ->> 'sub');
 
--- Whether the present role is one that the bridge gives to clients. Any other login could set
--- claims for itself.
+-- Whether the present role is one that nodes give to clients.
 create or replace function realtime._is_client() returns boolean
 language sql stable return coalesce(pg_has_role(to_regrole('pgcast_bridge')::oid, current_user, 'member'), false);
 
--- Whether the token's "pgcast" claim lists the topic under 'read' or 'write'.
+-- Whether the token's "pgcast" claim lists the topic under 'read' or 'write'. Only a node's session
+-- counts: any other login could set the claim for itself.
 create or replace function realtime._claim_grants(action text, topic text) returns boolean
-language sql stable return realtime._is_client() and coalesce(realtime.claims() -> 'pgcast' -> action ? topic, false);
+language sql stable
+return realtime._is_client() and pg_has_role(session_user, to_regrole('pgcast_bridge')::oid, 'member')
+  and coalesce(realtime.claims() -> 'pgcast' -> action ? topic, false);
 
 -- Always false, so that the other policies decide. Where there is none for this role
 -- it says what to do, which Postgres's own error would not.
 create or replace function realtime._refuse_send(topic text) returns boolean
-language plpgsql as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   if exists (
-    select from pg_catalog.pg_policy p, pg_catalog.unnest(p.polroles) role
+    select from pg_policy p, unnest(p.polroles) role
     where p.polrelid = 'realtime.messages'::regclass and p.polpermissive and p.polcmd in ('a', '*')
-      and p.polname <> '_pgcast_write' and (role = 0 or pg_catalog.pg_has_role(role, 'usage'))
+      and p.polname <> '_pgcast_write' and (role = 0 or pg_has_role(role, 'usage'))
   ) then
     return false;
   end if;
-  raise exception 'no row-level security policy lets role % send to topic "%"', pg_catalog.quote_ident(current_user), topic
+  raise exception 'no row-level security policy lets role % send to topic "%"', quote_ident(current_user), topic
     using errcode = 'insufficient_privilege', hint = case when current_user in ('anon', 'authenticated')
       then 'Add an INSERT policy on realtime.messages, or make the trigger function SECURITY DEFINER. realtime.allow_send would open every topic to clients.'
-      else pg_catalog.format('As the owner of schema realtime, run: select realtime.allow_send(%L);', current_user) end;
+      else format('As the owner of schema realtime, run: select realtime.allow_send(%L);', current_user) end;
 end $$;
 
 create or replace function realtime.allow_send(role text) returns void
@@ -50,8 +52,8 @@ begin
   end if;
 end $$;
 
--- Makes the bridges check again the joins of a subject to a private topic; NULL means all.
--- Those joins get nothing that was sent later until they have passed.
+-- Makes the nodes check a subject's subscriptions to a private topic again; NULL means all.
+-- Those subscriptions get nothing that was sent later until they have passed.
 create or replace function realtime.revoke(topic text, subject text default null) returns void
 language sql security definer set search_path = pg_catalog, pg_temp
 begin atomic

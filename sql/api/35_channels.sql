@@ -1,4 +1,4 @@
--- Channels: which one decides for a topic, what it grants, and how bridges hear of changes.
+-- Channels: which one decides for a topic, what it grants, and how nodes learn of changes.
 
 create or replace function realtime.channel_name() returns text
 language sql stable return realtime.topic();
@@ -36,29 +36,31 @@ end $$;
 
 -- Whether the topic's channel has one of these kinds of access, and the present role is signed
 -- in and may see it. Policies on realtime.channels go by channel_name(), so it must be this topic.
+-- Those policies may rely on the caller's search path, so this keeps it and qualifies every name.
 create or replace function realtime._channel_grants(accesses text[], topic text) returns boolean
 language plpgsql stable as $$
 declare
-  channel record;
+  channel pg_catalog.record;
 begin
-  if current_user = 'anon' or topic is distinct from realtime.topic() or not realtime._is_client() then
+  if current_user operator(pg_catalog.=) 'anon' or (topic operator(pg_catalog.=) realtime.topic()) is not true or not realtime._is_client() then
     return false;
   end if;
   channel := realtime._channel_of(topic);
-  if (channel.enabled and channel.access = any (accesses)) is not true then
+  if (channel.enabled and channel.access operator(pg_catalog.=) any (accesses)) is not true then
     return false;
-  elsif not pg_catalog.row_security_active('realtime.channels'::regclass) then
+  elsif not pg_catalog.row_security_active('realtime.channels'::pg_catalog.regclass) then
     return true;
   end if;
-  return exists (select from realtime.channels c where c.id = channel.id);
+  return exists (select from realtime.channels c where c.id operator(pg_catalog.=) channel.id);
 end $$;
 
 -- A private send that insists on an enabled channel. Like send, it runs with the caller's rights.
 create or replace function realtime.publish(channel text, event text, payload jsonb) returns uuid
 language plpgsql as $$
 declare
-  problem text := realtime._send_problem(payload is not null, event, channel, true);
-  message_id uuid := pg_catalog.gen_random_uuid();
+  problem pg_catalog.text := realtime._send_problem(payload is not null, event, channel, true);
+  message_id pg_catalog.uuid := pg_catalog.gen_random_uuid();
+  outer_topic pg_catalog.text := pg_catalog.current_setting('realtime.topic', true);
   enabled boolean;
 begin
   if problem is not null then
@@ -80,6 +82,7 @@ begin
   channel := pg_catalog.set_config('realtime.topic', channel, true);
   insert into realtime.messages (id, topic, extension, event, payload, private, direct)
   values (message_id, channel, 'broadcast', event, payload, true, false);
+  channel := pg_catalog.set_config('realtime.topic', outer_topic, true);
   return message_id;
 end $$;
 
@@ -93,8 +96,8 @@ begin
   return new;
 end $$;
 
--- realtime.revoke for the topics of a pattern. A bridge compares a pattern with every topic that
--- it has, so a transaction names at most 100, and after that has all joins checked, once.
+-- realtime.revoke for the topics of a pattern. A node compares a pattern with every topic that
+-- it has, so a transaction names at most 100, and after that has all subscriptions checked, once.
 create or replace function realtime._revoke_pattern(pattern text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -127,14 +130,9 @@ begin
   return null;
 end $$;
 
-do $$
-begin
-  if not exists (select from pg_trigger where tgrelid = 'realtime.channels'::regclass and tgname = 'check_channel') then
-    create trigger check_channel before insert or update on realtime.channels
-      for each row execute function realtime._check_channel();
-    create trigger channel_changed after insert or update or delete on realtime.channels
-      for each row execute function realtime._after_channel_change();
-    create trigger channels_emptied after truncate on realtime.channels
-      execute function realtime._after_channel_change();
-  end if;
-end $$;
+select realtime._ensure_trigger('realtime.channels', 'check_channel', 'realtime._check_channel',
+  'create trigger check_channel before insert or update on realtime.channels for each row execute function realtime._check_channel()');
+select realtime._ensure_trigger('realtime.channels', 'channel_changed', 'realtime._after_channel_change',
+  'create trigger channel_changed after insert or update or delete on realtime.channels for each row execute function realtime._after_channel_change()');
+select realtime._ensure_trigger('realtime.channels', 'channels_emptied', 'realtime._after_channel_change',
+  'create trigger channels_emptied after truncate on realtime.channels execute function realtime._after_channel_change()');

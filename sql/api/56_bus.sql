@@ -4,14 +4,26 @@ create or replace function realtime._bus_key() returns bytea
 language sql stable security definer set search_path = pg_catalog, pg_temp
 return (select key from realtime.bus_state);
 
+-- Whether a half of the bus has no capacity left. Its files never shrink, so once they have reached the limit
+-- the rows that vacuum has yet to remove decide. No row, in the table or its TOAST, is much over 2 kB.
+create or replace function realtime._bus_is_full(half regclass, max_bytes bigint) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp set stats_fetch_consistency = none as $$
+begin
+  if pg_total_relation_size(half) < max_bytes then
+    return false;
+  end if;
+  return not current_setting('track_counts')::boolean or max_bytes <= 2048 * (
+    select sum(pg_stat_get_live_tuples(part) + pg_stat_get_dead_tuples(part)) from pg_class, unnest(array[oid, reltoastrelid]) part where oid = half);
+end $$;
+
 create or replace function realtime._bus_write(sender uuid, serials bigint[], packets bytea[]) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   state realtime.bus_state;
 begin
   select * into state from realtime.bus_state;
-  if pg_total_relation_size(('realtime.bus_' || state.half)::regclass) >= state.max_bytes / 2 then
-    raise exception 'realtime.bus is full: traffic is too heavy for it, or a lock such as pg_dump''s keeps it from being emptied'
+  if realtime._bus_is_full(('realtime.bus_' || state.half)::regclass, state.max_bytes / 2) then
+    raise exception 'realtime.bus is full: traffic is too heavy for it, or a long transaction keeps vacuum from freeing its space'
       using errcode = 'configuration_limit_exceeded', hint = 'Raise realtime.bus_state.max_bytes, or set PGCAST_NATS_URL.';
   end if;
   insert into realtime.bus select state.half, sender, * from unnest(serials, packets);
@@ -44,20 +56,16 @@ begin
   end loop;
 end $$;
 
--- Empties the older half and makes it the one to write to. A packet so stays for 10 seconds at least.
+-- Empties the older half and makes it the one to write to, so a packet stays for 10 seconds at least.
+-- It deletes, because a standby would replay the lock of a TRUNCATE, and cancel a pg_dump for it.
 create or replace function realtime._bus_expire() returns void
-language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '20ms' as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
   older smallint;
 begin
-  select 1 - half into older from realtime.bus_state
-  where turned_at < clock_timestamp() - interval '10 seconds'
-    and pg_total_relation_size(('realtime.bus_' || half)::regclass) > 1024 * 1024
-  for update skip locked;
+  select 1 - half into older from realtime.bus_state where turned_at < clock_timestamp() - interval '10 seconds' for update skip locked;
   if found then
-    execute format('truncate realtime.bus_%s', older);
+    execute format('delete from realtime.bus_%s', older);
     update realtime.bus_state set half = older, turned_at = clock_timestamp();
   end if;
-exception when lock_not_available then
-  null; -- The next call tries again.
 end $$;

@@ -1,4 +1,4 @@
--- What `pgcast explain` and `pgcast doctor` need beyond the bridge's other rights.
+-- What `pgcast explain` and `pgcast doctor` need beyond a node's other rights.
 
 -- A topic's newest message and recent events, the newest of its public or private namesake, and if
 -- both are silent a name that may have been meant. It reads a bounded number of rows.
@@ -48,7 +48,7 @@ language sql stable security definer set search_path = pg_catalog, pg_temp as $$
 $$;
 
 create or replace function realtime._partition_health()
-returns table (parent text, has_default boolean, has_today boolean, has_days_ahead boolean, is_stale boolean)
+returns table (parent text, has_default boolean, has_today boolean, has_days_ahead boolean, is_stale boolean, publication name)
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 declare
   days boolean[];
@@ -57,6 +57,7 @@ begin
     has_default := to_regclass('realtime.' || parent || '_default') is not null;
     days := array(select to_regclass('realtime.' || parent || to_char(current_date + ahead, '_YYYY_MM_DD')) is not null
                   from generate_series(0, 2) ahead);
+    publication := realtime._publication_of_partitions(parent);
     has_today := days[1];
     has_days_ahead := days[2] or days[3];
     -- A day goes when its last row has expired, so rows outstay their retention by up to a day.
@@ -65,6 +66,12 @@ begin
     return next;
   end loop;
 end $$;
+
+-- The tasks that upkeep has been unable to do for ten minutes or more.
+create or replace function realtime._overdue_upkeep() returns table (task text, reason text, waited interval)
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+  select task, reason, now() - since from realtime.upkeep_waits where warned_at is not null order by task
+$$;
 
 -- The age of the oldest message that no node has yet compared with the webhooks, or NULL.
 create or replace function realtime._webhook_enqueue_lag() returns interval

@@ -23,7 +23,8 @@ create or replace view realtime.status as
      from realtime.node_status) live,
     (select count(*) as partitions, sum(pg_total_relation_size(inhrelid))::bigint as stored_bytes
      from pg_inherits where inhparent in ('realtime.messages'::regclass, 'realtime.signals'::regclass)) stored,
-    (select bool_and(has_default and has_days_ahead) as partitions_ahead, bool_or(is_stale) as retention_overdue
+    (select bool_and(has_default and (has_days_ahead or publication is not null)) as partitions_ahead,
+       bool_or(is_stale) or exists (select from realtime.upkeep_waits where warned_at - since >= '1 hour') as retention_overdue
      from realtime._partition_health()) health,
     (select coalesce(sum(pending), 0)::bigint as webhook_pending,
        greatest(now() - min(next_due_at) filter (where state = 'active'), '0') as webhook_overdue,

@@ -6,11 +6,12 @@ declare
   wanted name := nullif(current_setting('pgcast.owner'), '');
   installer text := current_setting('role');
   installed bigint;
+  has_functions boolean := exists (select from pg_proc where pronamespace = existing and proname = 'schema_version');
 begin
   if current_setting('server_version_num')::int < 150000 then
     raise exception 'pgcast needs Postgres 15 or later, and this server is %', current_setting('server_version');
   end if;
-  if not exists (select from pg_class where relnamespace = existing and relname = 'pgcast_migrations')
+  if not has_functions and not exists (select from pg_class where relnamespace = existing and relname = 'pgcast_migrations')
      and exists (select from pg_depend where refclassid = 'pg_namespace'::regclass and refobjid = existing
                  and classid <> 'pg_default_acl'::regclass) then
     raise exception 'this database has a schema "realtime" that is not pgcast''s; nothing was changed'
@@ -47,8 +48,18 @@ begin
       is_applied boolean not null,
       tstamp timestamp not null default now()
     );
-    insert into realtime.pgcast_migrations (version_id, is_applied) values (0, true);
     perform set_config('role', installer, true);
+  end if;
+  -- The table is empty if it is new, was truncated, or came from a dump of the structure alone.
+  if not exists (select from realtime.pgcast_migrations) then
+    if has_functions then
+      installed := realtime.schema_version();
+    elsif to_regclass('realtime.messages') is not null then
+      raise exception 'schema "realtime" has lost both records of its version, and cannot be mended; nothing was changed'
+        using hint = 'Restore it, or drop it with its messages and install again: drop schema realtime cascade;';
+    end if;
+    insert into realtime.pgcast_migrations (version_id, is_applied)
+    select version, true from generate_series(0, coalesce(installed, 0)) version;
   end if;
   select max(version_id) into installed from realtime.pgcast_migrations;
   if installed > current_setting('pgcast.version')::bigint then

@@ -10,7 +10,7 @@ begin
   if ours is null then
     return;
   end if;
-  if to_regclass('realtime.pgcast_migrations') is null then
+  if to_regclass('realtime.pgcast_migrations') is null and to_regproc('realtime.schema_version') is null then
     raise exception 'schema "realtime" is not pgcast''s; nothing was changed';
   end if;
   if not pg_has_role(owner, 'usage') then

@@ -8,8 +8,8 @@ import (
 const (
 	// heldWALBytes is well above what a consumer that keeps up holds.
 	heldWALBytes = 1 << 30
-	// webhookPatience is how long a delivery may be due before that counts as a backlog.
-	webhookPatience = time.Minute
+	// webhookBacklogAge is how long a delivery may be due before that counts as a backlog.
+	webhookBacklogAge = time.Minute
 )
 
 func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
@@ -18,13 +18,18 @@ func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
 	type table struct {
 		Name                                      string
 		HasDefault, HasToday, HasDaysAhead, Stale bool
+		Publication                               *string
 	}
 	findings, _, err := each(ctx, d, "select * from realtime._partition_health()", func(t table) (findings []Finding) {
 		switch {
 		case !t.HasDefault:
 			findings = append(findings, failure("realtime.%s has no default partition, so a write fails when its day has none.", t.Name).
-				fix("As the owner: create table realtime.%[1]s_default partition of realtime.%[1]s default; "+
-					"alter table realtime.%[1]s_default enable row level security, replica identity full;", t.Name))
+				fix("Run `pgcast migrate`."))
+		case t.Publication != nil:
+			findings = append(findings, warning("realtime.%s gets no new partitions, since publication %s would send them to a subscriber that lacks them. "+
+				"Nothing is lost: rows go to the default one, where removing them costs more.", t.Name, *t.Publication).
+				fix("If the subscribers can take every partitioned table's rows under its parent's name: "+
+					"alter publication %s set (publish_via_partition_root);", identifier(*t.Publication)))
 		case !t.HasDaysAhead:
 			findings = append(findings, warning("realtime.%s has no partition for the days to come. Nothing is lost: rows go to the default one.", t.Name).fix(upkeep))
 		case !t.HasToday:
@@ -40,7 +45,18 @@ func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	return orFine(findings, "Partitions are ready, and expired rows are gone.")
+
+	type wait struct {
+		Task, Reason string
+		Waited       time.Duration
+	}
+	waits, _, err := each(ctx, d, "select * from realtime._overdue_upkeep()", func(w wait) []Finding {
+		return []Finding{warning("Upkeep has been unable to %s for %s: %s.", w.Task, w.Waited.Round(time.Minute), w.Reason).fix("%s", upkeep)}
+	})
+	if err != nil {
+		return findings, err
+	}
+	return orFine(append(findings, waits...), "Partitions are ready, and expired rows are gone.")
 }
 
 func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
@@ -67,7 +83,7 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 		case w.Pending > 0 && w.LastFailure != nil:
 			findings = append(findings, warning("Webhook %d, for %q, has %d pending, and failed at its last attempt: %s", w.ID, w.Channel, w.Pending, *w.LastFailure).
 				fix("For the endpoint's answers: select * from realtime.webhook_log where webhook_id = %d order by attempted_at desc limit 10;", w.ID))
-		case w.Due != nil && *w.Due > webhookPatience:
+		case w.Due != nil && *w.Due > webhookBacklogAge:
 			findings = append(findings, warning("Webhook %d, for %q, is %s behind, with %d pending.", w.ID, w.Channel, w.Due.Round(time.Second), w.Pending).
 				fix("Check that a node runs with webhooks on. If the endpoint is slow, raise the webhook's concurrency."))
 		}
@@ -87,7 +103,7 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 	if err := d.pool.QueryRow(ctx, "select realtime._webhook_enqueue_lag()").Scan(&waiting); err != nil {
 		return findings, err
 	}
-	if waiting != nil && *waiting > webhookPatience {
+	if waiting != nil && *waiting > webhookBacklogAge {
 		findings = append(findings, warning("Messages have waited %s to be queued for webhooks.", waiting.Round(time.Second)).
 			fix("Start a node with webhooks on: PGCAST_WEBHOOKS must not be false on all of them."))
 	}

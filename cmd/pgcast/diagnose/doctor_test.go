@@ -110,7 +110,7 @@ func TestDoctorAfterAnInstallThatCouldMakeNoRoles(t *testing.T) {
 	role := db.NewRole("owner", "")
 	db.Exec(fmt.Sprintf("grant create on database %s to %s", db.Name, role))
 	owner := db.As(role)
-	owner.Exec(sql.Script(""))
+	owner.Exec(sql.Script(sql.Options{}))
 	problem(t, examine(t, owner), "grants", diagnose.Failure, "the statements that it prints")
 }
 

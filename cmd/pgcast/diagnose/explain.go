@@ -29,7 +29,7 @@ type Question struct {
 	PrivateOnly bool
 }
 
-// Explain answers a question. The verdict is that of the authenticator and of realtime._check_policy,
+// Explain answers a question. The verdict is that of the authenticator and of realtime._check_policies,
 // as on a node; the rest only looks for the reason. An error means that there is no verdict.
 func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authenticator, q Question) (Report, error) {
 	if q.Topic.Name == "" || len(q.Topic.Name) > bridge.MaxNameBytes {

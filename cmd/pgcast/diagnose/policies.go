@@ -37,7 +37,7 @@ func (t *trial) policies(ctx context.Context) ([]policy, error) {
 		select polname, pg_get_expr(condition, polrelid), polpermissive,
 			exists (select from unnest(polroles) role where case when role = 0 then true else pg_has_role($1::name, role, 'usage') end),
 			array(select distinct attname::text from pg_depend join pg_attribute on (attrelid, attnum) = (refobjid, refobjsubid)
-				where classid = p.tableoid and objid = p.oid and refobjid = polrelid and attname not in ('topic', 'extension')),
+				where classid = p.tableoid and objid = p.oid and refobjid = polrelid and attname not in ('topic', 'extension', 'private')),
 			array(select distinct c.oid::regclass::text from pg_depend join pg_class c on (c.tableoid, c.oid) = (refclassid, refobjid)
 				where classid = p.tableoid and objid = p.oid and refobjid <> polrelid and relrowsecurity)
 		from pg_policy p, lateral (select case when $2 then coalesce(polwithcheck, polqual) else polqual end) c(condition)
@@ -60,12 +60,7 @@ func (t *trial) try(ctx context.Context, p *policy) error {
 	if err != nil {
 		return err
 	}
-	_, err = savepoint.Exec(ctx, "select realtime._become_client($1, $2, $3, $4, $5)", t.Role, t.Claims, t.Subject, t.Headers, t.Topic)
-	if err == nil {
-		err = savepoint.QueryRow(ctx, `select (`+p.Condition+`) is true from jsonb_populate_record(null::realtime.messages,
-			jsonb_build_object('topic', $1::text, 'extension', $2::text, 'private', false,
-				'id', gen_random_uuid(), 'inserted_at', now(), 'updated_at', now())) messages`, t.Topic, t.Extension).Scan(&p.passes)
-	}
+	p.passes, err = t.evaluate(ctx, savepoint, p.Condition)
 	if raised, ok := errors.AsType[*pgconn.PgError](err); ok {
 		p.err, err = &bridge.PolicyError{SQLState: raised.Code, Message: raised.Message}, nil
 	}
@@ -73,6 +68,27 @@ func (t *trial) try(ctx context.Context, p *policy) error {
 		return fmt.Errorf("policy %q: %w", p.Name, err)
 	}
 	return nil
+}
+
+// evaluate runs a condition in the role's sandbox, as a node would, so that it cannot act as this login.
+func (t *trial) evaluate(ctx context.Context, tx pgx.Tx, condition string) (passes bool, err error) {
+	query := `select (` + condition + `) is true from pg_catalog.jsonb_populate_record(null::realtime.messages,
+		pg_catalog.jsonb_build_object('topic', $1::pg_catalog.text, 'extension', $2::pg_catalog.text,
+			'private', true, 'id', pg_catalog.gen_random_uuid(), 'inserted_at', pg_catalog.now(), 'updated_at', pg_catalog.now())) messages`
+	var sandbox *string
+	err = tx.QueryRow(ctx, `select realtime._sandbox($1, 'condition', 'text, text, text', 'boolean',
+		'declare passes boolean; begin execute $3 into passes using $1, $2; return passes; end')`, t.Role).Scan(&sandbox)
+	if err == nil {
+		_, err = tx.Exec(ctx, "select set_config('role', $1, true), realtime._set_client($2, $3, $4, $5)", t.Role, t.Claims, t.Subject, t.Headers, t.Topic)
+	}
+	switch {
+	case err != nil:
+	case sandbox == nil:
+		err = tx.QueryRow(ctx, query, t.Topic, t.Extension).Scan(&passes)
+	default:
+		err = tx.QueryRow(ctx, "select "+*sandbox+"($1, $2, $3)", t.Topic, t.Extension, query).Scan(&passes)
+	}
+	return passes, err
 }
 
 // only returns the policies that match, or nil.

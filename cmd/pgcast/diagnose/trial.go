@@ -32,7 +32,7 @@ func (t *trial) explain(ctx context.Context) ([]Finding, error) {
 		return findings, err
 	}
 	var verdict string
-	if err := t.tx.QueryRow(ctx, "select realtime._check_policy($1, $2, $3, $4, $5, $6, $7)",
+	if err := t.tx.QueryRow(ctx, "select (realtime._check_policies(array[$1], array[$2], array[$3], array[$4], array[$5], array[$6], array[$7::boolean]))[1]",
 		t.Role, t.Claims, t.Subject, t.Headers, t.Topic, t.Extension, t.Write).Scan(&verdict); err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ var uuidPattern = regexp.MustCompile(`(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]
 // pitfalls lists the usual surprises that could make a policy false.
 func (t *trial) pitfalls(p policy) (text string) {
 	if len(p.BlankColumns) > 0 {
-		text += fmt.Sprintf(" It reads %s, but a client is checked on a row that has only topic and extension.", strings.Join(p.BlankColumns, ", "))
+		text += fmt.Sprintf(" It reads %s, but a client is checked on a row that has only topic, extension and private.", strings.Join(p.BlankColumns, ", "))
 	}
 	if len(p.GuardedTables) > 0 {
 		text += fmt.Sprintf(" Row-level security on %s applies to role %s here too, and may hide those rows.", strings.Join(p.GuardedTables, ", "), t.Role)
