@@ -9,6 +9,7 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -36,6 +37,46 @@ linters:
     - usetesting
     - wastedassign
   settings:
+    depguard:
+      # Imports run one way: cmd, server, webhooks, then the packages under bridge in the order below, then internal.
+      # Tests and their fixtures may import anything.
+      rules:
+        server:
+          files: ["**/server/**", "!$test"]
+          deny: [{pkg: pgcast/cmd}]
+        webhooks:
+          files: ["**/webhooks/**", "!$test"]
+          deny: [{pkg: pgcast/cmd}, {pkg: pgcast/server}]
+        bridge:
+          files: ["**/bridge/**", "!$test"]
+          deny: [{pkg: pgcast/cmd}, {pkg: pgcast/server}, {pkg: pgcast/webhooks}]
+        below-changes:
+          files: ["**/bridge/*.go", "**/bridge/{cursor,feed,tail,cluster,store,authz,hub}/**", "!$test"]
+          deny: [{pkg: pgcast/bridge/changes}]
+        below-hub:
+          files: ["**/bridge/*.go", "**/bridge/{cursor,feed,tail,cluster,store,authz}/**", "!$test"]
+          deny: [{pkg: pgcast/bridge/hub}]
+        below-authz:
+          files: ["**/bridge/*.go", "**/bridge/{cursor,feed,tail,cluster,store}/**", "!$test"]
+          deny: [{pkg: pgcast/bridge/authz}]
+        below-store:
+          files: ["**/bridge/*.go", "**/bridge/{cursor,feed,tail,cluster}/**", "!$test"]
+          deny: [{pkg: pgcast/bridge/store}]
+        below-cluster:
+          files: ["**/bridge/*.go", "**/bridge/{cursor,feed,tail}/**", "!$test"]
+          deny: [{pkg: pgcast/bridge/cluster}]
+        below-tail:
+          files: ["**/bridge/*.go", "**/bridge/{cursor,feed}/**", "!$test"]
+          deny: [{pkg: pgcast/bridge/tail}]
+        below-feed:
+          files: ["**/bridge/*.go", "**/bridge/cursor/**", "!$test"]
+          deny: [{pkg: pgcast/bridge/feed}]
+        sql:
+          files: ["**/sql/*.go", "**/migrations/*.go", "!$test"]
+          deny: [{pkg: pgcast/cmd}, {pkg: pgcast/server}, {pkg: pgcast/webhooks}, {pkg: pgcast/bridge}]
+        internal:
+          files: ["**/internal/**", "!**/internal/{apptest,pgtest}/**", "!$test"]
+          deny: [{pkg: pgcast/cmd}, {pkg: pgcast/server}, {pkg: pgcast/webhooks}, {pkg: pgcast/bridge}, {pkg: pgcast/sql}, {pkg: pgcast/migrations}]
     govet:
       enable: [nilness, unusedwrite]
     nolintlint:

@@ -1,24 +1,16 @@
 package bridge
 
 import (
+	"bytes"
 	"slices"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 
 	"pgcast/bridge/cursor"
 )
-
-// Limits that the SQL package enforces too.
-const (
-	MaxPayloadBytes = 3_000_000
-	MaxNameBytes    = 1000
-)
-
-// Topic is what messages are sent to. The public and the private topic of one name are separate.
-type Topic struct {
-	Name    string
-	Private bool
-}
 
 // Message is a broadcast or a change of presence. Once published it is shared
 // by every subscriber: never modify it.
@@ -44,23 +36,34 @@ type Message struct {
 	// Presence, if set, replaces the event and payload.
 	Presence *PresenceChange
 
-	// signal is the kind of a row that is meant for the bridge itself.
-	signal   string
-	seq, xid int64
-	window   *cursor.Window
-	encoded  atomic.Pointer[encodedMessage]
+	// Kind is empty for a message. A row of realtime.signals has [KindRevoke] or [KindChange].
+	Kind string
+	// Seq is a stored row's number, and Xid the transaction that inserted it.
+	Seq, Xid int64
+	// Window is the range of rows that this one was read in, from which its cursor is made.
+	Window *cursor.Window
+
+	encoded atomic.Pointer[encodedMessage]
 }
 
+// The kinds of stored rows that are meant for the nodes, not for a topic's subscribers.
+const (
+	// KindRevoke asks for subscribers' permissions to be checked again.
+	KindRevoke = "revoke"
+	// KindChange is a captured row. The name of its topic is that of its table.
+	KindChange = "change"
+)
+
 // Resumable reports whether the message came from the table in order, and so has a cursor.
-func (m *Message) Resumable() bool { return m.window != nil }
+func (m *Message) Resumable() bool { return m.Window != nil }
 
 // Cursor returns the position just after a resumable message.
-func (m *Message) Cursor() cursor.Cursor { return m.window.After(m.seq, m.xid, m.Time.UnixMicro()) }
+func (m *Message) Cursor() cursor.Cursor { return m.Window.After(m.Seq, m.Xid, m.Time.UnixMicro()) }
 
-// CommittedBy reports whether a stored message was there to be read at a mark.
-func (m *Message) CommittedBy(mark *cursor.Mark) bool {
-	return m.seq <= mark.Seq &&
-		(m.seq <= mark.Floor || !slices.ContainsFunc(mark.Running, func(r cursor.Range) bool { return r.First <= m.xid && m.xid < r.End }))
+// CommittedBy reports whether a stored message is visible in a snapshot.
+func (m *Message) CommittedBy(s *cursor.Snapshot) bool {
+	return m.Seq <= s.Seq &&
+		(m.Seq <= s.Floor || !slices.ContainsFunc(s.Running, func(r cursor.Range) bool { return r.First <= m.Xid && m.Xid < r.End }))
 }
 
 // Size is about how much memory the message holds.
@@ -68,7 +71,7 @@ func (m *Message) Size() int {
 	size := len(m.Payload) + len(m.Envelope) + len(m.Topic.Name) + len(m.Event) + 256
 	if m.Presence != nil {
 		for _, member := range slices.Concat(m.Presence.Joins, m.Presence.Leaves) {
-			size += member.size()
+			size += member.Size()
 		}
 	}
 	return size
@@ -98,4 +101,37 @@ func (m *Message) Encoded(encoding *Encoding) []byte {
 	bytes := encoding.Encode(m)
 	m.encoded.CompareAndSwap(first, &encodedMessage{encoding, bytes, first})
 	return bytes
+}
+
+// Unload frees the payload of a stored message that is not shared. The feed can load it again.
+func (m *Message) Unload() {
+	m.Payload = nil
+	m.encoded.Store(nil)
+}
+
+// IsFlat reports whether JSON is a broadcast of the event with the user's fields beside
+// "type" and "event", as Dart's client sends them. Such an envelope is stored whole, as the payload.
+func IsFlat(text []byte, event string) bool {
+	var isBroadcast, isEvent, hasFields bool
+	gjson.ParseBytes(text).ForEach(func(name, value gjson.Result) bool {
+		switch name.Str {
+		case "type":
+			isBroadcast = value.Str == "broadcast"
+		case "event":
+			isEvent = value.Type == gjson.String && value.Str == event
+		case "payload", "meta":
+		default:
+			hasFields = true
+		}
+		return true
+	})
+	return isBroadcast && isEvent && hasFields
+}
+
+// ValidText replaces the invalid UTF-8 that a SQL_ASCII database lets through. Browsers close a socket that carries any.
+func ValidText(text []byte) []byte {
+	if utf8.Valid(text) {
+		return text
+	}
+	return bytes.ToValidUTF8(text, []byte("\uFFFD"))
 }

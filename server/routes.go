@@ -33,11 +33,11 @@ Give this URL to a Supabase or Socket.IO client, or use:
 
 // There is no request log: query strings hold tokens.
 func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
-	origins, err := guardOrigins(config.AllowedOrigins, s.bridge.Metrics)
+	origins, err := guardOrigins(config.AllowedOrigins, s.services.Metrics)
 	if err != nil {
 		return nil, err
 	}
-	dashboard, err := admin.NewHandler(s.bridge, s.sessions, s.sockets, config.Auth, log)
+	dashboard, err := admin.NewHandler(s.services.AdminPool, s.sessions, s.sockets, config.Auth, log)
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +59,8 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 		e.DefaultHTTPErrorHandler(err, c)
 	}
 
-	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.bridge.Cursors)
-	events := sse.NewHandler(s.sessions, s.sockets, s.bridge.Cursors)
+	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.services.Cursors)
+	events := sse.NewHandler(s.sessions, s.sockets, s.services.Cursors)
 	broadcasts := rest.NewHandler(s.sessions)
 	// Supabase's gateway has the prefix; its bare server, or a proxy that strips it, does not.
 	for _, prefix := range []string{"/realtime/v1", ""} {
@@ -90,7 +90,7 @@ func (s *Server) ready(c echo.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), 2*time.Second)
 	defer cancel()
-	err := s.bridge.Ready(ctx)
+	err := s.services.Ready(ctx)
 	if err == nil {
 		return c.String(http.StatusOK, "ok\n")
 	}

@@ -12,9 +12,10 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	"pgcast/bridge"
+	"pgcast/bridge/cursor"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
@@ -41,10 +42,20 @@ type Config struct {
 	Sockets  socket.Config  `embed:""`
 }
 
-// Server serves clients from one bridge.
+// Services are the parts of a node that the server uses.
+type Services struct {
+	session.Services
+	// Cursors encodes the cursors that clients hold.
+	Cursors *cursor.Codec
+	// Ready waits for the node to have started, and returns why it cannot read from the database, or nil.
+	Ready func(context.Context) error
+	// AdminPool is for the admin API.
+	AdminPool *pgxpool.Pool
+}
+
+// Server serves the clients of one node.
 type Server struct {
-	bridge   *bridge.Bridge
-	auth     *auth.Authenticator
+	services Services
 	sessions *session.Manager
 	sockets  *socket.Group
 	http     *http.Server
@@ -52,20 +63,15 @@ type Server struct {
 }
 
 // Listen checks the settings and binds the address. The caller must call Run.
-func Listen(ctx context.Context, config Config, b *bridge.Bridge, log *slog.Logger) (*Server, error) {
-	s := &Server{bridge: b}
+func Listen(ctx context.Context, config Config, services Services) (*Server, error) {
+	s, log := &Server{services: services}, services.Log
 	var err error
-	if s.auth, err = auth.New(config.Auth, log); err != nil {
+	if s.sessions, err = session.NewManager(config.Sessions, services.Services); err != nil {
 		return nil, err
 	}
-	if s.sessions, err = session.NewManager(config.Sessions, b, s.auth, log); err != nil {
+	if s.sockets, err = socket.NewGroup(config.Sockets, services.Metrics, log); err != nil {
 		return nil, err
 	}
-	if s.sockets, err = socket.NewGroup(config.Sockets, b.Metrics, log); err != nil {
-		return nil, err
-	}
-	b.Metrics.CountSockets(s.sockets.Count)
-	b.SetStats(func() any { return b.Metrics.Stats() })
 	routes, err := s.routes(config, log)
 	if err != nil {
 		return nil, err
@@ -94,11 +100,11 @@ func Listen(ctx context.Context, config Config, b *bridge.Bridge, log *slog.Logg
 // Addr returns the address that the server listens on.
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
-// Run serves until ctx ends. Then it turns unready, sends its clients to other
-// nodes, and finishes its requests. The bridge must run until it has returned.
+// Run serves until ctx ends. Then it reports that it is not ready, sends its clients to other
+// nodes, and finishes its requests. The rest of the node must run until it has returned.
 func (s *Server) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.auth.Run(ctx) })
+	group.Go(func() error { return s.services.Auth.Run(ctx) })
 	group.Go(func() error {
 		if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 			return fmt.Errorf("serve HTTP: %w", err)

@@ -40,11 +40,11 @@ type dispatcher struct {
 	pool    *pgxpool.Pool
 	node    uuid.UUID
 	sender  *sender
-	changes <-chan struct{}
+	changes wait.Wakeup
 	log     *slog.Logger
 	metrics *metrics.Node
 
-	bell     wait.Bell
+	bell     wait.Wakeup
 	workers  sync.WaitGroup
 	warnings rate.Sometimes
 
@@ -58,10 +58,10 @@ type dispatcher struct {
 	stopping bool
 }
 
-func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, sender *sender, changes <-chan struct{}, counts *metrics.Node, log *slog.Logger) *dispatcher {
+func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, sender *sender, changes wait.Wakeup, counts *metrics.Node, log *slog.Logger) *dispatcher {
 	return &dispatcher{
 		pool: pool, node: node, sender: sender, changes: changes, metrics: counts, log: log,
-		bell: wait.NewBell(), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
+		bell: wait.NewWakeup(), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
 	}
 }
 
@@ -216,7 +216,7 @@ func (d *dispatcher) work(ctx context.Context, e *endpoint, r *run) {
 		}
 		d.ended = append(d.ended, r)
 		if e.want() > 0 {
-			d.bell.Ring() // Otherwise the attempts wait for a larger batch.
+			d.bell.Notify() // Otherwise the attempts wait for a larger batch.
 		}
 		if e.workers > e.target.Concurrency {
 			break

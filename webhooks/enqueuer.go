@@ -10,8 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/bridge/feed"
+	"pgcast/internal/database"
 	"pgcast/internal/wait"
 )
 
@@ -41,10 +42,10 @@ var cursors = cursor.NewCodec(nil)
 // page, so it follows the data through a failover or a restore.
 type enqueuer struct {
 	pool    *pgxpool.Pool
-	feed    *bridge.Feed
+	feed    *feed.Feed
 	node    uuid.UUID
-	changes <-chan struct{}
-	queued  wait.Bell
+	changes wait.Wakeup
+	queued  wait.Wakeup
 	log     *slog.Logger
 
 	pageRows int
@@ -70,7 +71,7 @@ func (s savedCursor) position() (cursor.Cursor, error) {
 		return end, err
 	}
 	start, err := cursors.Decode(*s.WindowStart)
-	return start.Until(end.Mark).After(*s.LastSeq, *s.LastXid, s.LastAt.UnixMicro()), err
+	return start.Until(end.Snapshot).After(*s.LastSeq, *s.LastXid, s.LastAt.UnixMicro()), err
 }
 
 func (e *enqueuer) run(ctx context.Context) {
@@ -101,7 +102,7 @@ func (e *enqueuer) pass(ctx, running context.Context) (rest time.Duration, caugh
 	case saved.AnyWebhook && saved.Overtaken:
 		e.log.Warn("messages expired while webhooks were off, and are not sent")
 	}
-	mark, err := e.feed.Mark(ctx)
+	mark, err := e.feed.Snapshot(ctx)
 	if err != nil {
 		return 0, false, err
 	}
@@ -144,7 +145,7 @@ func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window)
 		timeout = singleRowTimeout
 	}
 	var queued *int64
-	err = bridge.Transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
+	err = database.Transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
 		batch.Queue("select * from realtime._enqueue_webhooks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12::text::int8multirange, $13, $14)",
 			e.node, version, cursors.Encode(w.From), cursors.Encode(cursor.At(w.To)),
 			w.From.Seq, w.LateFirst, w.LateEnd, w.LateAfter,
@@ -162,7 +163,7 @@ func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window)
 		e.pageRows = min(2*e.pageRows, maxPageRows)
 	}
 	if queued != nil && *queued > 0 {
-		e.queued.Ring()
+		e.queued.Notify()
 	}
 	return full, nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"pgcast/bridge"
+	"pgcast/internal/database"
 )
 
 // A deliveryKey tells one delivery from all others.
@@ -58,7 +58,7 @@ func (x *exchange) hold(webhook int64, want int, busy map[int64]struct{}) {
 // run keeps the payloads out of the transactions that lock, so that a node that stalls amid them holds up no other.
 func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID) error {
 	var leased []int64
-	err := bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+	err := database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
 		if len(x.held) > 0 {
 			x.queueRecord(batch, node)
 		}
@@ -68,13 +68,13 @@ func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID) 
 	})
 	x.held = append(x.held, leased...)
 	if err == nil && (len(leased) > 0 || slices.ContainsFunc(x.wanted, func(n int32) bool { return n > 0 })) {
-		err = bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+		err = database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
 			batch.Queue("select * from realtime._claim_webhook_deliveries($1, $2, $3, $4, coalesce($5::bigint[], '{}'), $6, $7)",
 				node, x.held, x.wanted, x.busyCounts, x.busyLanes, maxWaitingBytes, x.maxBytes).Query(x.scanRuns)
 		})
 	}
 	if idle := x.idle(); err == nil && len(idle) > 0 {
-		err = bridge.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+		err = database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
 			batch.Queue("select realtime._release_webhooks($1, $2)", node, idle)
 			x.queueNextDue(batch)
 		})

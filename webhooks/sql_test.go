@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
-	"pgcast/bridge"
+	"pgcast/internal/database"
 	"pgcast/internal/pgtest"
 )
 
@@ -103,7 +103,7 @@ func TestOnlyTheOwnerAndTheBridgeSeeWebhooks(t *testing.T) {
 		stranger := db.As(db.NewRole("stranger", "in role "+role))
 		for _, relation := range append(relations, "pg_statistic") {
 			if err := stranger.Try("select from " + relation); role != "pg_read_all_data" {
-				require.Equal(t, "42501", bridge.SQLState(err), "%s on %s", role, relation)
+				require.Equal(t, "42501", database.SQLState(err), "%s on %s", role, relation)
 			} else {
 				require.NotRegexp(t, `hunter2|whsec_|127\.0\.0`, pgtest.Value[string](stranger, "select coalesce(string_agg(r::text, ''), '') from "+relation+" r"), relation)
 			}

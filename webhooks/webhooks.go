@@ -9,16 +9,19 @@ package webhooks
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"pgcast/bridge"
+	"pgcast/bridge/feed"
+	"pgcast/bridge/tail"
+	"pgcast/internal/database"
+	"pgcast/internal/metrics"
 	"pgcast/internal/wait"
 )
 
@@ -49,20 +52,24 @@ type Service struct {
 	dispatcher *dispatcher
 }
 
-// New checks the settings. Call it before the bridge runs.
-func New(config Config, b *bridge.Bridge, log *slog.Logger) (*Service, error) {
+// New checks the settings. The pool needs three connections: to enqueue, to dispatch and to tidy.
+// The tail must be given [Service.Reached] as an observer.
+func New(config Config, pool *pgxpool.Pool, node uuid.UUID, counts *metrics.Node, log *slog.Logger) (*Service, error) {
 	sender, err := newSender(config)
 	if err != nil {
 		return nil, err
 	}
-	pool, err := b.AddPool(3) // To enqueue, to dispatch and to tidy.
-	if err != nil {
-		return nil, fmt.Errorf("make the webhooks' pool: %w", err)
-	}
-	node := b.NodeID()
-	d := newDispatcher(pool, node, sender, b.Changes(), b.Metrics, log)
-	e := &enqueuer{pool: pool, feed: bridge.NewFeed(pool), node: node, changes: b.Changes(), queued: d.bell, log: log, pageRows: firstPageRows}
+	d := newDispatcher(pool, node, sender, wait.NewWakeup(), counts, log)
+	e := &enqueuer{pool: pool, feed: feed.New(pool, feed.PageRows), node: node, changes: wait.NewWakeup(), queued: d.bell, log: log, pageRows: firstPageRows}
 	return &Service{enabled: config.Enabled, pool: pool, log: log, enqueuer: e, dispatcher: d}, nil
+}
+
+// Reached wakes the service when there may be new messages.
+func (s *Service) Reached(progress tail.Progress) {
+	if progress.Advanced {
+		s.enqueuer.changes.Notify()
+		s.dispatcher.changes.Notify()
+	}
 }
 
 // Run works until ctx ends, and then finishes or releases what it has claimed.
@@ -86,7 +93,7 @@ func (s *Service) repeat(ctx context.Context, chore string) {
 	trouble := wait.Trouble{Log: s.log, Message: "upkeep of webhooks failed; retrying"}
 	for ctx.Err() == nil {
 		var more bool
-		err := bridge.Transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
+		err := database.Transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
 			batch.Queue(chore).QueryRow(func(row pgx.Row) error { return row.Scan(&more) })
 		})
 		switch {

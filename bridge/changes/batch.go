@@ -41,7 +41,7 @@ type match struct {
 }
 
 // judge leaves the matches with the rows that pass their filters, and with the policies' answers.
-func (b *batch) judge(ctx context.Context, db database) error {
+func (b *batch) judge(ctx context.Context, db queries) error {
 	for name, rows := range b.rows {
 		b.findMatches(name, rows)
 	}

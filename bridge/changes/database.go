@@ -8,7 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"pgcast/bridge"
+	"pgcast/bridge/feed"
+	"pgcast/internal/database"
 	"pgcast/internal/metrics"
 )
 
@@ -20,10 +21,10 @@ const (
 	reconcileTimeout = time.Minute
 )
 
-// database asks its questions in pipelines, and keeps no session state.
-type database struct {
+// queries asks its questions in pipelines, and keeps no session state.
+type queries struct {
 	pool    *pgxpool.Pool
-	feed    *bridge.Feed
+	feed    *feed.Feed
 	metrics *metrics.Node
 }
 
@@ -31,7 +32,7 @@ type database struct {
 type view struct{ table, role string }
 
 // describe fills in the tables. One that no longer exists stays nil.
-func (d database) describe(ctx context.Context, tables map[view]*table) error {
+func (d queries) describe(ctx context.Context, tables map[view]*table) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	var batch pgx.Batch
@@ -50,7 +51,7 @@ func (d database) describe(ctx context.Context, tables map[view]*table) error {
 }
 
 // judge answers every question, in one round trip unless that takes long.
-func (d database) judge(ctx context.Context, hearings ...*hearing) error {
+func (d queries) judge(ctx context.Context, hearings ...*hearing) error {
 	for {
 		var batch pgx.Batch
 		batch.Queue("begin isolation level read committed")
@@ -94,11 +95,11 @@ type captured struct {
 }
 
 // find takes "*" for any schema or name.
-func (d database) find(ctx context.Context, schema, name string) ([]captured, error) {
+func (d queries) find(ctx context.Context, schema, name string) ([]captured, error) {
 	rows, _ := d.pool.Query(ctx, "select * from realtime._find_captured($1, $2)", schema, name)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[captured])
 }
 
-func (d database) reconcile(ctx context.Context, t captured) error {
-	return bridge.Transact(ctx, d.pool, reconcileTimeout, func(batch *pgx.Batch) { batch.Queue("select realtime._reconcile($1)", t.OID) })
+func (d queries) reconcile(ctx context.Context, t captured) error {
+	return database.Transact(ctx, d.pool, reconcileTimeout, func(batch *pgx.Batch) { batch.Queue("select realtime._reconcile($1)", t.OID) })
 }

@@ -15,17 +15,18 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/singleflight"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/bridge/feed"
+	"pgcast/bridge/tail"
+	"pgcast/internal/metrics"
 	"pgcast/internal/wait"
 )
 
 const (
-	// Connections for subscribers that fell behind, and for joins. Each shared lane has one.
-	behindConnections = 2
-	joinConnections   = 2
 	// maxBatchBytes bounds the large rows that are held at once.
 	maxBatchBytes = 8 << 20
 
@@ -38,43 +39,46 @@ var errNobodyLeft = errors.New("no subscription is left")
 
 // Hub has this node's subscriptions to changes.
 type Hub struct {
-	bridge *bridge.Bridge
-	log    *slog.Logger
+	tail *tail.Tail
+	log  *slog.Logger
 	// Any client can write a filter that takes Postgres seconds. So the subscriptions
 	// that ask it about a filter have a lane apart, and hold up none of the others.
 	plain, filtered *sharedLane
-	behind, joins   database
+	behind, joins   queries
 	planning        singleflight.Group
 	// turns has room for each lane of one subscription that may hold a page at one time.
 	turns chan struct{}
 	lanes sync.WaitGroup
 }
 
-// NewHub returns a hub that runs with the bridge, which must not be running yet.
-func NewHub(b *bridge.Bridge, log *slog.Logger) (*Hub, error) {
-	h := &Hub{bridge: b, log: log, turns: make(chan struct{}, behindConnections)}
-	h.plain, h.filtered = newSharedLane(h), newSharedLane(h)
-	for db, size := range map[*database]int32{&h.plain.db: 1, &h.filtered.db: 1, &h.behind: behindConnections, &h.joins: joinConnections} {
-		pool, err := b.AddPool(size)
-		if err != nil {
-			return nil, err
-		}
-		*db = database{pool, bridge.NewFeed(pool), b.Metrics}
-	}
-	b.OnCaptured(func(mark cursor.Mark, tables []string) {
-		h.plain.reached(mark, tables)
-		h.filtered.reached(mark, tables)
-	})
-	b.Attach(h.run)
-	b.Attach(h.keepTriggers)
-	return h, nil
+// Pools are the connections of a [Hub].
+type Pools struct {
+	// Plain and Filtered need one connection each. Behind is for subscribers that fell behind.
+	Plain, Filtered, Behind, Joins *pgxpool.Pool
 }
 
-func (h *Hub) run(ctx context.Context) error {
+// NewHub returns a hub that works while it runs, if the tail is given [Hub.Reached] as an observer.
+func NewHub(pools Pools, t *tail.Tail, counts *metrics.Node, log *slog.Logger) *Hub {
+	h := &Hub{tail: t, log: log, turns: make(chan struct{}, pools.Behind.Config().MaxConns)}
+	h.plain, h.filtered = newSharedLane(h), newSharedLane(h)
+	for db, pool := range map[*queries]*pgxpool.Pool{&h.plain.db: pools.Plain, &h.filtered.db: pools.Filtered, &h.behind: pools.Behind, &h.joins: pools.Joins} {
+		*db = queries{pool, feed.New(pool, feed.PageRows), counts}
+	}
+	return h
+}
+
+// Reached takes the tail's progress.
+func (h *Hub) Reached(progress tail.Progress) {
+	h.plain.reached(progress.Snapshot, progress.Tables)
+	h.filtered.reached(progress.Snapshot, progress.Tables)
+}
+
+// Run works until ctx ends.
+func (h *Hub) Run(ctx context.Context) {
 	h.lanes.Go(func() { h.plain.run(ctx) })
 	h.lanes.Go(func() { h.filtered.run(ctx) })
+	h.keepTriggers(ctx)
 	h.lanes.Wait()
-	return nil
 }
 
 func (h *Hub) startLane(ctx context.Context, s *Subscription, from cursor.Cursor) {
@@ -96,7 +100,7 @@ func (h *Hub) startLane(ctx context.Context, s *Subscription, from cursor.Cursor
 // catchUp is one subscription's own lane. It holds no rows while it waits for the subscriber.
 func (h *Hub) catchUp(ctx context.Context, s *Subscription, from cursor.Cursor) error {
 	for {
-		if err := s.sink.WaitForRoom(ctx); err != nil {
+		if err := s.sink.WaitForCapacity(ctx); err != nil {
 			return err
 		}
 		select {
@@ -107,7 +111,7 @@ func (h *Hub) catchUp(ctx context.Context, s *Subscription, from cursor.Cursor) 
 		own, to := newIndex(), s.lane.latestMark()
 		own.add(s)
 		var declined *row
-		page, err := h.behind.deliverPage(ctx, own, from, to.Mark, own.everyTable(), func(_ *Subscription, r *row) { declined = r })
+		page, err := h.behind.deliverPage(ctx, own, from, to.Snapshot, own.everyTable(), func(_ *Subscription, r *row) { declined = r })
 		<-h.turns
 		switch {
 		case err != nil:
@@ -124,9 +128,9 @@ func (h *Hub) catchUp(ctx context.Context, s *Subscription, from cursor.Cursor) 
 }
 
 // deliverPage takes a subscription that declines a row out of the index, and then calls declined.
-func (d database) deliverPage(ctx context.Context, x *index, from cursor.Cursor, to cursor.Mark, tables []string,
+func (d queries) deliverPage(ctx context.Context, x *index, from cursor.Cursor, to cursor.Snapshot, tables []string,
 	declined func(*Subscription, *row),
-) (bridge.Page, error) {
+) (feed.Page, error) {
 	page, err := d.feed.ReadCaptured(ctx, from, to, tables)
 	if err != nil {
 		return page, err
@@ -162,7 +166,7 @@ func (d database) deliverPage(ctx context.Context, x *index, from cursor.Cursor,
 }
 
 // keepTriggers follows the publication and closes pauses, for tables that no join names.
-func (h *Hub) keepTriggers(ctx context.Context) error {
+func (h *Hub) keepTriggers(ctx context.Context) {
 	// complaints keeps a lasting problem from being logged each time.
 	complaints := map[uint32]string{}
 	for wait.Sleep(ctx, reconcileInterval) {
@@ -179,5 +183,4 @@ func (h *Hub) keepTriggers(ctx context.Context) error {
 		}
 		cancel()
 	}
-	return nil
 }

@@ -7,22 +7,22 @@ import (
 	"slices"
 	"sync"
 
-	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/bridge/feed"
 	"pgcast/internal/wait"
 )
 
 // numberedMark is one of the reader's marks. Later ones have higher numbers.
 type numberedMark struct {
-	cursor.Mark
+	cursor.Snapshot
 	number int64
 }
 
 // sharedLane reads and checks a page of rows for all its subscriptions at once, and waits for none.
 type sharedLane struct {
 	hub  *Hub
-	db   database
-	bell wait.Bell
+	db   queries
+	bell wait.Wakeup
 
 	// mu is taken by the reader, so it is never held for long.
 	mu sync.Mutex
@@ -33,10 +33,10 @@ type sharedLane struct {
 }
 
 func newSharedLane(h *Hub) *sharedLane {
-	return &sharedLane{hub: h, bell: wait.NewBell(), changed: map[string]struct{}{}}
+	return &sharedLane{hub: h, bell: wait.NewWakeup(), changed: map[string]struct{}{}}
 }
 
-func (l *sharedLane) reached(mark cursor.Mark, tables []string) {
+func (l *sharedLane) reached(mark cursor.Snapshot, tables []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.latest = numberedMark{mark, l.latest.number + 1}
@@ -46,7 +46,7 @@ func (l *sharedLane) reached(mark cursor.Mark, tables []string) {
 	if len(l.changed) == 0 {
 		l.from = l.latest
 	} else {
-		l.bell.Ring()
+		l.bell.Notify()
 	}
 }
 
@@ -61,14 +61,14 @@ func (l *sharedLane) arrive(s *Subscription, since numberedMark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s.since, l.arriving = since, append(l.arriving, s)
-	l.bell.Ring()
+	l.bell.Notify()
 }
 
 func (l *sharedLane) leave(s *Subscription) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.leaving = append(l.leaving, s)
-	l.bell.Ring()
+	l.bell.Notify()
 }
 
 func (l *sharedLane) run(ctx context.Context) {
@@ -92,7 +92,7 @@ func (l *sharedLane) run(ctx context.Context) {
 		}
 		l.admit(ctx, live, slices.DeleteFunc(arriving, (*Subscription).isClosed), passed, from)
 		if len(changed) > 0 {
-			l.sweep(ctx, live, from.Mark, to.Mark, live.wanted(changed))
+			l.sweep(ctx, live, from.Snapshot, to.Snapshot, live.wanted(changed))
 			passed = to.number
 		}
 	}
@@ -113,15 +113,15 @@ func (l *sharedLane) admit(ctx context.Context, live *index, arriving []*Subscri
 		return
 	}
 	oldest := slices.MinFunc(arriving, func(a, b *Subscription) int { return cmp.Compare(a.since.number, b.since.number) })
-	l.sweep(ctx, late, oldest.since.Mark, at.Mark, late.everyTable())
+	l.sweep(ctx, late, oldest.since.Snapshot, at.Snapshot, late.everyTable())
 	for s := range late.subscriptions {
 		live.add(s)
 	}
 }
 
 // sweep delivers the rows between two marks. A subscription that declines one leaves the index for a lane of its own.
-func (l *sharedLane) sweep(ctx context.Context, x *index, from, to cursor.Mark, tables []string) {
-	for page := (bridge.Page{Next: cursor.At(from)}); !page.Last && len(tables) > 0 && len(x.subscriptions) > 0; {
+func (l *sharedLane) sweep(ctx context.Context, x *index, from, to cursor.Snapshot, tables []string) {
+	for page := (feed.Page{Next: cursor.At(from)}); !page.Last && len(tables) > 0 && len(x.subscriptions) > 0; {
 		var err error
 		page, err = l.db.deliverPage(ctx, x, page.Next, to, tables, func(s *Subscription, r *row) { l.hub.startLane(ctx, s, r.before) })
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgcast/bridge"
+	"pgcast/internal/database"
 	"pgcast/internal/wait"
 )
 
@@ -177,7 +178,7 @@ func (h *Hub) settle(ctx context.Context, t captured) error {
 	}
 	_, err, _ := h.planning.Do(t.Identity, func() (any, error) {
 		for retry := (wait.Backoff{}); ; retry.Wait(ctx) {
-			if err := h.joins.reconcile(ctx, t); bridge.SQLState(err) != lockNotAvailable {
+			if err := h.joins.reconcile(ctx, t); database.SQLState(err) != lockNotAvailable {
 				return nil, err
 			}
 		}

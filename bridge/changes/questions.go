@@ -37,7 +37,7 @@ func (b *batch) filtersLast(m *match) bool {
 
 // applyFilters asks once for each filter that the index has not settled, of those that come before
 // the policies or else of those that come last.
-func (b *batch) applyFilters(ctx context.Context, db database, last bool) error {
+func (b *batch) applyFilters(ctx context.Context, db queries, last bool) error {
 	type filterKey struct {
 		view
 		text string
@@ -77,7 +77,7 @@ func (b *batch) applyFilters(ctx context.Context, db database, last bool) error 
 }
 
 // askPolicies asks once for each table and set of claims.
-func (b *batch) askPolicies(ctx context.Context, db database) error {
+func (b *batch) askPolicies(ctx context.Context, db queries) error {
 	type policyKey struct {
 		table string
 		Viewer

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"pgcast/bridge/cursor"
 )
 
 // Viewer is whom rows are checked for.
@@ -20,14 +22,14 @@ type Change struct {
 	*Data
 }
 
-// Sink receives a subscription's changes. Only WaitForRoom may block.
+// Sink receives a subscription's changes. Only WaitForCapacity may block.
 type Sink interface {
 	Viewer() *Viewer
 	// Deliver takes one changed row for each wish that it meets, as checked for a viewer, at a time
-	// in epoch milliseconds. If it declines, the row is read and checked again after WaitForRoom.
+	// in epoch milliseconds. If it declines, the row is read and checked again after WaitForCapacity.
 	// It must not keep the slice, or call back into the subscription.
 	Deliver(changes []Change, checkedFor *Viewer, now int64) bool
-	WaitForRoom(ctx context.Context) error
+	WaitForCapacity(ctx context.Context) error
 	// Fail says that changes were missed; the subscription is of no further use.
 	Fail(err error)
 }
@@ -58,7 +60,7 @@ func (h *Hub) Subscribe(ctx context.Context, plan *Plan, sink Sink) (*Subscripti
 		}
 	}
 	result := make(chan error, 1)
-	h.bridge.AtNextMark(func(err error) {
+	h.tail.AtNextSnapshot(func(_ cursor.Snapshot, err error) {
 		if err == nil {
 			s.lane.arrive(s, s.lane.latestMark())
 		}
@@ -111,7 +113,7 @@ func (s *Subscription) missed(r *row, err error) bool {
 	return true
 }
 
-func (s *Subscription) hasSeen(r *row) bool { return r.message.CommittedBy(&s.since.Mark) }
+func (s *Subscription) hasSeen(r *row) bool { return r.message.CommittedBy(&s.since.Snapshot) }
 
 // unseen leaves rows as they are, since matches share them.
 func (s *Subscription) unseen(rows []*row) []*row {

@@ -15,7 +15,7 @@ import (
 const (
 	formatVersion = 1
 	signatureSize = 8
-	// MaxText leaves room for more open transactions than a server allows.
+	// MaxText allows for more open transactions than a server allows.
 	MaxText = 32 << 10
 )
 
@@ -46,9 +46,9 @@ func (c *Codec) signature(data []byte) []byte {
 // Encode returns the cursor as URL-safe text.
 func (c *Codec) Encode(at Cursor) string {
 	data := appendNumbers(make([]byte, 0, 64), formatVersion, at.Seq, at.Time)
-	data = appendHorizon(data, at.Horizon)
+	data = appendVisibility(data, at.Visibility)
 	if at.late != nil {
-		data = appendNumbers(appendHorizon(data, at.late.towards), at.late.xid, at.late.seq)
+		data = appendNumbers(appendVisibility(data, at.late.towards), at.late.xid, at.late.seq)
 	}
 	return base64.RawURLEncoding.EncodeToString(append(data, c.signature(data)...))
 }
@@ -60,10 +60,10 @@ func appendNumbers(data []byte, numbers ...int64) []byte {
 	return data
 }
 
-func appendHorizon(data []byte, h Horizon) []byte {
-	data = appendNumbers(data, h.Floor, h.Removals, int64(len(h.Running)))
+func appendVisibility(data []byte, v Visibility) []byte {
+	data = appendNumbers(data, v.Floor, v.Removals, int64(len(v.Running)))
 	var previous int64
-	for _, r := range h.Running {
+	for _, r := range v.Running {
 		data = appendNumbers(data, r.First-previous, r.End-r.First)
 		previous = r.End
 	}
@@ -94,9 +94,9 @@ func (c *Codec) Decode(text string) (Cursor, error) {
 func parse(data []byte) (Cursor, bool) {
 	p := parser{rest: data}
 	version := p.number()
-	at := At(Mark{Seq: p.number(), Time: p.signed(), Horizon: p.horizon()})
+	at := At(Snapshot{Seq: p.number(), Time: p.signed(), Visibility: p.visibility()})
 	if len(p.rest) > 0 {
-		at.late = &latePosition{towards: p.horizon(), xid: p.number(), seq: p.number()}
+		at.late = &latePosition{towards: p.visibility(), xid: p.number(), seq: p.number()}
 	}
 	return at, version == formatVersion && !p.failed && len(p.rest) == 0
 }
@@ -116,21 +116,21 @@ func (p *parser) signed() int64 {
 	return n
 }
 
-// number accepts only what leaves room for sums.
+// number accepts only values that can be added up without overflow.
 func (p *parser) number() int64 {
 	n := p.signed()
 	p.failed = p.failed || n < 0 || n > math.MaxInt64/4
 	return n
 }
 
-func (p *parser) horizon() Horizon {
-	h := Horizon{Floor: p.number(), Removals: p.number()}
+func (p *parser) visibility() Visibility {
+	v := Visibility{Floor: p.number(), Removals: p.number()}
 	var end int64
 	for count := p.number(); count > 0 && !p.failed; count-- {
 		first := end + p.number()
 		end = first + p.number()
 		p.failed = p.failed || end > math.MaxInt64/4
-		h.Running = h.Running.extend(Range{first, end})
+		v.Running = v.Running.extend(Range{first, end})
 	}
-	return h
+	return v
 }

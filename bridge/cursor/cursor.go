@@ -1,31 +1,31 @@
 // Package cursor tracks which stored rows a reader has seen.
 //
 // Rows are numbered by a sequence, but commit in another order, so "everything
-// up to this number" would skip a row that commits late. A [Mark] therefore
-// also remembers which transactions were running. After a mark, a row is unseen
+// up to this number" would skip a row that commits late. A [Snapshot] therefore
+// also remembers which transactions were running. After a snapshot, a row is unseen
 // if it is
 //
-//   - fresh: its seq is above the mark's, or
-//   - late: its transaction was running, and its seq is above the mark's floor.
+//   - fresh: its seq is above the snapshot's, or
+//   - late: its transaction was running, and its seq is above the snapshot's floor.
 //
 // Late rows are read first, by (xid, seq), then fresh rows by seq. So a
 // transaction's rows keep their order, and precede those sent after its commit.
-// No snapshot is held between pages, and an open transaction delays only its
+// No transaction is held between pages, and an open transaction delays only its
 // own rows.
 package cursor
 
 import "math"
 
-// Mark describes the rows that were committed at one instant.
-type Mark struct {
+// Snapshot describes the rows that were committed at one instant.
+type Snapshot struct {
 	// Seq and Time (epoch microseconds) identify the newest row: the anchor.
 	// If it has vanished, history was rewound.
 	Seq, Time int64
-	Horizon
+	Visibility
 }
 
-// Horizon tells which of the rows up to a mark's Seq were not committed yet.
-type Horizon struct {
+// Visibility tells which of the rows up to a snapshot's Seq were not committed yet.
+type Visibility struct {
 	Running Ranges
 	// Floor is 0 except after a restore from another cluster. Rows up to it
 	// are committed, whatever their xids mean here.
@@ -34,23 +34,23 @@ type Horizon struct {
 	Removals int64
 }
 
-// Cursor is a position: at a mark, or among the late rows that follow one.
+// Cursor is a position: at a snapshot, or among the late rows that follow one.
 type Cursor struct {
-	Mark
+	Snapshot
 	late *latePosition
 }
 
 type latePosition struct {
 	// towards stays fixed until the late rows are read, or their order would change.
-	towards  Horizon
+	towards  Visibility
 	xid, seq int64
 }
 
-// At returns the position just after the rows of a mark.
-func At(mark Mark) Cursor { return Cursor{Mark: mark} }
+// At returns the position just after the rows of a snapshot.
+func At(snapshot Snapshot) Cursor { return Cursor{Snapshot: snapshot} }
 
-// AtMark reports whether the position is not among late rows.
-func (c Cursor) AtMark() bool { return c.late == nil }
+// AtSnapshot reports whether the position is not among late rows.
+func (c Cursor) AtSnapshot() bool { return c.late == nil }
 
 // Window is the next stretch of unseen rows. Its exported fields are the
 // arguments of realtime._read_page.
@@ -59,16 +59,16 @@ type Window struct {
 	// Late rows are those of the transactions LateFirst[i] up to LateEnd[i]
 	// with a seq above LateAfter[i].
 	LateFirst, LateEnd, LateAfter []int64
-	To                            Mark
-	// Partial is true if To falls short of the mark that was asked for.
+	To                            Snapshot
+	// Partial is true if To falls short of the snapshot that was asked for.
 	Partial bool
 }
 
-// Until returns the rows to read next on the way to a later mark.
-func (c Cursor) Until(to Mark) *Window {
+// Until returns the rows to read next on the way to a later snapshot.
+func (c Cursor) Until(to Snapshot) *Window {
 	w := &Window{From: c, To: to}
 	if c.late != nil {
-		w.To, w.Partial = Mark{Seq: c.Seq, Time: c.Time, Horizon: c.late.towards}, true
+		w.To, w.Partial = Snapshot{Seq: c.Seq, Time: c.Time, Visibility: c.late.towards}, true
 	}
 	ended := c.Running
 	if w.To.Floor <= c.Floor {
@@ -107,7 +107,7 @@ func (w *Window) OldestLateXid() int64 {
 // After returns the position just after one of the window's rows.
 func (w *Window) After(seq, xid, time int64) Cursor {
 	if seq <= w.From.Seq {
-		return Cursor{Mark: w.From.Mark, late: &latePosition{towards: w.To.Horizon, xid: xid, seq: seq}}
+		return Cursor{Snapshot: w.From.Snapshot, late: &latePosition{towards: w.To.Visibility, xid: xid, seq: seq}}
 	}
-	return At(Mark{Seq: seq, Time: time, Horizon: w.To.Horizon})
+	return At(Snapshot{Seq: seq, Time: time, Visibility: w.To.Visibility})
 }

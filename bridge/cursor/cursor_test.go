@@ -29,12 +29,12 @@ func (rs Ranges) has(xid int64) bool {
 }
 
 func randomCursor(random *rand.Rand) Cursor {
-	horizon := func() Horizon {
-		return Horizon{Running: randomRanges(random), Floor: random.Int64N(1000), Removals: random.Int64N(5)}
+	visibility := func() Visibility {
+		return Visibility{Running: randomRanges(random), Floor: random.Int64N(1000), Removals: random.Int64N(5)}
 	}
-	at := At(Mark{Seq: random.Int64N(1 << 50), Time: random.Int64N(1<<52) - 1<<40, Horizon: horizon()})
+	at := At(Snapshot{Seq: random.Int64N(1 << 50), Time: random.Int64N(1<<52) - 1<<40, Visibility: visibility()})
 	if random.IntN(2) == 0 {
-		at.late = &latePosition{towards: horizon(), xid: random.Int64N(universe), seq: random.Int64N(1000)}
+		at.late = &latePosition{towards: visibility(), xid: random.Int64N(universe), seq: random.Int64N(1000)}
 	}
 	return at
 }

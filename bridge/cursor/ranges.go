@@ -12,7 +12,7 @@ type Range struct{ First, End int64 }
 // Ranges are sorted, not empty, and neither overlap nor touch.
 type Ranges []Range
 
-// Running returns the transactions that a snapshot ("xmin:xmax:xip,…") may not
+// Running returns the transactions that a Postgres snapshot ("xmin:xmax:xip,…") may not
 // see. A snapshot lists none from xmax on, so assigned says how many ids had
 // been handed out beyond that.
 func Running(snapshot string, assigned int64) (Ranges, error) {

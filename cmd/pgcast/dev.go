@@ -33,19 +33,19 @@ func (c *devCommand) Run(ctx context.Context, dir devDir) (err error) {
 	}
 
 	node, database := &c.Node, "yours"
-	if node.Bridge.DatabaseURL == "" {
+	if node.DatabaseURL == "" {
 		postgres, startErr := startPostgres(ctx, dir, kept.DatabasePort)
 		if startErr != nil {
 			return startErr
 		}
 		defer func() { err = errors.Join(err, postgres.Stop()) }()
-		kept.DatabasePort, node.Bridge.DatabaseURL = postgres.Port(), postgres.URL("postgres")
-		database = node.Bridge.DatabaseURL
+		kept.DatabasePort, node.DatabaseURL = postgres.Port(), postgres.URL("postgres")
+		database = node.DatabaseURL
 	}
 	if err := dir.save(keysFile, kept); err != nil {
 		return err
 	}
-	if err := install(ctx, sql.Options{}, databaseFlag{node.Bridge.DatabaseURL}, devState{}); err != nil {
+	if err := install(ctx, sql.Options{}, databaseFlag{node.DatabaseURL}, devState{}); err != nil {
 		return err
 	}
 
@@ -61,7 +61,7 @@ func (c *devCommand) Run(ctx context.Context, dir devDir) (err error) {
 	return node.run(ctx, func(addr net.Addr) error {
 		state := devState{
 			JWTSecret: keys.JWTSecret, PublishableKey: keys.PublishableKey, SecretKey: keys.SecretKey,
-			DatabaseURL: node.Bridge.DatabaseURL, Addr: addr.String(), URL: serverURL(addr.String(), node.Server.TLSCert),
+			DatabaseURL: node.DatabaseURL, Addr: addr.String(), URL: serverURL(addr.String(), node.Server.TLSCert),
 		}
 		if err := dir.save(runningFile, state); err != nil {
 			return err

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"pgcast/bridge"
+	"pgcast/bridge/feed"
 	"pgcast/cmd/pgcast/diagnose"
+	"pgcast/internal/database"
 	"pgcast/server/auth"
 )
 
@@ -91,13 +93,16 @@ func (c *explainCommand) Run(ctx context.Context, dir devDir) error {
 		c.Token = c.Auth.PublishableKey
 	}
 
-	b, err := bridge.Open(ctx, bridge.Config{DatabaseURL: url, ProbeConnections: 1, HistoryConnections: 1}, log)
+	config, err := database.ParseURL("DATABASE_URL", url)
 	if err != nil {
 		return err
 	}
-	defer b.Close()
-	pool, err := b.AddPool(1)
+	pool, err := database.NewPool(config, database.PoolOptions{Size: 1})
 	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	if _, err := feed.CheckInstallation(ctx, pool); err != nil {
 		return err
 	}
 	report, err := diagnose.Explain(ctx, pool, authenticator, diagnose.Question{

@@ -20,7 +20,7 @@ import (
 
 type commands struct {
 	Dev     devCommand     `cmd:"" help:"Run everything for development, with a Postgres of its own unless you give one."`
-	Serve   serveCommand   `cmd:"" help:"Run the bridge."`
+	Serve   serveCommand   `cmd:"" help:"Run a node."`
 	Migrate migrateCommand `cmd:"" help:"Install or upgrade the realtime schema."`
 	SQL     sqlCommand     `cmd:"" name:"sql" help:"Print the install or upgrade as one script."`
 	Exec    execCommand    `cmd:"" help:"Run SQL."`
@@ -37,7 +37,8 @@ type commands struct {
 // version is set by a release build. Other builds go by their commit.
 var version string
 
-func versionLine() string {
+// buildVersion is what --version prints, and what a node records in realtime.nodes.
+func buildVersion() string {
 	info, _ := debug.ReadBuildInfo()
 	built := info.Main.Version
 	for _, setting := range info.Settings {
@@ -45,8 +46,12 @@ func versionLine() string {
 			built = fmt.Sprintf("%.7s", setting.Value)
 		}
 	}
+	return cmp.Or(version, built)
+}
+
+func versionLine() string {
 	return fmt.Sprintf("pgcast %s (schema version %d, %s, %s/%s)",
-		cmp.Or(version, built), migrations.Latest(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		buildVersion(), migrations.Latest(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func newParser(cli *commands) *kong.Kong {

@@ -6,17 +6,19 @@ import (
 	"net"
 	"os"
 
-	"golang.org/x/sync/errgroup"
-
-	"pgcast/bridge"
-	"pgcast/internal/heap"
 	"pgcast/server"
 	"pgcast/webhooks"
 )
 
 // nodeSettings are the settings of serve and dev.
 type nodeSettings struct {
-	Bridge   bridge.Config   `embed:""`
+	DatabaseURL        string   `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The primary database, directly or through a pooler."`
+	ListenURL          string   `name:"listen-url" placeholder:"URL" help:"A direct connection for LISTEN, if the database URL leads to a pooler. Without one the node polls."`
+	NATSURL            string   `name:"nats-url" placeholder:"URL" help:"NATS servers, separated by commas, to carry broadcasts and presence between nodes. Without any, the database does."`
+	Forward            []string `placeholder:"CHANNEL" help:"A NOTIFY channel to relay to the private topic of that name. May be repeated."`
+	ProbeConnections   int32    `default:"8" help:"Connections that check policies, at most."`
+	HistoryConnections int32    `default:"4" help:"Connections that read the past for replay, resume and clients that fell behind, at most."`
+
 	Server   server.Config   `embed:""`
 	Webhooks webhooks.Config `embed:""`
 
@@ -39,47 +41,4 @@ func (n *nodeSettings) logger() *slog.Logger {
 		return slog.New(slog.NewTextHandler(os.Stderr, options))
 	}
 	return slog.New(slog.NewJSONHandler(os.Stderr, options))
-}
-
-// run serves until ctx ends. It calls listening once clients can connect.
-func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) error {
-	heap.SetFloor()
-	log := n.logger()
-	b, err := bridge.Open(ctx, n.Bridge, log)
-	if err != nil {
-		return err
-	}
-	defer b.Close()
-	hooks, err := webhooks.New(n.Webhooks, b, log)
-	if err != nil {
-		return err
-	}
-	statusPool, err := b.AddPool(1) // It connects at the first scrape.
-	if err != nil {
-		return err
-	}
-	srv, err := server.Listen(ctx, n.Server, b, log)
-	if err != nil {
-		return err
-	}
-	if n.MetricsAddr != "" {
-		b.Attach(func(ctx context.Context) error { return b.Metrics.Serve(ctx, n.MetricsAddr, statusPool, log) })
-	}
-
-	// The bridge outlasts the server, so that clients get messages until they are sent away.
-	bridgeCtx, stopBridge := context.WithCancel(context.WithoutCancel(ctx))
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return b.Run(bridgeCtx) })
-	group.Go(func() error {
-		defer stopBridge()
-		return srv.Run(ctx)
-	})
-	group.Go(func() error { return hooks.Run(ctx) })
-	group.Go(func() error {
-		log.Info("listening", "addr", srv.Addr().String())
-		return listening(srv.Addr())
-	})
-	err = group.Wait()
-	log.Info("stopped")
-	return err
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"pgcast/bridge"
+	"pgcast/internal/database"
 )
 
 // A command works on the database and server that it is given, or else on those of a running dev.
@@ -29,7 +29,7 @@ func (f databaseFlag) config(dev devState) (*pgx.ConnConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := bridge.ParseURL("DATABASE_URL", url)
+	config, err := database.ParseURL("DATABASE_URL", url)
 	if err != nil {
 		return nil, err
 	}

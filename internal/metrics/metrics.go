@@ -21,6 +21,7 @@ type Node struct {
 	Stored, Ephemeral, Presence prometheus.Counter
 	Deliveries, CatchUps        prometheus.Counter
 	Frames, Bytes, Connections  prometheus.Counter
+	Sockets                     prometheus.Gauge
 	// Drops, by the reason for which a subscriber was cut off from messages.
 	TooSlow, Stalled, Silent, Missed prometheus.Counter
 	ReadFailures                     prometheus.Counter
@@ -33,17 +34,16 @@ type Node struct {
 	messages, drops, refusals *prometheus.CounterVec
 	webhookAttempts           *prometheus.CounterVec
 	webhookDuration           prometheus.Histogram
-	sockets                   func() int
-	// behindSince is the time, in epoch nanoseconds, since which rows may have been waiting for the reader, or 0.
+	// behindSince is the time, in epoch nanoseconds, since which rows may have been waiting for the tail, or 0.
 	behindSince atomic.Int64
-	// lastPoll is how long the last poll took, if it found rows. Only the reader touches it.
+	// lastPoll is how long the last poll took, if it found rows. Only the tail touches it.
 	lastPoll time.Duration
 	recent   window
 }
 
 // New returns metrics that are all zero.
 func New() *Node {
-	n := &Node{registry: prometheus.NewRegistry(), sockets: func() int { return 0 }}
+	n := &Node{registry: prometheus.NewRegistry()}
 	n.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	with := promauto.With(n.registry)
 	counter := func(name, help string) prometheus.Counter {
@@ -83,15 +83,12 @@ func New() *Node {
 		n.webhookAttempts.WithLabelValues(outcome)
 	}
 	n.webhookDuration = histogram("webhook_duration_seconds", "Time that a webhook request took.")
-	gauge("sockets", "Open sockets and event streams.", func() float64 { return float64(n.sockets()) })
+	n.Sockets = with.NewGauge(prometheus.GaugeOpts{Namespace: namespace, Name: "sockets", Help: "Open sockets and event streams."})
 	gauge("lag_seconds", "How long committed messages may have been waiting for this node to read them.", n.lag)
 	return n
 }
 
 var secondsBuckets = []float64{.00025, .0005, .001, .002, .004, .008, .016, .032, .064, .125, .25, .5, 1, 2.5, 5, 10, 30, 60}
-
-// CountSockets names the source of the number of open connections. Call it before any metric is read.
-func (n *Node) CountSockets(count func() int) { n.sockets = count }
 
 // Refused counts a refusal. The code must be a constant of the program's.
 func (n *Node) Refused(code string) { n.refusals.WithLabelValues(code).Inc() }

@@ -49,7 +49,7 @@ func (n *Node) Stats() Stats {
 	then := n.recent.add(now)
 	seconds := max(now.at.Sub(then.at).Seconds(), 0.001)
 	return Stats{
-		Sockets: n.sockets(), Lag: n.lag(),
+		Sockets: int(read(n.Sockets).GetGauge().GetValue()), Lag: n.lag(),
 		Messages: (now.messages - then.messages) / seconds, Deliveries: (now.deliveries - then.deliveries) / seconds,
 		Refusals: (now.refusals - then.refusals) / seconds, Drops: (now.drops - then.drops) / seconds,
 		LatencyP50: quantile(0.5, then.latency, now.latency), LatencyP99: quantile(0.99, then.latency, now.latency),

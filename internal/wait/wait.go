@@ -19,16 +19,16 @@ func For(ctx context.Context, signal <-chan struct{}, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// A Bell wakes one loop. Rings do not queue up.
-type Bell chan struct{}
+// A Wakeup wakes one loop. Notifications do not queue up.
+type Wakeup chan struct{}
 
-// NewBell returns a bell that keeps a ring until it is heard.
-func NewBell() Bell { return make(Bell, 1) }
+// NewWakeup returns a Wakeup that keeps one notification until it is received.
+func NewWakeup() Wakeup { return make(Wakeup, 1) }
 
-// Ring never blocks.
-func (b Bell) Ring() {
+// Notify never blocks.
+func (w Wakeup) Notify() {
 	select {
-	case b <- struct{}{}:
+	case w <- struct{}{}:
 	default:
 	}
 }

@@ -14,15 +14,13 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/labstack/echo/v4"
 
-	"pgcast/bridge"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
 )
 
 const (
-	prefix      = "/admin"
-	connections = 2
+	prefix = "/admin"
 
 	// Trusted Types with no policy make every way of turning text into markup throw.
 	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
@@ -46,14 +44,13 @@ type Handler struct {
 	log       *slog.Logger
 }
 
-// NewHandler must be called before the bridge runs.
-func NewHandler(b *bridge.Bridge, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
+// NewHandler returns a handler that runs its statements through pool.
+func NewHandler(pool *pgxpool.Pool, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
 	inspector, err := newInspector(sessions, sockets, tokens, log)
 	if err != nil {
 		return nil, err
 	}
-	pool, err := b.AddPool(connections)
-	return &Handler{pool: pool, sessions: sessions, inspector: inspector, log: log}, err
+	return &Handler{pool: pool, sessions: sessions, inspector: inspector, log: log}, nil
 }
 
 // Serves reports whether a path is this package's.

@@ -14,6 +14,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"pgcast/bridge"
+	"pgcast/bridge/hub"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
@@ -107,7 +108,7 @@ func (i *inspector) send(c echo.Context, admin session.Caller) error {
 	ctx, cancel := context.WithTimeout(c.Request().Context(), requestTimeout)
 	defer cancel()
 	outcome := make(chan error, 1)
-	i.sessions.Poster(client).Publish(ctx, in.topic(), session.Broadcast{Event: in.Event, Payload: in.Payload}, func(err error) { outcome <- err })
+	i.sessions.Publisher(client).Publish(ctx, in.topic(), session.Broadcast{Event: in.Event, Payload: in.Payload}, func(err error) { outcome <- err })
 	select {
 	case err = <-outcome:
 	case <-ctx.Done():
@@ -144,7 +145,7 @@ func (i *inspector) watch(c echo.Context, admin session.Caller) error {
 // watcher is the inspector's side of a join.
 type watcher struct{ out *socket.Outbox }
 
-func (w watcher) Accepted(bridge.Start)          { w.out.SendNow(line(echo.Map{"type": "joined"})) }
+func (w watcher) Accepted(hub.Start)             { w.out.SendNow(line(echo.Map{"type": "joined"})) }
 func (w watcher) Frame(m *bridge.Message) []byte { return m.Encoded(lines) }
 func (w watcher) Checkpoint(string)              {}
 func (w watcher) Ended(reason *session.Refusal)  { w.out.Close(endLine(reason)) }

@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"pgcast/bridge"
+	"pgcast/bridge/hub"
 	"pgcast/server/session"
 )
 
@@ -76,9 +77,9 @@ func presenceKey(value gjson.Result) string {
 	return value.Str
 }
 
-func pastOf(broadcast gjson.Result) (bridge.Past, error) {
+func pastOf(broadcast gjson.Result) (hub.Past, error) {
 	resume, replay := broadcast.Get("resume"), broadcast.Get("replay")
-	past := bridge.Past{Resume: resume.IsObject() || flag(resume), After: resume.Get("after").String()}
+	past := hub.Past{Resume: resume.IsObject() || flag(resume), After: resume.Get("after").String()}
 	if !replay.IsObject() {
 		return past, nil
 	}
@@ -90,7 +91,7 @@ func pastOf(broadcast gjson.Result) (bridge.Past, error) {
 	if !sinceOK || !limitOK {
 		return past, session.ErrReplayParams
 	}
-	past.Replay = &bridge.Replay{Since: time.UnixMilli(max(since, 0)), Limit: int(limit)}
+	past.Replay = &hub.Replay{Since: time.UnixMilli(max(since, 0)), Limit: int(limit)}
 	return past, nil
 }
 
@@ -114,7 +115,7 @@ func (c *connection) refuseJoin(to address, err error) {
 }
 
 // Accepted replies to the join. Swift's and Kotlin's clients wait for a reply that has postgres_changes.
-func (ch *channel) Accepted(start bridge.Start) {
+func (ch *channel) Accepted(start hub.Start) {
 	response := `{"postgres_changes":[` + ch.changes.takeEcho() + `]`
 	if ch.encoding.cursors != nil {
 		response += `,"cursor":"` + start.Cursor + `","gap":` + strconv.FormatBool(start.Gap)

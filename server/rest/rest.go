@@ -43,7 +43,7 @@ type fieldErrors map[string][]string
 
 // Single serves POST /api/broadcast/:topic/events/:event, whose body is the payload.
 func (h *Handler) Single(c echo.Context) error {
-	poster, body, err := h.open(c)
+	publisher, body, err := h.open(c)
 	if err != nil {
 		return h.refuse(c, err)
 	}
@@ -72,7 +72,7 @@ func (h *Handler) Single(c echo.Context) error {
 	default:
 		return c.JSON(http.StatusUnsupportedMediaType, echo.Map{"error": "Content-Type must be application/json or application/octet-stream"})
 	}
-	return h.answer(c, publish(c.Request().Context(), poster, p)[0])
+	return h.answer(c, publish(c.Request().Context(), publisher, p)[0])
 }
 
 func persistSeconds(c echo.Context) (int, error) {
@@ -91,7 +91,7 @@ func persistSeconds(c echo.Context) (int, error) {
 
 // Batch serves POST /api/broadcast. Nothing is sent unless every message is valid; those that are denied are skipped.
 func (h *Handler) Batch(c echo.Context) error {
-	poster, body, err := h.openJSON(c)
+	publisher, body, err := h.openJSON(c)
 	if err != nil {
 		return h.refuse(c, err)
 	}
@@ -107,7 +107,7 @@ func (h *Handler) Batch(c echo.Context) error {
 	var problems []fieldErrors
 	var summary string
 	for i, message := range messages.Array() {
-		p, problem, text := parseMessage(poster, message)
+		p, problem, text := parseMessage(publisher, message)
 		postings, problems = append(postings, p), append(problems, problem)
 		if summary == "" && text != "" {
 			summary = fmt.Sprintf("messages[%d]: %s", i, text)
@@ -117,7 +117,7 @@ func (h *Handler) Batch(c echo.Context) error {
 		return h.invalid(c, summary, echo.Map{"messages": problems})
 	}
 	for i, p := range postings {
-		if err := poster.Admit(c.Request().Context(), p.topic, &postings[i].Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
+		if err := publisher.Admit(c.Request().Context(), p.topic, &postings[i].Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
 			refusal := session.AsRefusal(err)
 			if refusal.Status != http.StatusUnprocessableEntity {
 				return h.refuse(c, err)
@@ -126,7 +126,7 @@ func (h *Handler) Batch(c echo.Context) error {
 			return h.invalid(c, fmt.Sprintf("messages[%d]: %s", i, refusal.Text), echo.Map{"messages": problems})
 		}
 	}
-	for _, err := range publish(c.Request().Context(), poster, postings...) {
+	for _, err := range publish(c.Request().Context(), publisher, postings...) {
 		if errors.Is(err, session.ErrWriteDenied) {
 			_ = h.sessions.Refuse(err) // Counted, though the client is not told.
 		} else if err != nil {
@@ -138,19 +138,19 @@ func (h *Handler) Batch(c echo.Context) error {
 
 // RPC serves POST /rest/v1/rpc/broadcast, whose body is one message of a batch.
 func (h *Handler) RPC(c echo.Context) error {
-	poster, body, err := h.openJSON(c)
+	publisher, body, err := h.openJSON(c)
 	if err != nil {
 		return h.refuse(c, err)
 	}
-	p, problem, summary := parseMessage(poster, body)
+	p, problem, summary := parseMessage(publisher, body)
 	if summary != "" {
 		return h.invalid(c, summary, problem)
 	}
-	return h.answer(c, publish(c.Request().Context(), poster, p)[0])
+	return h.answer(c, publish(c.Request().Context(), publisher, p)[0])
 }
 
 // parseMessage returns a message, or what is wrong with it by field and in a sentence.
-func parseMessage(poster *session.Poster, message gjson.Result) (p posting, problems fieldErrors, summary string) {
+func parseMessage(publisher *session.Publisher, message gjson.Result) (p posting, problems fieldErrors, summary string) {
 	problems = fieldErrors{}
 	complain := func(field, problem string) {
 		problems[field] = append(problems[field], problem)
@@ -183,7 +183,7 @@ func parseMessage(poster *session.Poster, message gjson.Result) (p posting, prob
 
 	p.topic = bridge.Topic{Name: fields["topic"].Str, Private: private}
 	p.Event, p.ID, p.Payload = fields["event"].Str, fields["id"].String(), []byte(fields["payload"].Raw)
-	if err := poster.Check(p.topic, p.Broadcast); summary == "" && err != nil {
+	if err := publisher.Check(p.topic, p.Broadcast); summary == "" && err != nil {
 		summary = session.AsRefusal(err).Text
 		problems[fieldOf(err)] = []string{summary}
 	}
@@ -198,7 +198,7 @@ func fieldOf(err error) string {
 }
 
 // open authenticates a request, and only then reads its body.
-func (h *Handler) open(c echo.Context) (*session.Poster, []byte, error) {
+func (h *Handler) open(c echo.Context) (*session.Publisher, []byte, error) {
 	r := c.Request()
 	caller, err := h.sessions.Authenticate(r, web.Credentials(c)...)
 	if err != nil {
@@ -210,15 +210,15 @@ func (h *Handler) open(c echo.Context) (*session.Poster, []byte, error) {
 	} else if err != nil {
 		err = &session.Refusal{Text: "The body did not arrive whole", Status: http.StatusBadRequest}
 	}
-	return h.sessions.Poster(caller), body, err
+	return h.sessions.Publisher(caller), body, err
 }
 
-func (h *Handler) openJSON(c echo.Context) (*session.Poster, gjson.Result, error) {
-	poster, body, err := h.open(c)
+func (h *Handler) openJSON(c echo.Context) (*session.Publisher, gjson.Result, error) {
+	publisher, body, err := h.open(c)
 	if err == nil {
 		body, err = jsonBody(c, body)
 	}
-	return poster, gjson.ParseBytes(body), err
+	return publisher, gjson.ParseBytes(body), err
 }
 
 func jsonBody(c echo.Context, body []byte) ([]byte, error) {
@@ -231,7 +231,7 @@ func jsonBody(c echo.Context, body []byte) ([]byte, error) {
 }
 
 // publish sends the messages in order, and waits for the outcome of each.
-func publish(ctx context.Context, poster *session.Poster, postings ...posting) []error {
+func publish(ctx context.Context, publisher *session.Publisher, postings ...posting) []error {
 	outcomes := make([]error, len(postings))
 	var pending sync.WaitGroup
 	// Once one has waited in vain for the database, the rest do not.
@@ -242,7 +242,7 @@ func publish(ctx context.Context, poster *session.Poster, postings ...posting) [
 			continue
 		}
 		pending.Add(1)
-		poster.Publish(ctx, p.topic, p.Broadcast, func(err error) {
+		publisher.Publish(ctx, p.topic, p.Broadcast, func(err error) {
 			if outcomes[i] = err; errors.Is(err, bridge.ErrBusy) {
 				busy.Store(true)
 			}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 )
 
 // envelopeAllowance is the room in an envelope for what is not the user's: "type", and the names of its fields.
@@ -58,7 +59,7 @@ func (b *Broadcast) exceeds(limit int) bool {
 }
 
 // fits holds a broadcast to its channel's limit.
-func (b *Broadcast) fits(channel bridge.Channel) error {
+func (b *Broadcast) fits(channel authz.Channel) error {
 	limit := channel.MaxPayloadBytes
 	// The spaces that Postgres adds cannot by themselves double a payload.
 	if b.exceeds(limit) || channel.Store && b.asStored().size > min(2*limit, bridge.MaxPayloadBytes) {

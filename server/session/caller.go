@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"pgcast/bridge/authz"
 	"pgcast/server/auth"
 )
 
@@ -18,13 +19,22 @@ type Caller struct {
 	headers string
 }
 
+func (c Caller) principal() authz.Principal {
+	return authz.Principal{Role: c.Role, Subject: c.Subject, Claims: c.Claims, Headers: c.headers}
+}
+
+// principal is a token's holder on this connection.
+func (s *Session) principal(identity *auth.Identity) authz.Principal {
+	return Caller{identity, s.caller.headers}.principal()
+}
+
 // Authenticate identifies the sender of a request by the first credential that is not empty.
 func (m *Manager) Authenticate(r *http.Request, credentials ...string) (Caller, error) {
-	identity, err := m.auth.Authenticate(r.Context(), cmp.Or(credentials...))
+	identity, err := m.services.Auth.Authenticate(r.Context(), cmp.Or(credentials...))
 	return Caller{identity, policyHeaders(r.Header)}, err
 }
 
-// policyHeaders returns the x- headers, but for the one that holds a credential.
+// policyHeaders returns the x- headers, except the one that holds a credential.
 func policyHeaders(header http.Header) string {
 	visible := map[string]string{}
 	for name, values := range header {
@@ -42,10 +52,10 @@ func policyHeaders(header http.Header) string {
 // identify resolves the token of a join or of a refresh. No token, or an opaque
 // key that is not ours, stands for the connection's own credential.
 func (s *Session) identify(ctx context.Context, token string) (*auth.Identity, error) {
-	if token == "" || (strings.HasPrefix(token, "sb_") && !s.manager.auth.IsKey(token)) {
+	if token == "" || (strings.HasPrefix(token, "sb_") && !s.manager.services.Auth.IsKey(token)) {
 		return s.caller.Identity, checkExpiry(s.caller.Identity, time.Now())
 	}
-	return s.manager.auth.Authenticate(ctx, token)
+	return s.manager.services.Auth.Authenticate(ctx, token)
 }
 
 func checkExpiry(identity *auth.Identity, now time.Time) error {

@@ -48,7 +48,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	hub, next := j.session.manager.changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
+	hub, next := j.session.manager.services.Changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
 	plan, err := hub.Plan(ctx, request.Wishes, next.Viewer())
 	refusal, refused := errors.AsType[*changes.WishError](err)
 	switch {
@@ -56,14 +56,13 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 		return nil, err
 	case refused, err == nil && request.IfAny && plan.Tables == 0:
 		if refused && !request.IfAny {
-			j.session.manager.bridge.Metrics.Refused("PostgresChangesRefused")
+			j.session.manager.services.Metrics.Refused("PostgresChangesRefused")
 		}
 		j.stopChanges()
 		return func() { request.Client.Checked(refusal) }, nil
-	case err == nil && j.changes.Load() == nil:
+	case err == nil && !j.view().hasChanges:
 		if next.subscription, err = hub.Subscribe(ctx, plan, next); err == nil {
-			j.changes.Store(next.subscription)
-			j.stopChangesIfEnded()
+			j.setChanges(next.subscription)
 		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -88,25 +87,18 @@ func (j *Join) refreshChanges(ctx context.Context) error {
 	return err
 }
 
-func (j *Join) stopChanges() {
-	if subscription := j.changes.Swap(nil); subscription != nil {
-		subscription.Close()
-	}
-}
+func (j *Join) stopChanges() { j.setChanges(nil) }
 
-// stopChangesIfEnded covers a Leave that came while the subscription was being made.
-func (j *Join) stopChangesIfEnded() {
-	j.mu.Lock()
-	ended := j.ended
-	j.mu.Unlock()
-	if ended {
-		j.stopChanges()
+// setChanges closes the earlier subscription, or the new one if the join has ended meanwhile.
+func (j *Join) setChanges(next *changes.Subscription) {
+	if unused := j.swapChanges(next); unused != nil {
+		unused.Close()
 	}
 }
 
 func (s *changeSink) Viewer() *changes.Viewer {
-	caller := s.caller()
-	return &changes.Viewer{Role: caller.Role, Subject: caller.Subject, Claims: caller.Claims, Headers: caller.headers}
+	caller := s.session.principal(s.view().identity)
+	return &changes.Viewer{Role: caller.Role, Subject: caller.Subject, Claims: caller.Claims, Headers: caller.Headers}
 }
 
 // Deliver declines while the token has expired or a revocation is unanswered, and what was checked for another token.
@@ -116,16 +108,15 @@ func (s *changeSink) Deliver(changed []changes.Change, checkedFor *changes.Viewe
 	default:
 		return false
 	}
-	s.mu.Lock()
-	open := now < s.openUntil.Load() && s.identity.Claims == checkedFor.Claims
-	s.mu.Unlock()
-	return open && s.session.out.Offer(s.changesRequest.Client.Frames(changed))
+	join := s.view()
+	open := now < join.openUntil && join.identity.Claims == checkedFor.Claims
+	return open && s.out.Offer(s.changesRequest.Client.Frames(changed))
 }
 
-func (s *changeSink) WaitForRoom(ctx context.Context) error {
+func (s *changeSink) WaitForCapacity(ctx context.Context) error {
 	select {
 	case <-s.announced:
-		return s.sink.WaitForRoom(ctx)
+		return s.sink.WaitForCapacity(ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -1,209 +1,332 @@
 package session
 
 import (
-	"context"
+	"cmp"
+	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/bridge/changes"
+	"pgcast/bridge/hub"
 	"pgcast/server/auth"
 )
 
-// Client is a protocol's side of a join. Its methods must not block.
-type Client interface {
-	// Accepted acknowledges the join. It comes before any message.
-	Accepted(start bridge.Start)
-	// Frame returns a message as the client wants it, or nil if it cannot have it.
-	Frame(m *bridge.Message) []byte
-	// Checkpoint gives a resuming client a newer cursor.
-	Checkpoint(cursor string)
-	// Ended says that the server has ended the join.
-	Ended(reason *Refusal)
-}
+// This file is the state machine of a join. Only the methods here touch the fields under Join.mu,
+// and none of them waits for anything. Package hub states the order of the locks.
+//
+//	          accept            revoke
+//	joining ─────────▶ active ─────────▶ paused
+//	   │                  ▲                │ ▲
+//	   │                  └─ finishCheck ──┘ │
+//	   └───── accept, after a revocation ────┘        any state ── end ──▶ ended
+type joinState uint8
 
-// Request asks to join a topic.
-type Request struct {
-	Topic bridge.Topic
-	// Token takes the place of the connection's credential.
-	Token string
-	Past  bridge.Past
-	// Self echoes the client's own broadcasts to it.
-	Self bool
-	// Presence asks for the topic's members. PresenceKey is the client's own key among them.
-	Presence    bool
-	PresenceKey string
-	Changes     *ChangesRequest
-}
+const (
+	// joining lasts until the client is told that the join was accepted.
+	joining joinState = iota
+	// active delivers messages until the token expires.
+	active
+	// paused lasts from a revocation to the end of a check that began after it.
+	paused
+	ended
+)
 
-// Join is a session's membership of one topic.
+// Join is a session's subscription to one topic.
 type Join struct {
-	// openUntil is the epoch millisecond at which messages stop: when the token
-	// expires, or 0 while a revocation is unanswered. It and reads are all that delivery needs.
-	openUntil atomic.Int64
-	reads     atomic.Uint32
-	client    Client
-	session   *Session
+	// Broadcasts, and changes of presence, may be delivered without the lock until these
+	// epoch milliseconds. Only updateDelivery sets them, from the fields under mu.
+	broadcastsUntil, presenceUntil atomic.Int64
 
-	topic        bridge.Topic
-	subscription *bridge.Subscription
-	self, resume bool
-	presenceKey  string
-	tracked      atomic.Bool
-	// awaitsMembers is set until a client that asked for the members, or may newly see them, has them.
-	// Earlier changes are part of that list.
-	awaitsMembers atomic.Bool
-
+	// These never change.
+	client         Client
+	out            Outbox
+	session        *Session
+	topic          bridge.Topic
+	subscription   *hub.Subscription
+	self, resume   bool
 	changesRequest *ChangesRequest
-	changes        atomic.Pointer[changes.Subscription]
+	// presenceKey belongs to [Join.Track].
+	presenceKey string
 
-	// checking is held through a check of the read rights, and the join itself.
+	// checking lets one check of the read permissions run at a time, from beginCheck to finishCheck.
 	checking sync.Mutex
 
-	// mu may be taken under the bridge's locks, so never call the bridge with it.
-	mu       sync.Mutex
-	identity *auth.Identity
-	// candidate is the identity that is being checked.
-	candidate *auth.Identity
-	// wanted are the read rights to check; known and granted cache the write rights.
-	wanted, known, granted right
-	// channel is cached like them, while known has knowsChannel.
-	channel bridge.Channel
-	// revocations counts those heard of, answered those that the rights reflect.
-	revocations, answered int
-	answering             bool
-	parked                []*bridge.Message
-	parkedBytes           int
-	reopened              chan struct{}
-	ended                 bool
+	mu    sync.Mutex
+	state joinState
+	// wanted are the read permissions to check, and reads those that the last check granted.
+	wanted, reads authz.Permission
+	// revoked is true if a revocation has come since the last check began.
+	revoked bool
+	// rechecking is true while a goroutine repeats the check to end a pause.
+	rechecking bool
+	// tracked is true if the client has a presence entry.
+	tracked bool
+	// awaitsMembers is true until a client that is due the list of members has it.
+	// Changes of presence are dropped meanwhile, because the list will include them.
+	awaitsMembers bool
+	// identity is whom reads were granted to, and candidate whom the latest check is for.
+	identity, candidate *auth.Identity
+	// writes is made when first needed, and dropped at each revocation and check.
+	writes  *authz.Cache
+	changes *changes.Subscription
+	// parked has the messages that are not stored and came while delivery was closed.
+	parked      []*bridge.Message
+	parkedBytes int
+	// opened, unless nil, is closed when delivery opens.
+	opened chan struct{}
 }
 
-// Join joins a topic in place of any earlier join of its name. Calls must not overlap.
-func (s *Session) Join(ctx context.Context, request Request, client Client) (*Join, error) {
-	if earlier := s.Joined(request.Topic.Name); earlier != nil {
-		earlier.Leave()
+// beginCheck returns what to check for an identity, or with nil for the present one.
+func (j *Join) beginCheck(identity *auth.Identity) (*auth.Identity, authz.Permission, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.state == ended {
+		return nil, 0, ErrNotJoined
 	}
-	if err := s.checkRequest(&request); err != nil {
-		return nil, err
-	}
-	identity, err := s.identify(ctx, request.Token)
-	if err != nil {
-		return nil, err
-	}
-
-	j := &Join{
-		client: client, session: s, topic: request.Topic, identity: identity, wanted: readBroadcast,
-		self: request.Self, resume: request.Past.Resume, presenceKey: request.PresenceKey, changesRequest: request.Changes,
-	}
-	if request.Presence || !j.topic.Private {
-		j.wanted |= readPresence
-	}
-	j.awaitsMembers.Store(request.Presence)
-	j.checking.Lock()
-	defer j.checking.Unlock()
-	if j.subscription, err = s.manager.bridge.Subscribe(ctx, j.topic, sink{j}); err != nil {
-		return nil, err
-	}
-	if err := j.start(ctx, request.Past); err != nil {
-		j.Leave()
-		return nil, err
-	}
-	if request.Presence {
-		j.subscription.SendPresence()
-	}
-	return j, nil
+	j.candidate, j.revoked = cmp.Or(identity, j.identity), false
+	return j.candidate, j.wanted, nil
 }
 
-// JoinOnce is Join, except that an earlier join of the name goes on and is returned.
-func (s *Session) JoinOnce(ctx context.Context, request Request, client Client) (*Join, error) {
-	switch earlier := s.Joined(request.Topic.Name); {
-	case earlier == nil:
-		return s.Join(ctx, request, client)
-	case !s.joinRate.Allow():
-		return nil, errJoinRate
-	default:
-		return earlier, nil
+// finishCheck adopts the identity that was checked, and what it may read.
+// It reports whether the client has gained the permission to see the members.
+func (j *Join) finishCheck(reads authz.Permission) (gainedPresence bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	gainedPresence = j.state != joining && reads&^j.reads&authz.ReadPresence != 0
+	j.identity, j.reads, j.writes = j.candidate, reads, nil
+	j.awaitsMembers = j.awaitsMembers || gainedPresence
+	if j.state == paused && !j.revoked {
+		j.state = active
 	}
+	j.updateDelivery()
+	return gainedPresence
 }
 
-func (s *Session) checkRequest(request *Request) error {
-	if !s.joinRate.Allow() {
-		return errJoinRate
+// accept tells the client that it has joined, before any message can reach it.
+func (j *Join) accept(start hub.Start, announceChanges func()) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.state == ended {
+		return errMissed // Nothing else ends a join that its client does not have yet.
 	}
-	if s.full() {
-		return errTooManyTopics
+	j.session.add(j)
+	j.client.Accepted(start)
+	announceChanges()
+	if j.state = active; j.revoked {
+		j.pause()
 	}
-	if err := s.manager.checkTopic(request.Topic); err != nil {
-		return err
-	}
-	if replay := request.Past.Replay; replay != nil {
-		if !request.Topic.Private {
-			return errPublicReplay
-		}
-		replay.Limit = min(max(replay.Limit, 1), maxReplayMessages)
-	}
-	return checkName("presence key", request.PresenceKey)
-}
-
-func (j *Join) start(ctx context.Context, past bridge.Past) error {
-	if err := j.checkReads(ctx, nil); err != nil {
-		return err
-	}
-	announceChanges, err := j.followChanges(ctx)
-	if err != nil {
-		return err
-	}
-	if !j.may(readBroadcast) {
-		past.After, past.Replay = "", nil
-	}
-	if past != (bridge.Past{}) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
-		defer cancel()
-	}
-	if err := j.subscription.Start(ctx, past, func(start bridge.Start) {
-		j.session.add(j)
-		j.client.Accepted(start)
-		announceChanges()
-	}); err != nil {
-		return err
-	}
-	j.schedule()
+	j.updateDelivery()
 	return nil
 }
 
-// Client returns the protocol's side of the join.
-func (j *Join) Client() Client { return j.client }
-
-// Leave ends the join at the client's wish, and reports whether it was still on.
-func (j *Join) Leave() bool {
+// revoke stops delivery until the permissions have been checked again. A nil subject stands for everybody.
+func (j *Join) revoke(subject *string) {
 	j.mu.Lock()
-	wasOn := !j.ended
-	j.ended, j.parked = true, nil
-	j.openUntil.Store(0)
-	j.mu.Unlock()
-	j.stopChanges()
-	j.subscription.Close()
-	j.session.remove(j)
-	return wasOn
-}
-
-// End ends the join and tells the client why.
-func (j *Join) End(reason error) {
-	if j.Leave() {
-		j.client.Ended(j.session.manager.Refuse(reason))
+	defer j.mu.Unlock()
+	if subject != nil && *subject != j.identity.Subject && *subject != j.candidate.Subject {
+		return
+	}
+	j.revoked, j.writes = true, nil
+	if j.state == active {
+		j.pause()
+		j.updateDelivery()
 	}
 }
 
-// WhenLive calls tell once the database is being read, or with false if that takes longer than patience.
-func (j *Join) WhenLive(patience time.Duration, tell func(live bool)) {
-	const pause = 250 * time.Millisecond
-	switch live := j.session.manager.bridge.Health() == nil; {
-	case j.session.Joined(j.topic.Name) != j:
-	case live || patience <= 0:
-		tell(live)
+func (j *Join) pause() {
+	j.state = paused
+	if !j.rechecking {
+		j.rechecking = true
+		j.session.manager.inBackground(j.recheckWhilePaused)
+	}
+}
+
+// keepRechecking reports whether the join is still paused. If not, the next pause starts another goroutine.
+func (j *Join) keepRechecking() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.rechecking = j.state == paused
+	return j.rechecking
+}
+
+// end reports whether the client had the join until now. The caller must then call release.
+func (j *Join) end() (wasJoined bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.endLocked()
+}
+
+func (j *Join) endLocked() (wasJoined bool) {
+	wasJoined = j.state == active || j.state == paused
+	j.state, j.parked = ended, nil
+	j.updateDelivery()
+	return wasJoined
+}
+
+// openUntil is the epoch millisecond at which delivery closes. The caller holds j.mu.
+func (j *Join) openUntil() int64 {
+	switch {
+	case j.state != active:
+		return 0
+	case j.identity.Expires.IsZero():
+		return math.MaxInt64
 	default:
-		time.AfterFunc(pause, func() { j.WhenLive(patience-pause, tell) })
+		return j.identity.Expires.UnixMilli()
 	}
+}
+
+// updateDelivery follows every change to what may be delivered. The caller holds j.mu.
+func (j *Join) updateDelivery() {
+	var broadcasts, presence int64
+	if until := j.openUntil(); time.Now().UnixMilli() < until {
+		// The parked messages go first, while new ones still wait for the lock.
+		for _, m := range j.parked {
+			j.writeIfAllowed(m)
+		}
+		j.parked, j.parkedBytes = nil, 0
+		if j.opened != nil {
+			close(j.opened)
+			j.opened = nil
+		}
+		if j.reads&authz.ReadBroadcast != 0 {
+			broadcasts = until
+		}
+		if j.reads&authz.ReadPresence != 0 && !j.awaitsMembers {
+			presence = until
+		}
+	}
+	j.broadcastsUntil.Store(broadcasts)
+	j.presenceUntil.Store(presence)
+}
+
+// deliverOrPark handles a message that cannot go straight to the socket, and reports whether it was taken.
+func (j *Join) deliverOrPark(m *bridge.Message, now int64) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch {
+	case now < j.openUntil():
+		awaited := j.awaitsMembers
+		taken := j.writeIfAllowed(m)
+		if awaited != j.awaitsMembers {
+			j.updateDelivery()
+		}
+		return taken
+	case isStored(m):
+		return false // The hub offers it again.
+	case j.state == ended:
+	case j.parkedBytes+m.Size() > maxParkedBytes:
+		// The join ends at once, so that nothing follows the lost message. The rest needs the hub's locks, which the caller holds.
+		if j.endLocked() {
+			j.session.manager.inBackground(func() {
+				j.release()
+				j.client.Ended(j.session.manager.Refuse(errMissed))
+			})
+		}
+	default:
+		j.parked = append(j.parked, m)
+		j.parkedBytes += m.Size()
+	}
+	return true
+}
+
+// writeIfAllowed drops a message that the client may not read. The caller holds j.mu.
+func (j *Join) writeIfAllowed(m *bridge.Message) (taken bool) {
+	if m.Presence == nil {
+		return j.reads&authz.ReadBroadcast == 0 || j.write(m)
+	}
+	if j.reads&authz.ReadPresence == 0 || (j.awaitsMembers && !m.Presence.Snapshot) {
+		return true
+	}
+	j.awaitsMembers = false
+	return j.write(m)
+}
+
+// checkpoint passes a cursor on, unless the join has ended since it was asked for.
+func (j *Join) checkpoint(cursor string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.state != ended {
+		j.client.Checkpoint(cursor)
+	}
+}
+
+// whenOpen returns nil if delivery is open, or else a channel that is closed when it opens.
+func (j *Join) whenOpen() <-chan struct{} {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if time.Now().UnixMilli() < j.openUntil() {
+		return nil
+	}
+	if j.opened == nil {
+		j.opened = make(chan struct{})
+	}
+	return j.opened
+}
+
+// joinView is a copy of a join's state at one moment.
+type joinView struct {
+	state               joinState
+	identity            *auth.Identity
+	reads               authz.Permission
+	openUntil           int64
+	tracked, hasChanges bool
+}
+
+func (j *Join) view() joinView {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return joinView{j.state, j.identity, j.reads, j.openUntil(), j.tracked, j.changes != nil}
+}
+
+// writer returns who the client is and its write permissions, unless the join is over.
+func (j *Join) writer() (*auth.Identity, *authz.Cache, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.state == ended {
+		return nil, nil, ErrNotJoined
+	}
+	if j.writes == nil {
+		j.writes = authz.NewCache(j.session.manager.services.Permissions, j.session.principal(j.identity), j.topic)
+	}
+	return j.identity, j.writes, checkExpiry(j.identity, time.Now())
+}
+
+// want adds a read permission to those that are checked, and reports whether it is new.
+func (j *Join) want(read authz.Permission) (added bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	added, j.wanted = j.wanted&read == 0, j.wanted|read
+	return added
+}
+
+func (j *Join) setTracked(tracked bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.tracked = tracked
+}
+
+// takeMembers notes that the client is being given the list of members, and reports whether it may see them.
+func (j *Join) takeMembers() (mayRead bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	// Parked changes of presence are part of that list already.
+	j.parked = slices.DeleteFunc(j.parked, func(m *bridge.Message) bool { return m.Presence != nil })
+	j.awaitsMembers = false
+	j.updateDelivery()
+	return j.reads&authz.ReadPresence != 0
+}
+
+// swapChanges sets the subscription to row changes, and returns one that the caller must close, or nil.
+func (j *Join) swapChanges(next *changes.Subscription) (unused *changes.Subscription) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.state == ended && next != nil {
+		return next
+	}
+	unused, j.changes = j.changes, next
+	return unused
 }

@@ -19,9 +19,9 @@ const (
 
 	// databaseTimeout is below the 10 s after which clients give up on a reply.
 	databaseTimeout = 8 * time.Second
-	// maxStoredExponent is above any float's. Larger ones let a few bytes cost every node's reader megabytes.
+	// maxStoredExponent is above any float's. Larger ones let a few bytes cost every node megabytes.
 	maxStoredExponent = 400
-	// maxParkedBytes bounds the unstored messages that wait while a join's rights are checked again.
+	// maxParkedBytes bounds the unstored messages that wait while a join's permissions are checked again.
 	maxParkedBytes = 4 << 20
 )
 
@@ -39,6 +39,17 @@ func (c Config) validate() error {
 		return errors.New("PGCAST_MAX_TOPICS, PGCAST_JOINS_PER_SECOND, PGCAST_MESSAGES_PER_SECOND and PGCAST_RECHECK_INTERVAL must be above 0")
 	}
 	return nil
+}
+
+func (m *Manager) checkTopic(topic bridge.Topic) error {
+	switch {
+	case topic.Name == "":
+		return errTopicRequired
+	case m.config.PrivateOnly && !topic.Private:
+		return errPrivateOnly
+	default:
+		return checkName("topic", topic.Name)
+	}
 }
 
 // checkName accepts what Postgres can store and index.

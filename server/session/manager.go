@@ -1,25 +1,53 @@
 // Package session is what every protocol shares: who a client is, which topics
 // it may read and write, its joins, and its limits. Protocols only translate.
+//
+// Start with join.go, which is the state machine of a subscription.
 package session
 
 import (
+	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/bridge/changes"
+	"pgcast/bridge/hub"
+	"pgcast/internal/metrics"
 	"pgcast/server/auth"
 )
 
+// Hub subscribes clients to topics, and delivers what is not stored.
+type Hub interface {
+	Subscribe(ctx context.Context, topic bridge.Topic, sink hub.Sink) (*hub.Subscription, error)
+	Publish(m *bridge.Message)
+}
+
+// Store saves clients' messages.
+type Store interface {
+	Save(m *bridge.Message, lifetime time.Duration, done func(error))
+}
+
+// Services are the parts of a node that sessions use.
+type Services struct {
+	Auth        *auth.Authenticator
+	Permissions authz.Source
+	Hub         Hub
+	Store       Store
+	Changes     *changes.Hub
+	// Health returns why the database cannot be read just now, or nil.
+	Health  func() error
+	Metrics *metrics.Node
+	Log     *slog.Logger
+}
+
 // Manager opens sessions.
 type Manager struct {
-	config  Config
-	bridge  *bridge.Bridge
-	changes *changes.Hub
-	auth    *auth.Authenticator
-	log     *slog.Logger
+	config   Config
+	services Services
 	// warnings keeps clients from flooding the log.
 	warnings *rate.Limiter
 
@@ -28,13 +56,9 @@ type Manager struct {
 	background sync.WaitGroup
 }
 
-// NewManager returns a manager that must be closed after its last session. The bridge must not be running yet.
-func NewManager(config Config, b *bridge.Bridge, authenticator *auth.Authenticator, log *slog.Logger) (*Manager, error) {
-	hub, err := changes.NewHub(b, log)
-	if err != nil {
-		return nil, err
-	}
-	return &Manager{config: config, bridge: b, changes: hub, auth: authenticator, log: log, warnings: rate.NewLimiter(5, 50)}, config.validate()
+// NewManager returns a manager that must be closed after its last session.
+func NewManager(config Config, services Services) (*Manager, error) {
+	return &Manager{config: config, services: services, warnings: rate.NewLimiter(5, 50)}, config.validate()
 }
 
 // Close waits for checks that are under way.
@@ -56,6 +80,6 @@ func (m *Manager) inBackground(work func()) {
 // Warn logs something that a client caused, unless clients cause too much of it.
 func (m *Manager) Warn(message string, args ...any) {
 	if m.warnings.Allow() {
-		m.log.Warn(message, args...)
+		m.services.Log.Warn(message, args...)
 	}
 }

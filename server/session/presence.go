@@ -3,14 +3,14 @@ package session
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/google/uuid"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 )
 
-// Track sets the client's presence to a JSON object.
+// Track sets the client's presence to a JSON object. Calls must not overlap.
 func (j *Join) Track(ctx context.Context, state []byte) error {
 	if !j.session.messageRate.Allow() {
 		return ErrMessageRate
@@ -18,63 +18,54 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	if len(state) > maxPresenceStateBytes {
 		return Invalid("Track message size exceeded: the limit is %d bytes", maxPresenceStateBytes)
 	}
-	if err := j.require(ctx, writePresence); err != nil {
+	if err := j.requireMembership(ctx); err != nil {
 		return err
 	}
-	if err := j.wantPresence(ctx); err != nil {
-		return err
+	// A client may track without having asked for the members. It then gets them too, if it may.
+	if j.want(authz.ReadPresence) {
+		if err := j.recheck(ctx, nil); err != nil {
+			j.End(err)
+			return err
+		}
 	}
 	if j.presenceKey == "" {
 		j.presenceKey = uuid.NewString()
 	}
 	track := j.subscription.Track
-	if j.presenceKey == j.caller().Subject {
+	if j.presenceKey == j.view().identity.Subject {
 		track = j.subscription.TrackUser
 	}
-	j.tracked.Store(true)
+	j.setTracked(true)
 	err := track(j.presenceKey, state)
-	// A revocation that was answered since the check above found no entry to remove.
+	// A revocation may have been handled since the check above, when there was no entry to remove yet.
 	if j.untrackIfDenied(ctx) {
 		return ErrWriteDenied
 	}
 	return err
 }
 
+func (j *Join) requireMembership(ctx context.Context) error {
+	_, permissions, err := j.writer()
+	if err != nil {
+		return err
+	}
+	return requireWrite(ctx, permissions, authz.WritePresence)
+}
+
 // untrackIfDenied removes the presence of a client that may not be a member, and reports whether that is so.
 func (j *Join) untrackIfDenied(ctx context.Context) bool {
-	denied := j.topic.Private && errors.Is(j.require(ctx, writePresence), ErrWriteDenied)
+	denied := j.topic.Private && errors.Is(j.requireMembership(ctx), ErrWriteDenied)
 	if denied {
 		j.Untrack()
 	}
 	return denied
 }
 
-// wantPresence checks the right to read presence, for a client that tracks without having asked for it.
-func (j *Join) wantPresence(ctx context.Context) error {
-	j.mu.Lock()
-	wanted := j.wanted&readPresence != 0
-	j.wanted |= readPresence
-	j.mu.Unlock()
-	if wanted {
-		return nil
-	}
-	err := j.recheck(ctx, nil)
-	if err != nil {
-		j.End(err)
-	}
-	return err
-}
-
 // WithMembers calls use, which must not block, with the members that the client
 // may see. No change of presence is delivered until it has returned.
 func (j *Join) WithMembers(use func([]*bridge.Member)) {
 	j.subscription.WithPresence(func(snapshot *bridge.PresenceChange) {
-		// Changes that wait for a check of the rights are part of this list already.
-		j.mu.Lock()
-		j.parked = slices.DeleteFunc(j.parked, func(m *bridge.Message) bool { return m.Presence != nil })
-		j.mu.Unlock()
-		j.awaitsMembers.Store(false)
-		if j.may(readPresence) {
+		if j.takeMembers() {
 			use(snapshot.Joins)
 		} else {
 			use(nil)
@@ -84,6 +75,6 @@ func (j *Join) WithMembers(use func([]*bridge.Member)) {
 
 // Untrack removes the client's presence.
 func (j *Join) Untrack() {
-	j.tracked.Store(false)
+	j.setTracked(false)
 	j.subscription.Untrack()
 }

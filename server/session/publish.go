@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
+	"pgcast/bridge/store"
 	"pgcast/server/auth"
 )
 
@@ -16,44 +18,43 @@ func (j *Join) Publish(ctx context.Context, b Broadcast, done func(error)) {
 		done(ErrMessageRate)
 		return
 	}
-	p := publisher{manager: j.session.manager, topic: j.topic, sender: j.caller().Identity, terms: j}
+	identity, permissions, err := j.writer()
+	if err != nil {
+		done(err)
+		return
+	}
+	p := topicPublisher{manager: j.session.manager, topic: j.topic, sender: identity, permissions: permissions}
 	if !j.self {
 		p.origin = j.subscription.Origin()
 	}
 	p.publish(ctx, b, done)
 }
 
-// terms are what the database says of one client's messages to one topic.
-type terms interface {
-	require(ctx context.Context, write right) error
-	lookUpChannel(ctx context.Context) (bridge.Channel, error)
+// topicPublisher is the one path that clients' messages take, whether they come from a join or from a request.
+type topicPublisher struct {
+	manager     *Manager
+	topic       bridge.Topic
+	sender      *auth.Identity
+	permissions *authz.Cache
+	origin      int64
 }
 
-// publisher is the one path that clients' messages take.
-type publisher struct {
-	terms
-	manager *Manager
-	topic   bridge.Topic
-	sender  *auth.Identity
-	origin  int64
-}
-
-// admit asks for the right first, so that a stranger learns nothing of the channel.
-func (p publisher) admit(ctx context.Context, b *Broadcast) (bridge.Channel, error) {
+// admit checks the permission first, so that a client without it learns nothing about the channel.
+func (p topicPublisher) admit(ctx context.Context, b *Broadcast) (authz.Channel, error) {
 	if err := b.Check(); err != nil {
-		return bridge.Channel{}, err
+		return authz.Channel{}, err
 	}
-	if err := p.require(ctx, writeBroadcast); err != nil {
-		return bridge.Channel{}, err
+	if err := requireWrite(ctx, p.permissions, authz.WriteBroadcast); err != nil {
+		return authz.Channel{}, err
 	}
-	channel, err := p.lookUpChannel(ctx)
+	channel, err := p.permissions.Channel(ctx)
 	if err != nil {
 		return channel, err
 	}
 	return channel, b.fits(channel)
 }
 
-func (p publisher) publish(ctx context.Context, b Broadcast, done func(error)) {
+func (p topicPublisher) publish(ctx context.Context, b Broadcast, done func(error)) {
 	channel, err := p.admit(ctx, &b)
 	switch {
 	case err != nil:
@@ -64,56 +65,56 @@ func (p publisher) publish(ctx context.Context, b Broadcast, done func(error)) {
 	case b.PersistSeconds != 0:
 		p.persist(ctx, b, done)
 	default:
-		p.manager.bridge.Publish(p.message(&b))
+		p.manager.services.Hub.Publish(p.message(&b))
 		done(nil)
 	}
 }
 
 // message takes the sender from the credential alone. The secret key speaks for the application, as SQL does.
-func (p publisher) message(b *Broadcast) *bridge.Message {
+func (p topicPublisher) message(b *Broadcast) *bridge.Message {
 	return &bridge.Message{
 		Topic: p.topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, ID: b.ID, Envelope: b.Envelope,
 		FromClient: p.sender.Role != auth.RoleService, Sender: p.sender.Subject, Origin: p.origin,
 	}
 }
 
-// store leaves delivery to the reader, so a message that is not stored reaches nobody.
-func (p publisher) store(b *Broadcast, done func(error)) {
+// store leaves delivery to the tail, so a message that fails to be stored reaches nobody.
+func (p topicPublisher) store(b *Broadcast, done func(error)) {
 	m := p.message(b)
 	m.Payload, m.Envelope = b.asStored().payload, nil
 	if b.asStored().maxExponent > maxStoredExponent {
 		done(errUnstorable)
 		return
 	}
-	p.manager.bridge.Store(m, time.Duration(b.PersistSeconds)*time.Second, func(err error) {
+	p.manager.services.Store.Save(m, time.Duration(b.PersistSeconds)*time.Second, func(err error) {
 		if err != nil {
 			p.manager.Warn("could not store a client's message", "topic", p.topic.Name, "error", err)
 		}
-		if errors.Is(err, bridge.ErrUnstorable) {
+		if errors.Is(err, store.ErrUnstorable) {
 			err = errUnstorable
-		} else if errors.Is(err, bridge.ErrAgainstRule) {
+		} else if errors.Is(err, store.ErrAgainstRule) {
 			err = errAgainstRule
 		}
 		done(err)
 	})
 }
 
-// persist stores at the client's own wish. What cannot be stored is still
+// persist stores a message because its sender asks for that. What cannot be stored is still
 // delivered, unless it may have been stored after all.
-func (p publisher) persist(ctx context.Context, b Broadcast, done func(error)) {
+func (p topicPublisher) persist(ctx context.Context, b Broadcast, done func(error)) {
 	stored := func(err error) {
-		if err == nil || errors.Is(err, bridge.ErrUncertain) {
+		if err == nil || errors.Is(err, store.ErrUncertain) {
 			done(err)
 			return
 		}
-		p.manager.bridge.Publish(p.message(&b))
+		p.manager.services.Hub.Publish(p.message(&b))
 		if errors.Is(err, ErrWriteDenied) {
 			done(ErrPersistDenied)
 		} else {
 			done(ErrPersistFailed)
 		}
 	}
-	switch err := p.require(ctx, writePersistence); {
+	switch err := requireWrite(ctx, p.permissions, authz.WritePersistence); {
 	case err != nil:
 		stored(err)
 	case b.asStored().size > bridge.MaxPayloadBytes:

@@ -9,6 +9,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/bridge/hub"
 	"pgcast/server/auth"
 	"pgcast/server/socket"
 )
@@ -73,9 +74,9 @@ func Invalid(format string, args ...any) *Refusal {
 func (m *Manager) Refuse(err error) *Refusal {
 	refusal := AsRefusal(err)
 	if refusal == errMissed {
-		m.bridge.Metrics.Missed.Inc()
+		m.services.Metrics.Missed.Inc()
 	} else {
-		m.bridge.Metrics.Refused(cmp.Or(refusal.Code, "InvalidRequest"))
+		m.services.Metrics.Refused(cmp.Or(refusal.Code, "InvalidRequest"))
 	}
 	return refusal
 }
@@ -99,8 +100,8 @@ func AsRefusal(err error) *Refusal {
 		return errMissed
 	case errors.Is(err, cursor.ErrMalformed):
 		return errCursor
-	case errors.Is(err, bridge.ErrPresenceFull):
-		return Invalid("The topic's presence would be over %d bytes", bridge.MaxPresenceBytes)
+	case errors.Is(err, hub.ErrPresenceFull):
+		return Invalid("The topic's presence would be over %d bytes", hub.MaxPresenceBytes)
 	case errors.Is(err, socket.ErrFull):
 		return &Refusal{"ConnectionRateLimitReached", err.Error(), http.StatusTooManyRequests}
 	case errors.Is(err, socket.ErrStopping):

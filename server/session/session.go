@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -9,16 +10,22 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"pgcast/bridge"
-	"pgcast/server/socket"
+	"pgcast/bridge/hub"
 )
+
+// Outbox is a connection's queue of frames, as package socket has it.
+type Outbox interface {
+	Offer(frame []byte) bool
+	Send(frame []byte)
+	WaitForCapacity(ctx context.Context) error
+}
 
 // Session is one connection and its joins.
 type Session struct {
 	manager    *Manager
 	caller     Caller
-	out        *socket.Outbox
-	connection bridge.Connection
+	out        Outbox
+	connection hub.Connection
 
 	joinRate, messageRate *rate.Limiter
 
@@ -31,7 +38,7 @@ type Session struct {
 }
 
 // Open starts a session that delivers to out. The caller must Close it.
-func (m *Manager) Open(caller Caller, out *socket.Outbox) *Session {
+func (m *Manager) Open(caller Caller, out Outbox) *Session {
 	return &Session{
 		manager:     m,
 		caller:      caller,
@@ -76,7 +83,7 @@ func (s *Session) full() bool {
 func (s *Session) add(join *Join) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Any other join will do: if there are several, they have all been told.
+	// Marking one other join is enough: if there are several, they are all marked already.
 	for _, other := range s.joins {
 		other.subscription.Share(&s.connection)
 		join.subscription.Share(&s.connection)

@@ -119,13 +119,6 @@ func (g *Group) Stopping() bool {
 	return g.stopping
 }
 
-// Count returns the number of open connections.
-func (g *Group) Count() int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return len(g.open)
-}
-
 // Admit says whether there is room for another connection.
 func (g *Group) Admit() error {
 	g.mu.Lock()
@@ -161,6 +154,7 @@ func (g *Group) takeOver(w http.ResponseWriter, farewells *Farewells) (*Outbox, 
 	g.open[o] = struct{}{}
 	g.readers.Add(1)
 	g.metrics.Connections.Inc()
+	g.metrics.Sockets.Inc()
 	return o, buffered, nil
 }
 
@@ -168,6 +162,7 @@ func (g *Group) remove(o *Outbox) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.open, o)
+	g.metrics.Sockets.Dec()
 	g.readers.Done()
 }
 

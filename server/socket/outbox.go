@@ -115,8 +115,8 @@ func (o *Outbox) push(frame []byte) {
 	o.queued += len(frame)
 }
 
-// WaitForRoom returns when Offer is worth trying again.
-func (o *Outbox) WaitForRoom(ctx context.Context) error {
+// WaitForCapacity returns when Offer is worth trying again.
+func (o *Outbox) WaitForCapacity(ctx context.Context) error {
 	o.mu.Lock()
 	if o.queued < offerLimit {
 		o.mu.Unlock()

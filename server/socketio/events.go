@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"pgcast/bridge"
+	"pgcast/bridge/hub"
 	"pgcast/server/session"
 )
 
@@ -57,7 +58,7 @@ func (c *connection) subscribe(ctx context.Context, ackID, channel string) {
 	join, err := c.session.JoinOnce(ctx, request, &subscription{conn: c, channel: channel})
 	if err == nil {
 		// The subscription stands even if presence is denied or the member list is full.
-		if err = join.Track(ctx, []byte("{}")); errors.Is(err, session.ErrWriteDenied) || errors.Is(err, bridge.ErrPresenceFull) {
+		if err = join.Track(ctx, []byte("{}")); errors.Is(err, session.ErrWriteDenied) || errors.Is(err, hub.ErrPresenceFull) {
 			err = nil
 		} else if err != nil {
 			join.Leave()
@@ -143,7 +144,7 @@ type subscription struct {
 }
 
 // Accepted does nothing: the answer waits for the members.
-func (*subscription) Accepted(bridge.Start) {}
+func (*subscription) Accepted(hub.Start) {}
 
 // Checkpoint does nothing: these clients do not resume.
 func (*subscription) Checkpoint(string) {}

@@ -15,6 +15,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/bridge/hub"
 	"pgcast/server/session"
 	"pgcast/server/socket"
 	"pgcast/server/web"
@@ -54,7 +55,7 @@ func (h *Handler) Stream(c echo.Context) error {
 	r := c.Request()
 	request := session.Request{
 		Topic: bridge.Topic{Name: strings.Clone(web.PathParam(c, "topic"))},
-		Past:  bridge.Past{Resume: true, After: cmp.Or(r.Header.Get("Last-Event-ID"), c.QueryParam("after"))},
+		Past:  hub.Past{Resume: true, After: cmp.Or(r.Header.Get("Last-Event-ID"), c.QueryParam("after"))},
 	}
 	caller, err := h.sessions.Authenticate(r, web.Credentials(c)...)
 	if err == nil {
@@ -111,7 +112,7 @@ func (l *listener) response(status int, kind string, body []byte) []byte {
 }
 
 // Accepted sends an id at once, so that a client which then loses the stream can resume.
-func (l *listener) Accepted(start bridge.Start) {
+func (l *listener) Accepted(start hub.Start) {
 	opening := reconnect + "id: " + start.Cursor + "\n"
 	if start.Gap {
 		opening += "event: pgcast:gap\ndata: {}\n"

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"pgcast/bridge"
+	"pgcast/bridge/feed"
+	"pgcast/internal/database"
 )
 
 var connectionFixes = map[string]string{
@@ -29,25 +29,25 @@ func ConnectionFailure(err error) Finding {
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		cause = "Postgres refuses the connection: " + answer.Message
 	}
-	return failure("%s", cause).fix("%s", cmp.Or(connectionFixes[bridge.SQLState(err)],
+	return failure("%s", cause).fix("%s", cmp.Or(connectionFixes[database.SQLState(err)],
 		"Check that Postgres is running, and the host, port and sslmode in DATABASE_URL."))
 }
 
 func (d *doctor) connection(ctx context.Context) ([]Finding, error) {
-	config, err := bridge.ParseURL("DATABASE_URL", d.DatabaseURL)
+	config, err := database.ParseURL("DATABASE_URL", d.DatabaseURL)
 	if err != nil {
 		return one(refusal(err))
 	}
-	if d.pool, err = bridge.NewPool(config, 1); err != nil {
+	if d.pool, err = database.NewPool(config, database.PoolOptions{Size: 1}); err != nil {
 		return nil, err
 	}
-	var version, database, role string
+	var version, name, role string
 	err = d.pool.QueryRow(ctx, "select split_part(current_setting('server_version'), ' ', 1), current_database(), session_user").
-		Scan(&version, &database, &role)
+		Scan(&version, &name, &role)
 	if err != nil {
 		return one(ConnectionFailure(err))
 	}
-	return one(fine("Postgres %s, database %s, role %s.", version, database, role))
+	return one(fine("Postgres %s, database %s, role %s.", version, name, role))
 }
 
 // refusal splits one of the bridge's errors, which have the form "problem: fix".
@@ -89,13 +89,12 @@ func (d *doctor) pooler(ctx context.Context) ([]Finding, error) {
 
 // schema makes the checks that a node makes when it starts.
 func (d *doctor) schema(ctx context.Context) ([]Finding, error) {
-	b, err := bridge.Open(ctx, bridge.Config{DatabaseURL: d.DatabaseURL, ProbeConnections: 1, HistoryConnections: 1}, slog.New(slog.DiscardHandler))
-	if bridge.SQLState(err) != "" || ctx.Err() != nil {
+	_, err := feed.CheckInstallation(ctx, d.pool)
+	if database.SQLState(err) != "" || ctx.Err() != nil {
 		return nil, err
 	} else if err != nil {
 		return one(refusal(err))
 	}
-	b.Close()
 	var version int
 	if err := d.pool.QueryRow(ctx, "select realtime.schema_version()").Scan(&version); err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/server/auth"
 )
 
@@ -47,7 +48,7 @@ func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authen
 		return Report{}, fmt.Errorf("connect to the database: %w", err)
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // The pool drops a connection that cannot roll back.
-	if _, err := tx.Exec(ctx, fmt.Sprintf("set local statement_timeout = %d", bridge.ProbeTimeout.Milliseconds())); err != nil {
+	if _, err := tx.Exec(ctx, fmt.Sprintf("set local statement_timeout = %d", authz.ProbeTimeout.Milliseconds())); err != nil {
 		return Report{}, err
 	}
 	findings := []Finding{goodToken(identity)}
@@ -78,15 +79,15 @@ func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authen
 	return report(findings), nil
 }
 
-func (q Question) probe(identity *auth.Identity) bridge.Probe {
+func (q Question) probe(identity *auth.Identity) authz.Probe {
 	headers := map[string]string{}
 	for name, value := range q.Headers {
 		headers[strings.ToLower(name)] = value
 	}
 	encoded, _ := json.Marshal(headers)
-	probe := bridge.Probe{
-		Role: identity.Role, Subject: identity.Subject, Claims: identity.Claims, Headers: string(encoded),
-		Topic: q.Topic.Name, Extension: "broadcast", Write: q.Write,
+	probe := authz.Probe{
+		Principal: authz.Principal{Role: identity.Role, Subject: identity.Subject, Claims: identity.Claims, Headers: string(encoded)},
+		Topic:     q.Topic.Name, Extension: "broadcast", Write: q.Write,
 	}
 	if q.Presence {
 		probe.Extension = "presence"

@@ -10,12 +10,13 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 )
 
 // trial is one probe, in a transaction that will be rolled back.
 type trial struct {
 	tx pgx.Tx
-	bridge.Probe
+	authz.Probe
 }
 
 func (t *trial) action() string {
@@ -140,7 +141,7 @@ func (t *trial) failed(ctx context.Context, problem *bridge.PolicyError, policie
 	}
 	if problem.Temporary() {
 		return failure("%s gave no answer: %v. Clients are told to try again.", culprit, problem).as("policy_interrupted").
-			fix("A policy has %s. Index what it looks up, and look for locks on the tables that it reads.", bridge.ProbeTimeout), nil
+			fix("A policy has %s. Index what it looks up, and look for locks on the tables that it reads.", authz.ProbeTimeout), nil
 	}
 	object := permissionDenied.FindStringSubmatch(problem.Message)
 	if problem.SQLState != "42501" || object == nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"pgcast/bridge"
+	"pgcast/internal/database"
 )
 
 const (
@@ -45,7 +45,7 @@ func (d *doctor) wake(ctx context.Context) ([]Finding, error) {
 	if d.ListenURL == "" {
 		setting = "DATABASE_URL"
 	}
-	config, err := bridge.ParseURL(setting, cmp.Or(d.ListenURL, d.DatabaseURL))
+	config, err := database.ParseURL(setting, cmp.Or(d.ListenURL, d.DatabaseURL))
 	if err != nil {
 		return one(refusal(err))
 	}

@@ -1,0 +1,110 @@
+// Package authz decides what a client may do on a topic.
+//
+// On a private topic the answer comes from the policies on realtime.messages, which are tried
+// in a transaction that is rolled back. One such trial is a probe.
+package authz
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/time/rate"
+
+	"pgcast/bridge"
+)
+
+// answerTimeout is below the 10 s after which clients give up on a reply.
+const answerTimeout = 8 * time.Second
+
+// Permission is something that policies can allow on a private topic. Several can be combined into a set.
+type Permission uint8
+
+const (
+	ReadBroadcast Permission = 1 << iota
+	ReadPresence
+	WriteBroadcast
+	WritePresence
+	WritePersistence
+)
+
+// probes says how each permission appears to the policies.
+var probes = map[Permission]Probe{
+	ReadBroadcast:    {Extension: "broadcast"},
+	ReadPresence:     {Extension: "presence"},
+	WriteBroadcast:   {Extension: "broadcast", Write: true},
+	WritePresence:    {Extension: "presence", Write: true},
+	WritePersistence: {Extension: "persistence", Write: true},
+}
+
+// Principal is a client as the policies see it.
+type Principal struct {
+	Role, Subject string
+	// Claims and Headers are JSON objects.
+	Claims, Headers string
+}
+
+// Probe asks whether the policies on realtime.messages let a principal read or write a private topic.
+type Probe struct {
+	Principal
+	Topic, Extension string
+	Write            bool
+}
+
+// Authorizer runs probes in batches. It needs a pool of its own, so that a storm of joins cannot starve delivery.
+type Authorizer struct {
+	pool   *pgxpool.Pool
+	health func() error
+	queue  chan *probeRequest
+	log    *slog.Logger
+	// warnings keeps clients from flooding the log.
+	warnings *rate.Limiter
+}
+
+// New returns an authorizer that answers while it runs. While health returns an error, it fails at once.
+func New(pool *pgxpool.Pool, health func() error, log *slog.Logger) *Authorizer {
+	return &Authorizer{pool: pool, health: health, queue: make(chan *probeRequest, maxQueuedProbes), log: log, warnings: rate.NewLimiter(5, 50)}
+}
+
+// Allowed is the one place where a permission is decided. A policy that raises an error denies.
+// An error means that there was no answer: it is a temporary *[bridge.PolicyError], [bridge.ErrBusy], or a failure to reach the database.
+func (a *Authorizer) Allowed(ctx context.Context, who Principal, topic bridge.Topic, wanted Permission) (bool, error) {
+	if !topic.Private {
+		return wanted != WritePersistence, nil
+	}
+	probe := probes[wanted]
+	probe.Principal, probe.Topic = who, topic.Name
+	allowed, err := a.probe(ctx, probe)
+	if policy, ok := errors.AsType[*bridge.PolicyError](err); ok {
+		if a.warnings.Allow() {
+			a.log.Warn("a policy on realtime.messages could not be evaluated", "topic", topic.Name, "role", who.Role, "error", policy)
+		}
+		if !policy.Temporary() {
+			return false, nil
+		}
+	}
+	return allowed, err
+}
+
+func (a *Authorizer) probe(ctx context.Context, probe Probe) (bool, error) {
+	if err := a.health(); err != nil {
+		// It is not wrapped, or a timeout of the tail's would pass for a timeout of this probe.
+		return false, errors.New(err.Error())
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	request := &probeRequest{Probe: probe, abandoned: ctx.Done(), result: make(chan error, 1)}
+	select {
+	case a.queue <- request:
+	default:
+		return false, bridge.ErrBusy
+	}
+	select {
+	case err := <-request.result:
+		return request.allowed, err
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+}

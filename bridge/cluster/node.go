@@ -1,0 +1,140 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/database"
+	"pgcast/internal/metrics"
+	"pgcast/internal/wait"
+)
+
+const heartbeatTimeout = 2 * time.Second
+
+// Config is what a node's membership is made of.
+type Config struct {
+	// Pool is for heartbeats. BusPool reaches realtime.bus, and needs two connections.
+	Pool, BusPool *pgxpool.Pool
+	// NATSURL lists NATS servers, or is empty.
+	NATSURL string
+	// Version is this program's, for realtime.nodes.
+	Version string
+	Metrics *metrics.Node
+	Log     *slog.Logger
+}
+
+// Node is this process as a member of the cluster. It keeps its row in realtime.nodes, and is its end of the bus.
+type Node struct {
+	bus
+	// ID is the node's id in realtime.nodes. It is new at every start.
+	ID uuid.UUID
+
+	config    Config
+	started   time.Time
+	natsConn  *natsTransport
+	connected chan struct{}
+}
+
+// Open returns a node that the others do not see until it is run. The caller must Close it.
+func Open(ctx context.Context, config Config) (*Node, error) {
+	var key []byte
+	if err := config.Pool.QueryRow(ctx, "select realtime._bus_key()").Scan(&key); err != nil {
+		return nil, fmt.Errorf("read the key of the bus: %w", err)
+	}
+	keys, err := newKeys(key)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{ID: uuid.New(), config: config, started: time.Now(), connected: make(chan struct{})}
+	n.table = newLink(config, n.ID, keys, newTable(config.BusPool, n.ID))
+	n.links = []*link{n.table}
+	if strings.TrimSpace(config.NATSURL) != "" {
+		if n.natsConn, err = dialNATS(config.NATSURL, n.ID, config.Log); err != nil {
+			return nil, err
+		}
+		n.nats = newLink(config, n.ID, keys, n.natsConn)
+		n.links = append(n.links, n.nats)
+	}
+	return n, nil
+}
+
+// Close ends the connection to NATS, if there is one.
+func (n *Node) Close() {
+	if n.natsConn != nil {
+		n.natsConn.Close()
+	}
+}
+
+// AwaitHandshake returns once the other nodes send to this one, or a few seconds after Run began.
+func (n *Node) AwaitHandshake() { <-n.connected }
+
+// Run gives handler what the other nodes send until ctx ends. Then it sends what is left, and leaves the cluster.
+func (n *Node) Run(ctx context.Context, handler Handler) {
+	for _, l := range n.links {
+		l.handler = handler
+	}
+	// With two heartbeats, at least one of two nodes that start together sees the other and waits for it.
+	n.heartbeat(ctx)
+	n.heartbeat(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { n.onEachLink(func(l *link) { l.run(ctx) }) })
+	running.Go(func() {
+		n.handshake(ctx)
+		close(n.connected)
+	})
+	for wait.Sleep(ctx, heartbeatInterval) {
+		n.heartbeat(ctx)
+	}
+	running.Wait()
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), heartbeatTimeout)
+	defer cancel()
+	if _, err := n.config.Pool.Exec(ctx, "select realtime._node_stopped($1)", n.ID); err != nil {
+		n.config.Log.Debug("this node's row is left to expire", "error", err)
+	}
+}
+
+// heartbeat changes nothing if it fails: a node that cannot see the list keeps the peers that it had.
+func (n *Node) heartbeat(ctx context.Context) {
+	host, _ := os.Hostname()
+	busKind := "postgres"
+	if n.nats != nil {
+		busKind = "nats"
+	}
+	var peers []Peer
+	// Stopping does not cancel it. A cancelled statement might still run, and write the row again after its removal.
+	err := database.Transact(context.WithoutCancel(ctx), n.config.Pool, heartbeatTimeout, func(batch *pgx.Batch) {
+		batch.Queue("select peer, peer_host, silence, peer_bus = 'nats' from realtime._heartbeat($1, $2, $3, $4, $5, $6)",
+			n.ID, host, n.config.Version, time.Since(n.started), busKind, n.encodeStats(),
+		).Query(func(rows pgx.Rows) (err error) {
+			peers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Peer])
+			return err
+		})
+	})
+	if err != nil {
+		n.config.Log.Debug("a heartbeat failed", "error", err)
+		return
+	}
+	n.setPeers(peers)
+}
+
+// encodeStats returns something that jsonb takes, whatever the statistics hold: they must not stop the heartbeat.
+func (n *Node) encodeStats() []byte {
+	encoded, err := json.Marshal(n.config.Metrics.Stats())
+	if err != nil {
+		n.config.Log.Debug("cannot encode this node's statistics", "error", err)
+		return []byte("{}")
+	}
+	return bytes.ReplaceAll(encoded, []byte(`\u0000`), []byte(`\ufffd`))
+}

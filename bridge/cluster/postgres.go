@@ -1,0 +1,129 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/wait"
+)
+
+const (
+	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
+	queryTimeout = 3 * time.Second
+	// queryPause bounds how often a node writes, and reads, however busy the bus is.
+	queryPause = 4 * time.Millisecond
+	// Polls grow rarer as the bus stays quiet.
+	maxPollPause   = 25 * time.Millisecond
+	expiryInterval = 5 * time.Second
+)
+
+// table is the bus in realtime.bus. It holds no session state, so any pooler will do.
+type table struct {
+	pool *pgxpool.Pool
+	node uuid.UUID
+	// asked tells the reader to expect an answer.
+	asked wait.Wakeup
+}
+
+func newTable(pool *pgxpool.Pool, node uuid.UUID) *table {
+	return &table{pool: pool, node: node, asked: wait.NewWakeup()}
+}
+
+func (*table) name() string                { return "postgres" }
+func (*table) routed() bool                { return false }
+func (*table) batchPause() time.Duration   { return queryPause }
+func (*table) listen(string) (stop func()) { return func() {} }
+
+func (t *table) send(ctx context.Context, packets []packet) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	serials, sealed := make([]uint64, len(packets)), make([][]byte, len(packets))
+	for i, p := range packets {
+		serials[i], sealed[i] = p.serial, p.sealed
+	}
+	if _, err := t.pool.Exec(ctx, "select realtime._bus_write($1, $2, $3)", t.node, serials, sealed); err != nil {
+		return fmt.Errorf("write to realtime.bus: %w", err)
+	}
+	if slices.ContainsFunc(packets, func(p packet) bool { return p.asks }) {
+		t.asked.Notify()
+	}
+	return nil
+}
+
+func (t *table) receive(ctx context.Context, l *link) {
+	var positions map[uuid.UUID]int64
+	var busyAt, expiredAt time.Time
+	trouble := wait.Trouble{Log: l.log, Message: "cannot read what the other nodes send; retrying"}
+	for ctx.Err() == nil {
+		senders := l.senders()
+		pause := heartbeatInterval
+		if len(senders) > 0 {
+			rows, err := t.read(ctx, senders, positions)
+			positions = keepOnly(positions, senders)
+			for _, row := range rows {
+				if positions[row.Sender] = row.Serial; row.Packet != nil && l.accept(row.Packet) {
+					busyAt = time.Now()
+				}
+			}
+			if err == nil && time.Since(expiredAt) > expiryInterval {
+				expiredAt, err = time.Now(), t.expire(ctx)
+			}
+			if err != nil {
+				l.receiveFailed()
+			}
+			trouble.Check(ctx, err)
+			wait.Sleep(ctx, queryPause)
+			pause = min(time.Since(busyAt)/8, maxPollPause-queryPause)
+		}
+		select {
+		case <-t.asked:
+			busyAt = time.Now()
+		case <-time.After(pause):
+		case <-l.peerFound:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func keepOnly(positions map[uuid.UUID]int64, senders []uuid.UUID) map[uuid.UUID]int64 {
+	kept := make(map[uuid.UUID]int64, len(senders))
+	for _, sender := range senders {
+		if position, known := positions[sender]; known {
+			kept[sender] = position
+		}
+	}
+	return kept
+}
+
+type tableRow struct {
+	Sender uuid.UUID
+	Serial int64
+	Packet []byte
+}
+
+// read starts at the end of a sender that has no position yet.
+func (t *table) read(ctx context.Context, senders []uuid.UUID, positions map[uuid.UUID]int64) ([]tableRow, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	after := slices.Repeat([]int64{-1}, len(senders))
+	for i, sender := range senders {
+		if position, known := positions[sender]; known {
+			after[i] = position
+		}
+	}
+	rows, _ := t.pool.Query(ctx, "select * from realtime._bus_read($1, $2)", senders, after)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[tableRow])
+}
+
+func (t *table) expire(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	_, err := t.pool.Exec(ctx, "select realtime._bus_expire()")
+	return err
+}

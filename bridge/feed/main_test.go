@@ -1,0 +1,10 @@
+package feed
+
+import (
+	"os"
+	"testing"
+
+	"pgcast/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }

@@ -1,0 +1,215 @@
+// Package hub hands messages to this node's subscriptions, and keeps the presence of their topics.
+//
+// A subscriber that cannot take a stored message, or that asks for the past, catches up from
+// the table on a goroutine of its own: see [Follower].
+//
+// # Lock order
+//
+// A goroutine that holds one of these locks may take only those further down.
+// This list covers the packages above and below this one too.
+//
+//	session.Join.checking   held while the database is asked; no other lock is held then
+//	cluster's link.mu       held while the hub takes records from the bus
+//	presence.mu             held while a change of presence is published
+//	Hub.mu
+//	room.mu                 held for reading during a fan-out
+//	Follower.mu             held during [Sink.Deliver]
+//	session.Join.mu
+//	session.Session.mu, the locks of the two outboxes (of a socket and of the bus), the tail's lock
+//
+// Code of other packages runs under this package's locks in two places only: [Sink.Deliver], and the
+// function given to [Subscription.WithPresence]. Both need that to keep their messages in order.
+package hub
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"pgcast/bridge"
+	"pgcast/bridge/cursor"
+	"pgcast/bridge/feed"
+	"pgcast/bridge/tail"
+	"pgcast/internal/metrics"
+)
+
+// Tail is the node's reader of new messages. A [tail.Tail] is one.
+type Tail interface {
+	AwaitStart(ctx context.Context) error
+	AtNextSnapshot(tell func(cursor.Snapshot, error))
+}
+
+// Bus reaches the hubs of the other nodes. A [cluster.Node] is one.
+type Bus interface {
+	Shared() bool
+	Broadcast(topic bridge.Topic, encode func() []byte)
+	Presence(topic bridge.Topic, body []byte)
+	Listen(topic bridge.Topic) (stop func())
+	Sync()
+}
+
+// Config is what a hub is made of.
+type Config struct {
+	Tail Tail
+	Bus  Bus
+	// History reads the past, for replay, resume and subscribers that fell behind.
+	History *feed.Feed
+	// Cursors encodes the cursors that clients hold.
+	Cursors *cursor.Codec
+	Metrics *metrics.Node
+}
+
+// Hub knows who on this node is subscribed to what. It is a [tail.Observer].
+type Hub struct {
+	tail     Tail
+	bus      Bus
+	history  *feed.Feed
+	cursors  *cursor.Codec
+	metrics  *metrics.Node
+	catchUps sync.WaitGroup
+
+	mu    sync.RWMutex
+	rooms map[bridge.Topic]*room
+}
+
+// New returns a hub with no subscriptions. The caller must Close it.
+func New(config Config) *Hub {
+	return &Hub{
+		tail: config.Tail, bus: config.Bus, history: config.History, cursors: config.Cursors, metrics: config.Metrics,
+		rooms: map[bridge.Topic]*room{},
+	}
+}
+
+// Close waits for the goroutines that were catching up. Every subscription must be closed first.
+func (h *Hub) Close() { h.catchUps.Wait() }
+
+// room is one topic's subscribers and presence.
+type room struct {
+	// holders counts the subscriptions that are in the room or about to enter it, and is guarded by the hub's lock.
+	// It lets a new subscriber wait for a fan-out to end without holding that lock, which every topic needs.
+	holders  int
+	presence presence
+	metrics  *metrics.Node
+	// The first subscriber has the bus listen to the topic, and the others wait for that.
+	listen        sync.Once
+	stopListening func()
+
+	mu          sync.RWMutex
+	subscribers []*Subscription
+}
+
+func (h *Hub) add(s *Subscription) {
+	r := h.hold(s.topic)
+	r.enter(s)
+	r.listen.Do(func() { r.stopListening = h.bus.Listen(s.topic) })
+}
+
+func (h *Hub) remove(s *Subscription) {
+	r := s.room
+	r.leave(s)
+	if h.release(s.topic) {
+		r.listen.Do(func() { r.stopListening = func() {} })
+		r.stopListening()
+	}
+}
+
+func (h *Hub) hold(topic bridge.Topic) *room {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := h.rooms[topic]
+	if r == nil {
+		r = &room{metrics: h.metrics}
+		h.rooms[topic] = r
+	}
+	r.holders++
+	return r
+}
+
+func (h *Hub) release(topic bridge.Topic) (wasLast bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := h.rooms[topic]
+	if r.holders--; r.holders == 0 {
+		delete(h.rooms, topic)
+	}
+	return r.holders == 0
+}
+
+func (r *room) enter(s *Subscription) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s.room, s.place = r, len(r.subscribers)
+	r.subscribers = append(r.subscribers, s)
+}
+
+func (r *room) leave(s *Subscription) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := len(r.subscribers) - 1
+	moved := r.subscribers[last]
+	r.subscribers[s.place], moved.place = moved, s.place
+	r.subscribers[last] = nil
+	r.subscribers = r.subscribers[:last]
+}
+
+func (h *Hub) room(topic bridge.Topic) *room {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	return h.rooms[topic]
+}
+
+// Idle reports whether there is no subscription.
+func (h *Hub) Idle() bool {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	return len(h.rooms) == 0
+}
+
+// Wants reports whether a topic has a subscription.
+func (h *Hub) Wants(topic bridge.Topic) bool { return h.room(topic) != nil }
+
+// Reached does nothing: a subscription that needs a snapshot asks the tail for one.
+func (h *Hub) Reached(tail.Progress) {}
+
+// Revoked passes a revocation on to the subscribers of its topics.
+func (h *Hub) Revoked(revocation tail.Revocation) {
+	affected := h.room(revocation.Topic).appendSubscribers(nil)
+	if revocation.Topic.Name == "" {
+		affected = h.subscriptions(revocation.Matches)
+	}
+	for _, s := range affected {
+		s.sink.Revoke(revocation.Subject)
+	}
+}
+
+// subscriptions returns those of the topics that match.
+func (h *Hub) subscriptions(match func(bridge.Topic) bool) []*Subscription {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	var found []*Subscription
+	for topic, r := range h.rooms {
+		if match(topic) {
+			found = r.appendSubscribers(found)
+		}
+	}
+	return found
+}
+
+// Missed ends the subscriptions to the topics that match. One that has not started has missed
+// no message, but after a gap in the stored rows it may have missed a revocation.
+func (h *Hub) Missed(match func(bridge.Topic) bool, reason error) {
+	for _, s := range h.subscriptions(match) {
+		if s.hasStarted() || errors.Is(reason, bridge.ErrGap) {
+			s.fail(reason)
+		}
+	}
+}
+
+func (r *room) appendSubscribers(list []*Subscription) []*Subscription {
+	if r == nil {
+		return list
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return append(list, r.subscribers...)
+}

@@ -1,0 +1,10 @@
+package hub
+
+import (
+	"os"
+	"testing"
+
+	"pgcast/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }

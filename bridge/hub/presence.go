@@ -1,0 +1,133 @@
+package hub
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"pgcast/bridge"
+)
+
+// MaxPresenceBytes bounds a topic's presence, since every member is sent all of it.
+const MaxPresenceBytes = 4 << 20
+
+// ErrPresenceFull refuses an entry past [MaxPresenceBytes].
+var ErrPresenceFull = errors.New("the topic's presence is full")
+
+// presence holds a topic's members by their subscriptions' origins. Changes are published, and
+// sent to other nodes, under its lock, so that everybody sees snapshots and changes in one order.
+type presence struct {
+	// fetch asks the other nodes for their members, when somebody here first wants them.
+	fetch sync.Once
+
+	mu      sync.Mutex
+	members map[int64]*entry
+	remote  map[uuid.UUID]map[int64]*entry
+	roster  roster
+	// entries counts the entries of each person.
+	entries map[bridge.Person]int
+	bytes   int
+	// asked is set when the other nodes are asked for their members, and fetched when they have answered.
+	asked, fetched bool
+}
+
+// Track sets the subscription's entry. An unchanged state changes nothing.
+func (s *Subscription) Track(key string, state []byte) error {
+	return s.track(&entry{Member: bridge.Member{Key: key, State: state}})
+}
+
+// TrackUser is Track under the subject of the client's token.
+func (s *Subscription) TrackUser(subject string, state []byte) error {
+	return s.track(&entry{Member: bridge.Member{Key: subject, IsUser: true, State: state}})
+}
+
+func (s *Subscription) track(member *entry) error {
+	p := &s.room.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	previous := p.members[s.origin]
+	member.Ref, member.Since = rand.Text()[:16], time.Now()
+	growth := member.member().Size() - previous.member().Size()
+	switch {
+	case s.follower.Closed(), previous != nil && bytes.Equal(previous.State, member.State):
+		return nil
+	case growth > 0 && p.bytes+growth > MaxPresenceBytes:
+		return ErrPresenceFull
+	case previous != nil:
+		member.PreviousRef, member.Since = previous.Ref, previous.Since
+	case p.members == nil:
+		p.members = map[int64]*entry{}
+	}
+	p.members[s.origin] = member
+	s.announce(previous, member)
+	return nil
+}
+
+// announce tells this node and the others that the subscription's entry was replaced. Either may be nil.
+func (s *Subscription) announce(previous, member *entry) {
+	change := &bridge.PresenceChange{}
+	s.room.presence.replace(change, previous, member)
+	s.room.publish(&bridge.Message{Topic: s.topic, Presence: change})
+	s.hub.shareMember(s.topic, s.origin, member)
+}
+
+// replace accounts for one entry taking another's place, and adds that to change.
+func (p *presence) replace(change *bridge.PresenceChange, previous, member *entry) {
+	p.bytes += member.member().Size() - previous.member().Size()
+	p.roster.replace(previous, member)
+	if member != nil {
+		change.Joins = append(change.Joins, &member.Member)
+		change.Arrived = append(change.Arrived, p.count(&member.Member, 1)...)
+	}
+	if previous != nil {
+		change.Leaves = append(change.Leaves, &previous.Member)
+		change.Departed = append(change.Departed, p.count(&previous.Member, -1)...)
+	}
+}
+
+// count adds or removes an entry of a person, and returns it if it is the first or the last.
+func (p *presence) count(member *bridge.Member, step int) []*bridge.Member {
+	if p.entries == nil {
+		p.entries = map[bridge.Person]int{}
+	}
+	who := member.Person()
+	before := p.entries[who]
+	if p.entries[who] += step; before+step == 0 {
+		delete(p.entries, who)
+	} else if before != 0 {
+		return nil
+	}
+	return []*bridge.Member{member}
+}
+
+// Untrack removes the subscription's entry, if it has one.
+func (s *Subscription) Untrack() {
+	p := &s.room.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if member := p.members[s.origin]; member != nil {
+		delete(p.members, s.origin)
+		s.announce(member, nil)
+	}
+}
+
+// SendPresence delivers a snapshot of the topic's members to this subscription alone.
+func (s *Subscription) SendPresence() {
+	s.WithPresence(func(snapshot *bridge.PresenceChange) {
+		s.offer(time.Now().UnixMilli(), &bridge.Message{Topic: s.topic, Presence: snapshot})
+	})
+}
+
+// WithPresence calls use with a snapshot, oldest member first. No change is published until it has returned.
+// The first call for a topic waits for the members on other nodes.
+func (s *Subscription) WithPresence(use func(snapshot *bridge.PresenceChange)) {
+	p := &s.room.presence
+	p.fetch.Do(func() { s.hub.fetchMembers(s.topic, p) })
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	use(&bridge.PresenceChange{Snapshot: true, Joins: p.roster.oldestFirst()})
+}

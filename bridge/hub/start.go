@@ -1,0 +1,73 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"pgcast/bridge"
+	"pgcast/bridge/cursor"
+	"pgcast/bridge/feed"
+)
+
+// Past says what a new subscription wants besides new messages.
+type Past struct {
+	// Resume asks for a cursor to start from, and with After for what followed that cursor.
+	Resume bool
+	After  string
+	// Replay asks for the newest messages. A usable After takes its place.
+	Replay *Replay
+}
+
+// Replay selects up to Limit of a private topic's messages, from Since on.
+type Replay struct {
+	Since time.Time
+	Limit int
+}
+
+func (p Past) wanted() bool { return p.Resume || p.Replay != nil }
+
+// Start tells a resuming subscriber where its messages begin.
+type Start struct {
+	Cursor string
+	// Gap is true if some messages after the subscriber's own cursor will not come.
+	Gap bool
+}
+
+// findStart returns where the subscriber's messages begin, and a backlog if that is in the past.
+func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, pending *backlog, err error) {
+	if !past.wanted() {
+		return start, nil, nil
+	}
+	history, cursors := s.hub.history, s.hub.cursors
+	var from cursor.Cursor
+	if past.After != "" {
+		from, err = cursors.Decode(past.After)
+		if start.Gap = errors.Is(err, cursor.ErrForeign); err != nil && !start.Gap {
+			return start, nil, err
+		}
+	}
+	snapshot, err := s.holdFromNextSnapshot(ctx)
+	if err != nil {
+		return start, nil, err
+	}
+
+	if past.After != "" && !start.Gap {
+		err := history.Check(ctx, from, snapshot)
+		if start.Gap = errors.Is(err, bridge.ErrGap); !start.Gap {
+			allowed := feed.PublicStart{From: from}
+			if err == nil && !s.topic.Private {
+				allowed, err = history.LimitPublic(ctx, s.topic, from, snapshot)
+			}
+			start = Start{Cursor: cursors.Encode(allowed.From), Gap: allowed.Cut}
+			return start, &backlog{s: s, from: allowed.From, to: &snapshot, notBefore: allowed.NotBefore}, err
+		}
+	}
+
+	start.Cursor = cursors.Encode(cursor.At(snapshot))
+	if past.Replay == nil {
+		return start, nil, nil
+	}
+	replayed, err := history.Replay(ctx, s.topic, past.Replay.Since, past.Replay.Limit, snapshot)
+	return start, &backlog{s: s, replayed: replayed, from: cursor.At(snapshot), to: &snapshot}, err
+}

@@ -1,0 +1,202 @@
+package hub
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync/atomic"
+
+	"pgcast/bridge"
+	"pgcast/bridge/cursor"
+)
+
+// maxHeldBytes bounds the new messages kept for a subscriber that is behind.
+// Past it, the subscriber reads them from the table instead.
+const maxHeldBytes = 1 << 20
+
+// Sink receives a subscription's messages. Only WaitForCapacity may block.
+type Sink interface {
+	// Deliver takes a message at a time in epoch milliseconds. It may decline one that is stored, which
+	// is then offered again after WaitForCapacity. It runs under the hub's locks, and must not call the hub.
+	Deliver(m *bridge.Message, now int64) bool
+	// WaitForCapacity fails only because ctx has ended.
+	WaitForCapacity(ctx context.Context) error
+	// Revoke says that the permissions of a subject, or with nil of everybody, must
+	// be checked again before anything more is delivered.
+	Revoke(subject *string)
+	// Fail says that messages were missed, and that the subscription has been closed.
+	Fail(err error)
+}
+
+// mode says what a subscription does with the stored messages that the tail reads.
+type mode uint8
+
+const (
+	// skipping ignores them. If they are wanted, they will be read from the table.
+	skipping mode = iota
+	// holding keeps them in memory until earlier ones have been delivered.
+	holding
+	// live delivers them at once.
+	live
+)
+
+// Subscription delivers one topic to a sink, each stored message once and in order.
+type Subscription struct {
+	// The follower's lock also guards mode, started and the held messages.
+	follower Follower
+	mode     mode
+	started  bool
+
+	sink   Sink
+	origin int64
+	// connection is nil while the client has no other subscription.
+	connection atomic.Pointer[Connection]
+
+	held      []*bridge.Message
+	heldBytes int
+
+	hub   *Hub
+	topic bridge.Topic
+	room  *room
+	// place is the subscription's index in its room, and is guarded by the room's lock.
+	place int
+}
+
+// Subscribe makes a subscription that delivers nothing until it is started, but is told of
+// revocations. So permissions that are checked after this call cannot go stale unnoticed.
+// The caller must Close it.
+func (h *Hub) Subscribe(ctx context.Context, topic bridge.Topic, sink Sink) (*Subscription, error) {
+	// No revocation is read before the tail's first snapshot.
+	if err := h.tail.AwaitStart(ctx); err != nil {
+		return nil, err
+	}
+	s := &Subscription{hub: h, topic: topic, sink: sink, origin: rand.Int64() | 1}
+	h.add(s)
+	return s, nil
+}
+
+// Start begins to deliver. Whatever commits after it has returned reaches the sink. The sink
+// may be offered messages before that, and can decline them until its client is ready.
+func (s *Subscription) Start(ctx context.Context, past Past) (Start, error) {
+	start, pending, err := s.findStart(ctx, past)
+	if err != nil {
+		return start, err
+	}
+
+	s.follower.mu.Lock()
+	defer s.follower.mu.Unlock()
+	switch {
+	case s.follower.closed:
+		return start, bridge.ErrGap
+	case pending != nil:
+		s.hub.catchUpLocked(&s.follower, pending)
+	case len(s.held) > 0:
+		s.hub.catchUpLocked(&s.follower, s.heldBacklog())
+	default:
+		s.mode = live
+	}
+	s.started = true
+	return start, nil
+}
+
+func (s *Subscription) hasStarted() bool {
+	s.follower.mu.Lock()
+	defer s.follower.mu.Unlock()
+	return s.started
+}
+
+// Origin is the value for [bridge.Message.Origin] that keeps a message from this subscription.
+func (s *Subscription) Origin() int64 { return s.origin }
+
+// Close ends the subscription. Nothing is delivered once it has returned.
+func (s *Subscription) Close() { s.close() }
+
+func (s *Subscription) close() (wasOpen bool) {
+	if wasOpen = s.follower.Stop(); wasOpen {
+		s.Untrack()
+		s.hub.remove(s)
+	}
+	return wasOpen
+}
+
+// fail ends delivery at once, so that no later message or cursor hides what was missed.
+// If the subscription has not started, Start reports the failure instead of the sink.
+func (s *Subscription) fail(err error) {
+	if s.close() && s.hasStarted() {
+		s.sink.Fail(err)
+	}
+}
+
+// Checkpoint soon calls tell with the present position, if the sink has had every message up to it.
+// Without it the cursor of a quiet topic would expire. No stored message is delivered while tell runs.
+func (s *Subscription) Checkpoint(tell func(cursor string)) {
+	s.hub.tail.AtNextSnapshot(func(snapshot cursor.Snapshot, err error) {
+		var upToDate bool
+		s.follower.IfOpen(func() { upToDate = s.mode == live })
+		if err == nil && upToDate {
+			tell(s.hub.cursors.Encode(cursor.At(snapshot)))
+		}
+	})
+}
+
+// Share says that the sink's connection has other subscriptions.
+func (s *Subscription) Share(c *Connection) { s.connection.Store(c) }
+
+// offer takes new messages. One that is not stored cannot be read again, so it is never held or skipped.
+func (s *Subscription) offer(now int64, messages ...*bridge.Message) {
+	s.follower.mu.Lock()
+	defer s.follower.mu.Unlock()
+	for _, m := range messages {
+		switch {
+		case s.follower.closed, m.Origin == s.origin:
+		case !m.Resumable():
+			if s.started {
+				s.sink.Deliver(m, now)
+			}
+		case s.mode == live:
+			if !s.sink.Deliver(m, now) {
+				s.mode = holding
+				s.hold(m)
+				s.hub.catchUpLocked(&s.follower, s.heldBacklog())
+			}
+		case s.mode == holding:
+			s.hold(m)
+		}
+	}
+}
+
+func (s *Subscription) hold(m *bridge.Message) {
+	s.held = append(s.held, m)
+	if s.heldBytes += m.Size(); s.heldBytes > maxHeldBytes {
+		s.mode = skipping
+	}
+}
+
+// takeHeld returns the held messages. If there are none and none were skipped, the subscription becomes live.
+func (s *Subscription) takeHeld() (held []*bridge.Message, isLive bool) {
+	s.follower.mu.Lock()
+	defer s.follower.mu.Unlock()
+	held, s.held, s.heldBytes = s.held, nil, 0
+	if len(held) == 0 && s.mode == holding {
+		s.mode, s.follower.stopCatchUp = live, nil
+	}
+	return held, s.mode == live
+}
+
+// holdFromNextSnapshot returns the tail's next snapshot, and holds the messages that follow it.
+// The tail's present snapshot will not do: it may be older than a cursor from another node.
+func (s *Subscription) holdFromNextSnapshot(ctx context.Context) (cursor.Snapshot, error) {
+	var snapshot cursor.Snapshot
+	result := make(chan error, 1)
+	s.hub.tail.AtNextSnapshot(func(next cursor.Snapshot, err error) {
+		if snapshot = next; err == nil {
+			s.follower.IfOpen(func() { s.mode = holding })
+		}
+		result <- err
+	})
+	select {
+	case err := <-result:
+		return snapshot, err
+	case <-ctx.Done():
+		return cursor.Snapshot{}, ctx.Err()
+	}
+}

@@ -1,0 +1,56 @@
+package store
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/database"
+	"pgcast/internal/wait"
+)
+
+const (
+	upkeepInterval = time.Minute
+	// upkeepPause lets senders that waited for one step go ahead of the next.
+	upkeepPause = 100 * time.Millisecond
+	// upkeepTakeover is how soon a node that found another at work looks again, in case that one has died.
+	upkeepTakeover = time.Second
+	upkeepTimeout  = time.Minute
+)
+
+// RunUpkeep keeps partitions ahead of the clock and removes what has expired.
+// Every node runs it; a lock lets one at a time through.
+func RunUpkeep(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) {
+	for {
+		pause := upkeepInterval
+		mine, step, err := upkeepStep(ctx, pool)
+		switch {
+		case ctx.Err() != nil:
+		case database.SQLState(err) == "55P03":
+			log.Debug("upkeep gave way to a lock, and will try again")
+		case err != nil:
+			log.Warn("upkeep failed, and will try again", "error", err)
+		case !mine:
+			log.Debug("another node is at upkeep")
+			pause = upkeepTakeover
+		case step != nil:
+			log.Info("upkeep", "step", *step)
+			pause = upkeepPause
+		}
+		if !wait.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+// upkeepStep needs read committed, to see the last rows of a partition that it has locked.
+func upkeepStep(ctx context.Context, pool *pgxpool.Pool) (mine bool, step *string, err error) {
+	err = database.Transact(ctx, pool, upkeepTimeout, func(batch *pgx.Batch) {
+		batch.Queue("select mine, case when mine then realtime.upkeep() end from realtime._take_upkeep() mine").
+			QueryRow(func(row pgx.Row) error { return row.Scan(&mine, &step) })
+	})
+	return mine, step, err
+}

@@ -1,0 +1,133 @@
+package tail
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"pgcast/bridge"
+	"pgcast/bridge/cursor"
+	"pgcast/bridge/feed"
+)
+
+const (
+	// pageRows can be large, since a node holds only one such page at a time.
+	pageRows = 4 * feed.PageRows
+	// maxBatchBytes bounds the messages that are passed on in one call.
+	maxBatchBytes = 4 << 20
+)
+
+// reader moves a cursor through the feed and passes the rows on. Only the tail's goroutine uses it.
+type reader struct {
+	feed      *feed.Feed
+	observers observers
+	log       *slog.Logger
+
+	started  bool
+	position cursor.Cursor
+	// advanced is how far the sequence moved in the last successful read.
+	advanced int64
+	// captured has the tables with rows that no [Progress] has named yet.
+	captured map[string]struct{}
+}
+
+// read passes on everything up to a new snapshot, which becomes the position.
+func (r *reader) read(ctx context.Context) error {
+	from := r.position
+	snapshot, err := r.readToNewSnapshot(ctx)
+	if errors.Is(err, bridge.ErrGap) {
+		// That snapshot may itself be from before the rewind.
+		if snapshot, err = r.feed.Snapshot(ctx); err == nil {
+			r.log.Warn("history was rewound or has expired unread; subscribers are told to rejoin")
+			r.observers.missed(func(bridge.Topic) bool { return true }, bridge.ErrGap)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if r.started {
+		r.advanced = snapshot.Seq - from.Seq
+	}
+	progress := Progress{Snapshot: snapshot, Advanced: !from.Until(snapshot).Empty(), Tables: slices.Collect(maps.Keys(r.captured))}
+	r.started, r.position, r.captured = true, cursor.At(snapshot), nil
+	for _, o := range r.observers {
+		o.Reached(progress)
+	}
+	return nil
+}
+
+func (r *reader) readToNewSnapshot(ctx context.Context) (snapshot cursor.Snapshot, err error) {
+	var page feed.Page
+	if r.started && r.advanced < feed.PollRows/2 && !r.observers.idle() {
+		if page, err = r.feed.Poll(ctx, r.position); err != nil {
+			return snapshot, err
+		}
+	}
+	if page.Last {
+		snapshot = page.Next.Snapshot
+	} else if snapshot, err = r.feed.Snapshot(ctx); err != nil {
+		return snapshot, err
+	}
+	// The rows can be skipped: whoever subscribes from here on is promised only what commits after the snapshot.
+	if !r.started || r.observers.idle() {
+		return snapshot, nil
+	}
+	for {
+		if !page.Last {
+			if page, err = r.feed.Read(ctx, r.position, snapshot, feed.Selection{}); err != nil {
+				return snapshot, err
+			}
+		}
+		if err := r.passOn(ctx, slices.DeleteFunc(page.Messages, r.skip)); err != nil {
+			return snapshot, err
+		}
+		if r.position = page.Next; page.Last {
+			return snapshot, nil
+		}
+	}
+}
+
+// skip reports whether a row's payload is not needed. Of a captured row, it notes only the table.
+func (r *reader) skip(m *bridge.Message) bool {
+	if m.Kind != bridge.KindChange {
+		return m.Kind == "" && !r.observers.want(m.Topic)
+	}
+	if r.captured == nil {
+		r.captured = map[string]struct{}{}
+	}
+	r.captured[m.Topic.Name] = struct{}{}
+	return true
+}
+
+// passOn gives the observers rows in batches, which end at each revocation.
+// After an error, the position is just after the last message that they got.
+func (r *reader) passOn(ctx context.Context, rows []*bridge.Message) error {
+	var batch []*bridge.Message
+	batchBytes := 0
+	flush := func() {
+		if len(batch) > 0 {
+			r.observers.messages(batch)
+			r.position = batch[len(batch)-1].Cursor()
+		}
+		batch, batchBytes = nil, 0
+	}
+	defer flush()
+	return r.feed.Each(ctx, rows, func(m *bridge.Message) error {
+		switch m.Kind {
+		case "":
+			batch = append(batch, m)
+			if batchBytes += m.Size(); batchBytes >= maxBatchBytes {
+				flush()
+			}
+		case bridge.KindRevoke:
+			flush()
+			revocation := parseRevocation(m)
+			for _, o := range r.observers {
+				o.Revoked(revocation)
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,76 @@
+package database
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// closeTimeout is how long a connection that was given up may keep its place in a pool.
+const closeTimeout = time.Second
+
+// PoolOptions describe one pool.
+type PoolOptions struct {
+	// Size is the most connections that the pool opens, and KeptOpen how many it keeps while idle.
+	Size, KeptOpen int32
+	// Prepare, if set, runs on each new connection that does not lead to a pooler.
+	Prepare func(context.Context, *pgx.Conn) error
+}
+
+// NewPool returns a pool that opens connections as they are needed.
+func NewPool(config *pgxpool.Config, options PoolOptions) (*pgxpool.Pool, error) {
+	config = config.Copy()
+	config.MinConns, config.MaxConns = options.KeptOpen, options.Size
+	// Each health check reverses pgx's stack of idle connections. With an idle time longer than
+	// the period, a pool that needs one connection would use two in turn, and keep both.
+	config.MaxConnIdleTime, config.HealthCheckPeriod = 20*time.Second, 30*time.Second
+	// A connection to a server that refuses writes is closed: after a failover, a new one may lead to the new primary.
+	staysOpen := config.ConnConfig.OnPgError
+	config.ConnConfig.OnPgError = func(conn *pgconn.PgConn, failure *pgconn.PgError) bool {
+		return failure.Code != ReadOnly && staysOpen(conn, failure)
+	}
+	// pgx waits 15 s for a silent server to confirm a cancel and a close, and the pool opens no replacement meanwhile.
+	config.BeforeConnect = limitCancelTime
+	config.BeforeClose = func(conn *pgx.Conn) { closeSoon(conn.PgConn().Conn()) }
+	if options.Prepare != nil {
+		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
+			defer cancel()
+			if RequireOwnBackend(ctx, conn) == nil {
+				_ = options.Prepare(ctx, conn) // If this fails, the real query fails too and reports the cause.
+			}
+			return useUTF8(ctx, conn)
+		}
+	}
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// limitCancelTime puts a time limit on whatever an established connection dials, which can only be a request to cancel.
+func limitCancelTime(_ context.Context, config *pgx.ConnConfig) error {
+	var established atomic.Bool
+	config.AfterConnect = func(context.Context, *pgconn.PgConn) error {
+		established.Store(true)
+		return nil
+	}
+	dial := config.DialFunc
+	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if !established.Load() {
+			return dial(ctx, network, addr)
+		}
+		ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+		defer cancel()
+		socket, err := dial(ctx, network, addr)
+		if err == nil {
+			closeSoon(socket)
+		}
+		return socket, err
+	}
+	return nil
+}
+
+func closeSoon(socket net.Conn) { time.AfterFunc(closeTimeout, func() { _ = socket.Close() }) }

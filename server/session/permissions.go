@@ -1,0 +1,130 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"pgcast/bridge/authz"
+	"pgcast/server/auth"
+)
+
+// recheckRetry is how soon a periodic check is repeated if the database did not answer.
+const recheckRetry = 30 * time.Second
+
+// checkReads asks what an identity, or with nil the present one, may read, and adopts both. The caller holds j.checking.
+func (j *Join) checkReads(ctx context.Context, identity *auth.Identity) (gainedPresence bool, err error) {
+	identity, wanted, err := j.beginCheck(identity)
+	if err != nil {
+		return false, err
+	}
+	var reads authz.Permission
+	for _, read := range [...]authz.Permission{authz.ReadBroadcast, authz.ReadPresence} {
+		if wanted&read == 0 {
+			continue
+		}
+		allowed, err := j.session.manager.services.Permissions.Allowed(ctx, j.session.principal(identity), j.topic, read)
+		if err != nil {
+			return false, err
+		}
+		if allowed {
+			reads |= read
+		}
+	}
+	if reads == 0 {
+		return false, errReadDenied(j.topic.Name)
+	}
+	return j.finishCheck(reads), nil
+}
+
+// recheck is checkReads for a join that has been accepted. A client that gains the
+// permission to see the members gets them, and one that may no longer be a member is removed.
+func (j *Join) recheck(ctx context.Context, identity *auth.Identity) error {
+	j.checking.Lock()
+	defer j.checking.Unlock()
+	gainedPresence, err := j.checkReads(ctx, identity)
+	if err != nil {
+		return err
+	}
+	if gainedPresence {
+		j.subscription.SendPresence()
+	}
+	if j.view().tracked {
+		j.untrackIfDenied(ctx)
+	}
+	return nil
+}
+
+// recheckWhilePaused repeats the check until one has run with no revocation during it.
+func (j *Join) recheckWhilePaused() {
+	for j.keepRechecking() {
+		if err := j.recheck(context.Background(), nil); err != nil {
+			j.End(err)
+		}
+	}
+}
+
+// Refresh changes the join's token. If the new one is invalid or may not read the topic, the join ends.
+func (j *Join) Refresh(ctx context.Context, token string) {
+	identity, err := j.session.identify(ctx, token)
+	switch {
+	case err != nil:
+	case *identity == *j.view().identity:
+		return
+	case !j.session.joinRate.Allow():
+		err = errJoinRate
+	default:
+		if err = j.recheck(ctx, identity); err == nil {
+			err = j.refreshChanges(ctx)
+		}
+	}
+	if err != nil {
+		j.End(err)
+		return
+	}
+	j.schedule()
+}
+
+// requireWrite returns [ErrWriteDenied] unless a write is allowed.
+func requireWrite(ctx context.Context, permissions *authz.Cache, write authz.Permission) error {
+	allowed, err := permissions.Allowed(ctx, write)
+	if err == nil && !allowed {
+		return ErrWriteDenied
+	}
+	return err
+}
+
+// periodicCheck catches changes of permissions that nobody announced with a revocation.
+// While the database cannot be reached, the last answer stands.
+func (j *Join) periodicCheck() {
+	if j.resume {
+		j.subscription.Checkpoint(j.checkpoint)
+	}
+	if !j.topic.Private {
+		return
+	}
+	j.session.manager.inBackground(func() {
+		switch err := j.recheck(context.Background(), nil); {
+		case err == nil:
+		case AsRefusal(err).Temporary():
+			j.session.recheckWithin(recheckRetry)
+		default:
+			j.End(err)
+		}
+	})
+}
+
+func (j *Join) endIfExpired(now time.Time) bool {
+	err := checkExpiry(j.view().identity, now)
+	if err != nil {
+		j.End(err)
+	}
+	return err != nil
+}
+
+// schedule sets the session's timer for this join's expiry and its next periodic check.
+func (j *Join) schedule() {
+	j.session.wakeBy(j.view().identity.Expires)
+	if j.topic.Private || j.resume {
+		j.session.recheckWithin(j.session.manager.config.RecheckInterval)
+	}
+}

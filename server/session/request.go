@@ -1,0 +1,167 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"pgcast/bridge"
+	"pgcast/bridge/authz"
+	"pgcast/bridge/hub"
+)
+
+// Client is a protocol's side of a join. Its methods must not block, or call the join.
+type Client interface {
+	// Accepted acknowledges the join. It comes before any message.
+	Accepted(start hub.Start)
+	// Frame returns a message as the client wants it, or nil if it cannot have it.
+	Frame(m *bridge.Message) []byte
+	// Checkpoint gives a resuming client a newer cursor.
+	Checkpoint(cursor string)
+	// Ended says that the server has ended the join.
+	Ended(reason *Refusal)
+}
+
+// Request asks to join a topic.
+type Request struct {
+	Topic bridge.Topic
+	// Token takes the place of the connection's credential.
+	Token string
+	Past  hub.Past
+	// Self echoes the client's own broadcasts to it.
+	Self bool
+	// Presence asks for the topic's members. PresenceKey is the client's own key among them.
+	Presence    bool
+	PresenceKey string
+	Changes     *ChangesRequest
+}
+
+// Join joins a topic in place of any earlier join of its name. Calls must not overlap.
+func (s *Session) Join(ctx context.Context, request Request, client Client) (*Join, error) {
+	if earlier := s.Joined(request.Topic.Name); earlier != nil {
+		earlier.Leave()
+	}
+	if err := s.checkRequest(&request); err != nil {
+		return nil, err
+	}
+	identity, err := s.identify(ctx, request.Token)
+	if err != nil {
+		return nil, err
+	}
+
+	j := &Join{
+		client: client, out: s.out, session: s, topic: request.Topic,
+		self: request.Self, resume: request.Past.Resume, presenceKey: request.PresenceKey, changesRequest: request.Changes,
+		identity: identity, candidate: identity, wanted: authz.ReadBroadcast, awaitsMembers: request.Presence,
+	}
+	if request.Presence || !j.topic.Private {
+		j.wanted |= authz.ReadPresence
+	}
+	j.checking.Lock()
+	defer j.checking.Unlock()
+	// Subscribing comes before the check, so that no revocation can fall between the two.
+	if j.subscription, err = s.manager.services.Hub.Subscribe(ctx, j.topic, sink{j}); err != nil {
+		return nil, err
+	}
+	if err := j.start(ctx, request.Past); err != nil {
+		j.Leave()
+		return nil, err
+	}
+	if request.Presence {
+		j.subscription.SendPresence()
+	}
+	return j, nil
+}
+
+// JoinOnce is Join, except that an earlier join of the name goes on and is returned.
+func (s *Session) JoinOnce(ctx context.Context, request Request, client Client) (*Join, error) {
+	switch earlier := s.Joined(request.Topic.Name); {
+	case earlier == nil:
+		return s.Join(ctx, request, client)
+	case !s.joinRate.Allow():
+		return nil, errJoinRate
+	default:
+		return earlier, nil
+	}
+}
+
+func (s *Session) checkRequest(request *Request) error {
+	if !s.joinRate.Allow() {
+		return errJoinRate
+	}
+	if s.full() {
+		return errTooManyTopics
+	}
+	if err := s.manager.checkTopic(request.Topic); err != nil {
+		return err
+	}
+	if replay := request.Past.Replay; replay != nil {
+		if !request.Topic.Private {
+			return errPublicReplay
+		}
+		replay.Limit = min(max(replay.Limit, 1), maxReplayMessages)
+	}
+	return checkName("presence key", request.PresenceKey)
+}
+
+func (j *Join) start(ctx context.Context, past hub.Past) error {
+	if _, err := j.checkReads(ctx, nil); err != nil {
+		return err
+	}
+	announceChanges, err := j.followChanges(ctx)
+	if err != nil {
+		return err
+	}
+	if j.view().reads&authz.ReadBroadcast == 0 {
+		past.After, past.Replay = "", nil
+	}
+	if past != (hub.Past{}) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
+		defer cancel()
+	}
+	start, err := j.subscription.Start(ctx, past)
+	if err != nil {
+		return err
+	}
+	if err := j.accept(start, announceChanges); err != nil {
+		return err
+	}
+	j.schedule()
+	return nil
+}
+
+// Client returns the protocol's side of the join.
+func (j *Join) Client() Client { return j.client }
+
+// Leave ends the join because the client asks to.
+func (j *Join) Leave() {
+	j.end()
+	j.release()
+}
+
+// End ends the join and tells the client why.
+func (j *Join) End(reason error) {
+	if j.end() {
+		j.release()
+		j.client.Ended(j.session.manager.Refuse(reason))
+	}
+}
+
+// release frees what an ended join holds elsewhere. It may be called more than once.
+func (j *Join) release() {
+	j.stopChanges()
+	j.subscription.Close()
+	j.session.remove(j)
+}
+
+// WhenLive calls tell once the database is being read, or with false if that takes longer than timeout.
+func (j *Join) WhenLive(timeout time.Duration, tell func(live bool)) {
+	const pause = 250 * time.Millisecond
+	switch live := j.session.manager.services.Health() == nil; {
+	case j.session.Joined(j.topic.Name) != j:
+	case live || timeout <= 0:
+		tell(live)
+	default:
+		time.AfterFunc(pause, func() { j.WhenLive(timeout-pause, tell) })
+	}
+}
