@@ -5,10 +5,10 @@ import (
 	"os"
 	"testing"
 
-	"pgcast/internal/pgtest"
+	"pgcast/internal/apptest"
 )
 
-func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
 
 // checkPolicy is the query for a node's verdict on a client with no claims.
 func checkPolicy(role, topic string, write bool) string {

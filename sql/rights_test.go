@@ -32,13 +32,13 @@ func withEveryFeature(t *testing.T) *pgtest.DB {
 	return db
 }
 
-func functions(t *testing.T, db *pgtest.DB) []function {
+func functions(t *testing.T, db *pgtest.DB, schemas ...string) []function {
 	rows, _ := db.Pool.Query(t.Context(), `
 		select proname::text, coalesce(pg_get_function_sqlbody(oid), prosrc), prosecdef,
 			coalesce('search_path=pg_catalog, pg_temp' = any (proconfig), false), prosqlbody is not null, has_function_privilege('public', oid, 'execute'),
 			exists (select from pg_depend d where refobjid = p.oid and classid <> 'pg_proc'::regclass
 				and not exists (select from pg_trigger where oid = d.objid and tgfoid = p.oid))
-		from pg_proc p where pronamespace::regnamespace::text in ('realtime', 'auth', 'public')`)
+		from pg_proc p where pronamespace::regnamespace::text = any ($1)`, schemas)
 	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[function])
 	require.NoError(t, err)
 	require.Greater(t, len(all), 100)
@@ -71,29 +71,32 @@ func unqualified(source string, functions, types []string) (found []string) {
 	return found
 }
 
-func TestNoFunctionLeavesANameToItsCallersSearchPath(t *testing.T) {
-	t.Parallel()
-	db := withEveryFeature(t)
+// unsafeFunctions describes the functions in which a caller's own type, function or operator could stand in for a built-in one.
+func unsafeFunctions(t *testing.T, db *pgtest.DB, schemas ...string) (problems []string) {
 	builtIn := pgtest.Value[[]string](db, "select array(select proname::text from pg_proc where pronamespace = 'pg_catalog'::regnamespace)")
 	types := pgtest.Value[[]string](db, "select array(select typname::text from pg_type where typnamespace = 'pg_catalog'::regnamespace)")
 	require.ElementsMatch(t, []string{"text", "uuid", "lower", "=", "nullif"},
 		unqualified("declare\n  a text;\n  b pg_catalog.text;\nbegin -- a + b\n return nullif(lower(a::uuid), '+') = pg_catalog.upper(b); end", builtIn, types))
 
-	var problems []string
-	for _, f := range functions(t, db) {
+	for _, f := range functions(t, db, schemas...) {
 		if f.Definer && !f.Pinned {
 			problems = append(problems, f.Name+" is SECURITY DEFINER, and does not pin its search path")
 		} else if names := unqualified(f.Source, builtIn, types); !f.Pinned && !f.Bound && names != nil {
 			problems = append(problems, fmt.Sprintf("%s has no search path, and does not qualify %q", f.Name, names))
 		}
 	}
-	require.Empty(t, problems)
+	return problems
+}
+
+func TestNoFunctionLeavesANameToItsCallersSearchPath(t *testing.T) {
+	t.Parallel()
+	require.Empty(t, unsafeFunctions(t, withEveryFeature(t), "realtime", "auth", "public"))
 }
 
 // A function must be open to all if the manual offers it to all, if the catalog has anybody call it, or if such a function calls it.
 func TestOnlyWhatAnyRoleNeedsIsOpenToAll(t *testing.T) {
 	t.Parallel()
-	all := functions(t, withEveryFeature(t))
+	all := functions(t, withEveryFeature(t), "realtime", "auth", "public")
 	var reachable strings.Builder
 	var unexplained []function
 	for _, f := range all {

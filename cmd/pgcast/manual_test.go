@@ -13,6 +13,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/stretchr/testify/require"
 
+	"pgcast/cmd/pgcast/diagnose"
 	"pgcast/internal/apptest"
 	"pgcast/internal/pgtest"
 )
@@ -23,7 +24,7 @@ var update = flag.Bool("update", false, "rewrite the table in docs/settings.md")
 func manual(t *testing.T) map[string]string {
 	t.Helper()
 	pages := map[string]string{}
-	for _, pattern := range []string{"README.md", "docs/*.md", "examples/*/README.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/README.md"} {
 		paths, err := filepath.Glob(filepath.Join(apptest.Root(), pattern))
 		require.NoError(t, err)
 		require.NotEmpty(t, paths)
@@ -36,7 +37,7 @@ func manual(t *testing.T) map[string]string {
 	return pages
 }
 
-// Each page's SQL runs from top to bottom on a new installation.
+// Each page's SQL runs from top to bottom on a new installation, and leaves no unsafe function.
 func TestTheManualsSQLRuns(t *testing.T) {
 	t.Parallel()
 	blocks, roles := regexp.MustCompile("(?s)```sql\n(.*?)```"), regexp.MustCompile(`(?m)^create role (\w+)`)
@@ -53,6 +54,9 @@ func TestTheManualsSQLRuns(t *testing.T) {
 					defer db.Exec(fmt.Sprintf("drop owned by %[1]s; drop role %[1]s", role[1]))
 				}
 			}
+			report := diagnose.Doctor(t.Context(), diagnose.Installation{DatabaseURL: db.URL, Wait: pgtest.Patience})
+			definers := slices.IndexFunc(report.Findings, func(f diagnose.Finding) bool { return f.Code == "definers" })
+			require.Equal(t, diagnose.OK, report.Findings[definers].Level, report.Findings[definers].Summary)
 		})
 	}
 }

@@ -31,16 +31,21 @@ begin atomic
   select oid::regclass from pg_class where relnamespace = to_regnamespace('realtime') and relkind = 'v' and relname = any ('{}');
 end;
 
--- Functions outside the schema that name something retired. Postgres tracks no dependencies for a body that is a string.
-create or replace function realtime._users_of_retired() returns setof regprocedure
+-- Describes whatever else still uses something retired. Postgres tracks no dependencies for a body that is a string.
+create or replace function realtime._users_of_retired() returns setof text
 language sql stable
 begin atomic
-  select p.oid::regprocedure from pg_proc p
+  with retired(oid, name) as (
+    select oid, proname from pg_proc where oid in (select realtime._retired_functions())
+    union all select oid, relname from pg_class where oid in (select realtime._retired_views()))
+  select 'function ' || p.oid::regprocedure::text from pg_proc p
   where p.pronamespace <> to_regnamespace('realtime') and p.prosrc ~* 'realtime' and exists (
     select from regexp_matches(p.prosrc, 'realtime"?[[:space:]]*[.][[:space:]]*"?([[:alnum:]_]+)', 'gi') mention
-    where lower(mention[1]) in (
-      select proname from pg_proc where oid in (select realtime._retired_functions())
-      union all select relname from pg_class where oid in (select realtime._retired_views())));
+    where lower(mention[1]) in (select name from retired))
+  union
+  select pg_describe_object(classid, objid, 0) from pg_depend
+  where deptype = 'n' and refobjid in (select oid from retired)
+    and coalesce((select ev_class from pg_rewrite r where (r.tableoid, r.oid) = (classid, objid)), objid) not in (select oid from retired);
 end;
 
 -- Drops all that is retired once nothing can use it, and says so. The first call notes the open transactions, which may
@@ -51,7 +56,11 @@ declare
   functions text := (select string_agg(f::text, ', ') from realtime._retired_functions() f);
   open_now text[];
 begin
-  if functions is null or exists (select from realtime._users_of_retired()) then
+  if functions is null then
+    return null;
+  elsif exists (select from realtime._users_of_retired()) then
+    -- Whatever replaces that user may leave calls of it under way, so the wait starts afterwards.
+    delete from realtime.upkeep_waits where task = 'retire';
     return null;
   end if;
   open_now := array(
@@ -62,15 +71,7 @@ begin
     return null;
   end if;
 
-  -- Old views and functions depend on each other, so CASCADE is needed. It must take nothing of a user's along.
-  if exists (
-    select from pg_depend d
-    where deptype = 'n' and refobjid in (select f::oid from realtime._retired_functions() f union all select v::oid from realtime._retired_views() v)
-      and coalesce((select ev_class from pg_rewrite r where (r.tableoid, r.oid) = (classid, objid)), objid) not in (
-        select f::oid from realtime._retired_functions() f union all select v::oid from realtime._retired_views() v)
-  ) then
-    return null;
-  end if;
+  -- CASCADE is for the retired views and functions that depend on each other.
   execute format('drop function %s cascade', functions);
   execute coalesce('drop view ' || (select string_agg(v::text, ', ') from realtime._retired_views() v) || ' cascade', '');
   delete from realtime.upkeep_waits where task = 'retire';
@@ -84,7 +85,7 @@ declare
 begin
   for retired in
     select f from realtime._retired_functions() f join pg_proc p on p.oid = f
-    where ('search_path=pg_catalog, pg_temp' = any (proconfig)) is not true and prosqlbody is null
+    where ('search_path=pg_catalog, pg_temp' = any (proconfig)) is not true and (prosecdef or prosqlbody is null)
   loop
     execute format('alter function %s set search_path = pg_catalog, pg_temp', retired);
   end loop;

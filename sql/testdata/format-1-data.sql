@@ -1,5 +1,5 @@
--- What a user of format 1 has stored. It runs as the schema's owner, after format-1.sql.
-update realtime.settings set retention = '9999 years', webhook_log_retention = '3 days';
+-- What a user of format 1 has stored. It runs as the schema's owner, after the other files of that format.
+update realtime.settings set retention = '9999 years', webhook_retention = '99 years', webhook_log_retention = '98 years';
 
 insert into realtime.channels (pattern, access, description) values ('room:%', 'publish', 'Chat'), ('closed', 'subscribe', null);
 update realtime.channels set enabled = false where pattern = 'closed';

@@ -1,3 +1,4 @@
+-- The output of `pgcast sql` at commit 74f0ffd, which is format 1. Never edit it.
 -- Installs or upgrades pgcast's realtime schema. Safe to repeat.
 do $pgcast$
 declare

@@ -22,9 +22,6 @@ func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
 	}
 	findings, _, err := each(ctx, d, "select * from realtime._partition_health()", func(t table) (findings []Finding) {
 		switch {
-		case !t.HasDefault:
-			findings = append(findings, failure("realtime.%s has no default partition, so a write fails when its day has none.", t.Name).
-				fix("Run `pgcast migrate`."))
 		case t.Publication != nil:
 			findings = append(findings, warning("realtime.%s gets no new partitions, since publication %s would send them to a subscriber that lacks them. "+
 				"Nothing is lost: rows go to the default one, where removing them costs more.", t.Name, *t.Publication).

@@ -44,6 +44,10 @@ func Doctor(ctx context.Context, installation Installation) Report {
 	d.run(ctx, "pooler", d.pooler)
 	if d.run(ctx, "schema", d.schema) {
 		d.run(ctx, "grants", d.grants)
+		d.run(ctx, "sandbox", d.sandbox)
+		d.run(ctx, "definers", d.definers)
+		d.run(ctx, "shared_roles", d.sharedRoles)
+		d.run(ctx, "leftovers", d.leftovers)
 		d.run(ctx, "wake", d.wake)
 		if d.ServerURL != "" {
 			d.run(ctx, "round_trip", d.roundTrip)

@@ -41,7 +41,7 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		"no select":    {"revoke select on realtime.messages from anon", "grants", diagnose.Failure, "Role anon", true},
 		"no execute":   {"revoke all on function realtime._notify_mode from pgcast_bridge", "wake", diagnose.Failure, "pgcast migrate", false},
 		"always":       {"update realtime.settings set notify = 'always'", "wake", diagnose.Warning, "one at a time", true},
-		"no default":   {"drop table realtime.messages_default", "partitions", diagnose.Failure, "no default partition", true},
+		"no default":   {"drop table realtime.messages_default", "schema", diagnose.Failure, "realtime.messages_default is missing", false},
 		"no days":      {fmt.Sprintf(dropDays, "1, 2"), "partitions", diagnose.Warning, "days to come", false},
 		"no today":     {fmt.Sprintf(dropDays, "0, 0"), "partitions", diagnose.Warning, "for today", false},
 		"stale": {
@@ -70,7 +70,7 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 			db := pgtest.New(t)
 			db.FinishUpkeep() // Around midnight it has days to add, and would spend a fix's one step on that.
 			db.Exec(c.setup)
-			login := asBridge(db)
+			login := asNode(db)
 			finding := problem(t, examine(t, login), c.code, c.level, c.says)
 			if c.fixable {
 				follow(t, db, finding)
@@ -117,7 +117,7 @@ func TestDoctorAfterAnInstallThatCouldMakeNoRoles(t *testing.T) {
 func TestDoctorOnFaultsOfTheWholeServer(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Cluster(t, map[string]string{"wal_level": "replica", "max_wal_senders": "2"}).Install()
-	login := asBridge(db)
+	login := asNode(db)
 	db.Exec("select pg_create_physical_replication_slot('forgotten', true)")
 	follow(t, db, problem(t, examine(t, login), "slots", diagnose.Warning, "forgotten"))
 
@@ -141,7 +141,7 @@ func TestDoctorOnFaultsOfTheWholeServer(t *testing.T) {
 func TestRoundTrip(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	login := asBridge(db)
+	login := asNode(db)
 	node := apptest.Serve(t, login)
 	through := func(server, credential string) diagnose.Report {
 		return doctor(t, diagnose.Installation{DatabaseURL: login.URL, ServerURL: server, Credential: credential})
@@ -175,6 +175,6 @@ func TestDoctorSeesAFailingEndpoint(t *testing.T) {
 		db.Exec("select realtime.add_webhook('a', $1)", endpoint.URL)
 		db.Exec("select realtime.send('{}', 'e', 'a')")
 		db.Await("select exists (select from realtime.webhook_log)")
-		problem(t, examine(t, asBridge(db)), "webhooks", diagnose.Warning, says)
+		problem(t, examine(t, asNode(db)), "webhooks", diagnose.Warning, says)
 	}
 }

@@ -42,7 +42,7 @@ func TestEachCauseHasItsOwnDiagnosis(t *testing.T) {
 		"no policy":          {"", "no_policy", "No policy lets role authenticated", true},
 		"another role's":     {"create policy guests on realtime.messages to anon using (true)", "no_policy", `policy "guests"`, true},
 		"false":              {policy + "(realtime.topic() = 'other')", "policy_false", `"mine" is false`, false},
-		"false for a column": {policy + "(private)", "policy_false", "It reads private", false},
+		"false for a column": {policy + "(event = 'e')", "policy_false", "It reads event", false},
 		"false for no uuid":  {policy + "(auth.uid() is not null)", "policy_false", "no UUID", false},
 		"false for hidden rows": {
 			members + "grant select on app.members to authenticated; alter table app.members enable row level security;" +
@@ -71,7 +71,7 @@ func TestEachCauseHasItsOwnDiagnosis(t *testing.T) {
 			db := pgtest.New(t)
 			db.Exec("select realtime.send('{}', 'e', $1)", topic)
 			db.Exec(c.setup)
-			login := asBridge(db)
+			login := asNode(db)
 			for _, write := range []bool{false, true} {
 				question := diagnose.Question{Credential: apptest.Token(t, "ann"), Topic: private(topic), Write: write}
 				problem(t, explain(t, login, question), c.code, diagnose.Failure, c.says)
@@ -90,7 +90,7 @@ func TestASlowPolicyIsNotTakenForADenial(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	db.Exec("create policy slow on realtime.messages using (pg_sleep(60) is null)")
-	report := explain(t, asBridge(db), diagnose.Question{Credential: apptest.PublishableKey, Topic: private("a"), Write: true})
+	report := explain(t, asNode(db), diagnose.Question{Credential: apptest.PublishableKey, Topic: private("a"), Write: true})
 	problem(t, report, "policy_interrupted", diagnose.Failure, `"slow"`)
 }
 
@@ -100,7 +100,7 @@ func TestExplainAgreesWithTheServer(t *testing.T) {
 	db.Exec(`create policy own on realtime.messages for select to authenticated using (topic = 'user:' || realtime.subject());
 		create policy tenant on realtime.messages for select using (topic = current_setting('request.headers')::json ->> 'x-tenant');
 		insert into realtime.channels (pattern, access) values ('news', 'subscribe')`)
-	login := asBridge(db)
+	login := asNode(db)
 	node := apptest.Serve(t, login)
 	granted, allowed := apptest.Token(t, "bob", apptest.Object{"pgcast": apptest.Object{"read": []string{"claimed"}}}), 0
 	for _, credential := range []string{apptest.PublishableKey, apptest.Token(t, "ann"), granted, "nonsense"} {
@@ -127,7 +127,7 @@ func TestMessagesThatWentElsewhere(t *testing.T) {
 	db.Exec(`create policy everyone on realtime.messages for select using (true);
 		select realtime.send('{}', 'e', topic, private)
 		from (values ('closed', true), ('open', false), ('realtime:room', false), ('both', false), ('both', true)) m(topic, private)`)
-	login := asBridge(db)
+	login := asNode(db)
 	ask := func(topic bridge.Topic) diagnose.Report {
 		return explain(t, login, diagnose.Question{Credential: apptest.PublishableKey, Topic: topic})
 	}
@@ -147,7 +147,7 @@ func TestMessagesThatWentElsewhere(t *testing.T) {
 func TestBadTokensAndRoles(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	login := asBridge(db)
+	login := asNode(db)
 	forged, err := auth.Sign("another-secret-of-at-least-32-bytes", apptest.Object{"sub": "ann"})
 	require.NoError(t, err)
 	for credential, says := range map[string]string{

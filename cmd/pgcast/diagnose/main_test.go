@@ -15,8 +15,8 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
 
-// asBridge returns the database as a login with the bridge's rights and no others.
-func asBridge(db *pgtest.DB) *pgtest.DB { return db.As(db.NewRole("bridge", "in role pgcast_bridge")) }
+// asNode returns the database as a login with a node's rights and no others.
+func asNode(db *pgtest.DB) *pgtest.DB { return db.As(db.NewRole("bridge", "in role pgcast_bridge")) }
 
 // doctor is patient, unless the test expects a wait to run out and has set one.
 func doctor(t *testing.T, installation diagnose.Installation) diagnose.Report {
@@ -24,11 +24,12 @@ func doctor(t *testing.T, installation diagnose.Installation) diagnose.Report {
 	return diagnose.Doctor(t.Context(), installation)
 }
 
-// problems returns the warnings and failures, which must all have a fix.
+// problems returns the warnings and failures, which must all have a fix. It leaves out
+// that the databases share their logins, which is so on the server that tests share.
 func problems(t *testing.T, report diagnose.Report) (found []diagnose.Finding) {
 	t.Helper()
 	for _, finding := range report.Findings {
-		if finding.Level != diagnose.OK {
+		if finding.Level != diagnose.OK && finding.Code != "shared_roles" {
 			require.NotEmpty(t, finding.Fix, finding.Summary)
 			found = append(found, finding)
 		}
@@ -51,7 +52,7 @@ func problem(t *testing.T, report diagnose.Report, code string, level diagnose.L
 // follow runs the SQL of a fix: from its first colon that a statement follows, to its last semicolon.
 func follow(t *testing.T, db *pgtest.DB, finding diagnose.Finding) {
 	t.Helper()
-	statements := regexp.MustCompile(`: ((?:create|grant|update|alter|select) .*;)`).FindStringSubmatch(finding.Fix)
+	statements := regexp.MustCompile(`: ((?:create|grant|revoke|update|alter|select) .*;)`).FindStringSubmatch(finding.Fix)
 	require.NotNil(t, statements, finding.Fix)
 	db.Exec(statements[1])
 }
