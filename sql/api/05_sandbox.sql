@@ -22,8 +22,10 @@ declare
   function text := format('pg_temp.pgcast_%s_%s_%s', name, quote_ident(role)::regrole::oid,
     to_hex(hashtextextended(arguments || result || body, 0)));
 begin
-  if to_regproc(function) is not null then
+  if exists (select from pg_proc where oid = to_regproc(function) and prosecdef and proowner = quote_ident(role)::regrole) then
     return function;
+  elsif to_regproc(function) is not null then
+    raise exception 'function % is not the sandbox of role %', function, quote_ident(role) using errcode = 'duplicate_function';
   elsif not (has_database_privilege(current_database(), 'temporary') and has_database_privilege(role, current_database(), 'temporary')) then
     return null;
   end if;

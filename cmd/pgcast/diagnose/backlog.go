@@ -97,7 +97,7 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 	}
 
 	var waiting *time.Duration
-	if err := d.pool.QueryRow(ctx, "select realtime._webhook_enqueue_lag()").Scan(&waiting); err != nil {
+	if err := d.QueryRow(ctx, "select realtime._webhook_enqueue_lag()").Scan(&waiting); err != nil {
 		return findings, err
 	}
 	if waiting != nil && *waiting > webhookBacklogAge {

@@ -42,7 +42,7 @@ func (d *doctor) connection(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	var version, name, role string
-	err = d.pool.QueryRow(ctx, "select split_part(current_setting('server_version'), ' ', 1), current_database(), session_user").
+	err = d.QueryRow(ctx, "select split_part(current_setting('server_version'), ' ', 1), current_database(), session_user").
 		Scan(&version, &name, &role)
 	if err != nil {
 		return one(ConnectionFailure(err))
@@ -50,7 +50,7 @@ func (d *doctor) connection(ctx context.Context) ([]Finding, error) {
 	return one(fine("Postgres %s, database %s, role %s.", version, name, role))
 }
 
-// refusal splits one of the bridge's errors, which have the form "problem: fix".
+// refusal splits one of a node's errors, which have the form "problem: fix".
 func refusal(err error) Finding {
 	problem, fix, _ := strings.Cut(err.Error(), ": ")
 	return failure("%s", problem).fix("%s", cmp.Or(fix, "Correct it and try again."))
@@ -58,7 +58,7 @@ func refusal(err error) Finding {
 
 func (d *doctor) primary(ctx context.Context) ([]Finding, error) {
 	var standby, readOnly bool
-	switch err := d.pool.QueryRow(ctx, "select pg_is_in_recovery(), current_setting('transaction_read_only')::boolean").Scan(&standby, &readOnly); {
+	switch err := d.QueryRow(ctx, "select pg_is_in_recovery(), current_setting('transaction_read_only')::boolean").Scan(&standby, &readOnly); {
 	case err != nil:
 		return nil, err
 	case standby:
@@ -78,7 +78,7 @@ func (d *doctor) pooler(ctx context.Context) ([]Finding, error) {
 	}
 	defer conn.Release()
 	// A pooler makes up the pid that it announces.
-	if err := conn.QueryRow(ctx, "select pg_backend_pid() <> $1::bigint", conn.Conn().PgConn().PID()).Scan(&d.pooled); err != nil {
+	if err := conn.QueryRow(ctx, "select pg_catalog.pg_backend_pid() operator(pg_catalog.<>) $1::bigint", conn.Conn().PgConn().PID()).Scan(&d.pooled); err != nil {
 		return nil, err
 	}
 	if d.pooled {
@@ -96,7 +96,7 @@ func (d *doctor) schema(ctx context.Context) ([]Finding, error) {
 		return one(refusal(err))
 	}
 	var version int
-	if err := d.pool.QueryRow(ctx, "select realtime.schema_version()").Scan(&version); err != nil {
+	if err := d.QueryRow(ctx, "select realtime.schema_version()").Scan(&version); err != nil {
 		return nil, err
 	}
 	return one(fine("The realtime schema is at version %d, which this pgcast serves.", version))

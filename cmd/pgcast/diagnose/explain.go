@@ -48,7 +48,7 @@ func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authen
 		return Report{}, fmt.Errorf("connect to the database: %w", err)
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // The pool drops a connection that cannot roll back.
-	if _, err := tx.Exec(ctx, fmt.Sprintf("set local statement_timeout = %d", authz.ProbeTimeout.Milliseconds())); err != nil {
+	if _, err := tx.Exec(ctx, fmt.Sprintf("%s; set local statement_timeout = %d", pinPath, authz.ProbeTimeout.Milliseconds())); err != nil {
 		return Report{}, err
 	}
 	findings := []Finding{goodToken(identity)}
@@ -60,7 +60,7 @@ func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authen
 		}
 		findings = append(findings, access...)
 	case q.PrivateOnly:
-		findings = append(findings, failure("The server refuses public topics.").as("private_only").
+		findings = append(findings, failure("The node refuses public topics.").as("private_only").
 			fix("Join with config: { private: true }, or unset PGCAST_PRIVATE_ONLY."))
 	default:
 		findings = append(findings, fine("Any client may use the public topic %q. Policies do not apply to it.", q.Topic.Name).as("allowed"))

@@ -58,7 +58,7 @@ func TestEachCauseHasItsOwnDiagnosis(t *testing.T) {
 		"no grant on messages": {open + "revoke all on realtime.messages from authenticated, public", "missing_grant", "on realtime.messages", false},
 		"no grant on a function": {
 			"create function yes(text) returns boolean language plpgsql as 'begin return true; end'; revoke all on function yes from public;" +
-				policy + "(yes(topic))", "missing_grant", "execute on function yes(text)", true,
+				policy + "(yes(topic))", "missing_grant", "execute on function public.yes(text)", true,
 		},
 		"restrictive": {open + "create policy veto on realtime.messages as restrictive using (false)", "restrictive_policy", `"veto" is false`, false},
 		"restrictive in a closed schema": {

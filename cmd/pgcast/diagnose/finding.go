@@ -1,5 +1,5 @@
 // Package diagnose finds out what is wrong with an installation, and why a
-// credential may or may not use a topic. It needs only the bridge's rights.
+// credential may or may not use a topic. It needs only a node's rights.
 package diagnose
 
 import (

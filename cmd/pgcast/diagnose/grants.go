@@ -10,12 +10,12 @@ import (
 
 func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
 	var guarded, feedIsOpen bool
-	if err := d.pool.QueryRow(ctx, `select relrowsecurity, has_function_privilege('public', 'realtime._read_page'::regproc, 'execute')
+	if err := d.QueryRow(ctx, `select relrowsecurity, has_function_privilege('public', 'realtime._read_page'::regproc, 'execute')
 		from pg_class where oid = 'realtime.messages'::regclass`).Scan(&guarded, &feedIsOpen); err != nil {
 		return nil, err
 	}
 	if feedIsOpen {
-		return one(failure("Any role may call the bridge's functions, which read every message. A restore without privileges does that.").
+		return one(failure("Any role may call the node's functions, which read every message. A restore without privileges does that.").
 			fix("Run `pgcast migrate`."))
 	}
 	if !guarded {
@@ -24,7 +24,7 @@ func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
 	}
 	roles := append([]string{auth.RoleAnon, auth.RoleAuthenticated, auth.RoleService}, d.Roles...)
 	for _, role := range roles {
-		problems, err := checkRole(ctx, d.pool, role)
+		problems, err := checkRole(ctx, d, role)
 		if err == nil && report(problems).OK {
 			findings = append(findings, problems...)
 			problems, err = d.rightsOf(ctx, role)
@@ -33,13 +33,13 @@ func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
 			return findings, err
 		}
 	}
-	return orFine(slices.Compact(findings), "The bridge can try policies as %s.", strings.Join(roles, ", "))
+	return orFine(slices.Compact(findings), "A node can try policies as %s.", strings.Join(roles, ", "))
 }
 
 func (d *doctor) rightsOf(ctx context.Context, role string) ([]Finding, error) {
 	var name string
 	var mayRead, exempt bool
-	err := d.pool.QueryRow(ctx, `
+	err := d.QueryRow(ctx, `
 		select quote_ident(rolname), has_schema_privilege(r.oid, 'realtime', 'usage') and has_table_privilege(r.oid, c.oid, 'select'),
 			rolsuper or rolbypassrls or pg_has_role(r.oid, relowner, 'usage')
 		from pg_roles r, pg_class c where rolname = $1 and c.oid = 'realtime.messages'::regclass`, role).Scan(&name, &mayRead, &exempt)
@@ -56,7 +56,7 @@ func (d *doctor) rightsOf(ctx context.Context, role string) ([]Finding, error) {
 	return nil, nil
 }
 
-// checkRole finds what keeps the bridge from trying policies as a role.
+// checkRole finds what keeps a node from trying policies as a role.
 func checkRole(ctx context.Context, db querier, role string) ([]Finding, error) {
 	var name, login string
 	var bridgeExists, exists, maySet, isClient bool
@@ -80,7 +80,7 @@ func checkRole(ctx context.Context, db querier, role string) ([]Finding, error) 
 		if isClient {
 			grant = "grant pgcast_bridge to " + login + ";"
 		}
-		finding = failure("The bridge's login, %s, cannot become role %s to try its policies.", login, name).fix("As an administrator: %s", grant)
+		finding = failure("The node's login, %s, cannot become role %s to try its policies.", login, name).fix("As an administrator: %s", grant)
 	default:
 		finding = warning("Role %s is not granted to pgcast_bridge, so channels and the pgcast claim give it nothing.", name).
 			fix("As an administrator: %s", grant)

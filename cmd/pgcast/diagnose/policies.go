@@ -21,7 +21,7 @@ type policy struct {
 	Name, Condition string
 	// Applies is false if the policy is for other roles.
 	Permissive, Applies bool
-	// BlankColumns are those that it reads and a probe does not set.
+	// BlankColumns are those that it reads and the trial row leaves blank.
 	// GuardedTables are those that it reads and that have row-level security.
 	BlankColumns, GuardedTables []string
 
@@ -31,7 +31,7 @@ type policy struct {
 
 func (p policy) shipped() bool { return strings.HasPrefix(strings.TrimPrefix(p.Name, "_"), "pgcast_") }
 
-// policies tries each policy alone, since the probe gives only their joint answer.
+// policies tries each policy alone, since a check gives only their joint answer.
 func (t *trial) policies(ctx context.Context) ([]policy, error) {
 	rows, _ := t.tx.Query(ctx, `
 		select polname, pg_get_expr(condition, polrelid), polpermissive,
@@ -53,8 +53,8 @@ func (t *trial) policies(ctx context.Context) ([]policy, error) {
 	return policies, err
 }
 
-// try runs a policy's own condition on a row like the probe's. As text, a condition
-// needs USAGE on the schemas that it names, so it can fail here and not in the probe.
+// try runs a policy's own condition on a row like the trial row. As text, a condition
+// needs USAGE on the schemas that it names, so it can fail here and not in a node's check.
 func (t *trial) try(ctx context.Context, p *policy) error {
 	savepoint, err := t.tx.Begin(ctx)
 	if err != nil {
@@ -80,6 +80,9 @@ func (t *trial) evaluate(ctx context.Context, tx pgx.Tx, condition string) (pass
 		'declare passes boolean; begin execute $3 into passes using $1, $2; return passes; end')`, t.Role).Scan(&sandbox)
 	if err == nil {
 		_, err = tx.Exec(ctx, "select set_config('role', $1, true), realtime._set_client($2, $3, $4, $5)", t.Role, t.Claims, t.Subject, t.Headers, t.Topic)
+	}
+	if err == nil {
+		_, err = tx.Exec(ctx, loginPath)
 	}
 	switch {
 	case err != nil:

@@ -11,12 +11,37 @@ type querier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-// each collects what judge finds in the rows of a query.
-func each[Row any](ctx context.Context, d *doctor, query string, judge func(Row) []Finding) (findings []Finding, count int, err error) {
-	result, _ := d.pool.Query(ctx, query)
-	rows, err := pgx.CollectRows(result, pgx.RowToStructByPos[Row])
+// pinPath keeps a function or operator that another role has put on the login's search path from standing in
+// for a built-in one. It lasts for the transaction, as it must behind a pooler.
+const pinPath = "select pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true)"
+
+// scanFunc is a row that is queried when it is scanned.
+type scanFunc func(dest ...any) error
+
+func (f scanFunc) Scan(dest ...any) error { return f(dest...) }
+
+// QueryRow runs a query with the search path pinned.
+func (d *doctor) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
+	return scanFunc(func(dest ...any) error {
+		var batch pgx.Batch
+		batch.Queue(pinPath)
+		batch.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
+		return d.pool.SendBatch(ctx, &batch).Close()
+	})
+}
+
+// each collects what check finds in the rows of a query, which runs with the search path pinned.
+func each[Row any](ctx context.Context, d *doctor, query string, check func(Row) []Finding) (findings []Finding, count int, err error) {
+	var rows []Row
+	var batch pgx.Batch
+	batch.Queue(pinPath)
+	batch.Queue(query).Query(func(result pgx.Rows) (err error) {
+		rows, err = pgx.CollectRows(result, pgx.RowToStructByPos[Row])
+		return err
+	})
+	err = d.pool.SendBatch(ctx, &batch).Close()
 	for _, row := range rows {
-		findings = append(findings, judge(row)...)
+		findings = append(findings, check(row)...)
 	}
 	return findings, len(rows), err
 }

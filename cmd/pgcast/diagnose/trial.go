@@ -13,7 +13,9 @@ import (
 	"pgcast/bridge/authz"
 )
 
-// trial is one probe, in a transaction that will be rolled back.
+const loginPath = "set local search_path to default"
+
+// trial is one policy check, in a transaction that will be rolled back.
 type trial struct {
 	tx pgx.Tx
 	authz.Probe
@@ -33,8 +35,15 @@ func (t *trial) explain(ctx context.Context) ([]Finding, error) {
 		return findings, err
 	}
 	var verdict string
+	// Policies' helpers get the login's own search path, as they do in a node.
+	if _, err := t.tx.Exec(ctx, loginPath); err != nil {
+		return nil, err
+	}
 	if err := t.tx.QueryRow(ctx, "select (realtime._check_policies(array[$1], array[$2], array[$3], array[$4], array[$5], array[$6], array[$7::boolean]))[1]",
 		t.Role, t.Claims, t.Subject, t.Headers, t.Topic, t.Extension, t.Write).Scan(&verdict); err != nil {
+		return nil, err
+	}
+	if _, err := t.tx.Exec(ctx, pinPath); err != nil {
 		return nil, err
 	}
 	policies, err := t.policies(ctx)

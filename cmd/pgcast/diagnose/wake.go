@@ -23,7 +23,7 @@ func (d *doctor) wake(ctx context.Context) ([]Finding, error) {
 	var mode string
 	var prepared bool
 	var usage float64
-	switch err := d.pool.QueryRow(ctx, `select realtime._notify_mode(), current_setting('max_prepared_transactions') <> '0',
+	switch err := d.QueryRow(ctx, `select realtime._notify_mode(), current_setting('max_prepared_transactions') <> '0',
 		pg_notification_queue_usage()`).Scan(&mode, &prepared, &usage); {
 	case err != nil:
 		return nil, err
@@ -67,7 +67,7 @@ func (d *doctor) echo(ctx context.Context, config *pgx.ConnConfig) error {
 		return err
 	}
 	defer conn.Exec(ctx, "unlisten "+identifier(channel)) //nolint:errcheck // Only matters behind a pooler, whose backend outlives us.
-	if _, err := d.pool.Exec(ctx, "select pg_notify($1, '')", channel); err != nil {
+	if _, err := d.pool.Exec(ctx, "select pg_catalog.pg_notify($1, '')", channel); err != nil {
 		return err
 	}
 	wait, cancel := context.WithTimeout(ctx, d.Wait)
@@ -83,7 +83,7 @@ func (d *doctor) notifyQueue(ctx context.Context) ([]Finding, error) {
 	var usage, capacity float64
 	var suspects []int32
 	// Before Postgres 17 the queue's size is fixed.
-	if err := d.pool.QueryRow(ctx, `
+	if err := d.QueryRow(ctx, `
 		select pg_notification_queue_usage(),
 			coalesce(current_setting('max_notify_queue_pages', true)::float8, 1048576) * current_setting('block_size')::float8,
 			array(select pid from pg_stat_activity
