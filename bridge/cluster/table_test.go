@@ -54,28 +54,30 @@ func TestOtherLoginsCanNeitherReadNorForge(t *testing.T) {
 }
 
 func TestTheTableStaysWithinItsSize(t *testing.T) {
-	db := newCluster(t).db
-	const write = "select realtime._bus_write(gen_random_uuid(), '{1}', array[convert_to(repeat('x', 2200000), 'UTF8')])"
-	const turn = "update realtime.bus_state set turned_at = now() - interval '11 seconds'; select realtime._bus_expire()"
+	// Vacuum can free nothing that any transaction on the server may still see.
+	db := pgtest.Cluster(t, map[string]string{"autovacuum": "off"}).Install()
+	const write = `select realtime._bus_write(gen_random_uuid(), '{1}', array[convert_to(repeat('x', 2200000), 'UTF8')]), pg_stat_force_next_flush()`
+	const turn = "update realtime.bus_state set turned_at = now() - interval '11 seconds'; select realtime._bus_expire(), pg_stat_force_next_flush()"
 	db.Exec("update realtime.bus_state set max_bytes = 4 * 1024 * 1024")
-	db.Begin("set transaction isolation level repeatable read; select pg_current_xact_id()") // It would keep deleted rows.
 	for range 5 {
 		db.Exec(write)
 		require.ErrorContains(t, db.Try(write), "realtime.bus is full")
 		db.Exec("update realtime.bus_state set turned_at = now(); select realtime._bus_expire()")
 		require.Error(t, db.Try(write), "packets stay for 10 seconds")
 		db.Exec(turn)
+		db.Exec("vacuum realtime.bus")
 	}
 	require.Equal(t, 1, pgtest.Value[int](db, "select count(*) from realtime.bus"))
-	require.Less(t, pgtest.Value[int](db, "select pg_total_relation_size('realtime.bus_0') + pg_total_relation_size('realtime.bus_1')"), 4<<20)
 
 	db.Exec(write)
-	endDump := db.Begin("lock realtime.bus in access share mode")
+	endDump := db.Begin("set transaction isolation level repeatable read; select from realtime.bus")
 	db.Exec(turn)
-	require.Error(t, db.Try(write))
+	db.Exec("vacuum realtime.bus")
+	require.ErrorContains(t, db.Try(write), "realtime.bus is full")
 	endDump()
-	db.Exec(turn)
+	db.Exec("vacuum realtime.bus")
 	db.Exec(write)
+	require.Less(t, pgtest.Value[int](db, "select pg_total_relation_size('realtime.bus_0') + pg_total_relation_size('realtime.bus_1')"), 5<<20)
 }
 
 func TestNodesEmptyTheTable(t *testing.T) {

@@ -25,7 +25,7 @@ func TestAnotherNodeFinishesUpkeepWhenItsHolderFailsAmidAStep(t *testing.T) {
 				insert into realtime.messages (topic, extension, event, payload, inserted_at)
 				values ('x', 'broadcast', 'expired', '{}', (current_date - 9 + time '12:00') at time zone 'UTC'), ('x', 'broadcast', 'kept', '{}', now())`)
 			// A step that gives way to a slow poll is not tried again for a minute.
-			c.db.Exec("alter function realtime.upkeep set lock_timeout = '20s'")
+			c.db.Exec("alter function realtime._upkeep_step set lock_timeout = '20s'")
 			gate := c.db.NewGate("event_trigger")
 			c.db.Exec("create event trigger gate on ddl_command_end execute function gate()")
 			holder := c.serve()

@@ -18,6 +18,8 @@ const (
 	upkeepPause = 100 * time.Millisecond
 	// upkeepTakeover is how soon a node that found another at work looks again, in case that one has died.
 	upkeepTakeover = time.Second
+	// standbyRecheck is short, since what a standby reports is soon out of date.
+	standbyRecheck = 2 * time.Second
 	upkeepTimeout  = time.Minute
 )
 
@@ -26,19 +28,23 @@ const (
 func RunUpkeep(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) {
 	for {
 		pause := upkeepInterval
-		mine, step, err := upkeepStep(ctx, pool)
+		mine, step, waitsFor, err := upkeepStep(ctx, pool)
 		switch {
 		case ctx.Err() != nil:
-		case database.SQLState(err) == "55P03":
-			log.Debug("upkeep gave way to a lock, and will try again")
 		case err != nil:
 			log.Warn("upkeep failed, and will try again", "error", err)
 		case !mine:
 			log.Debug("another node is at upkeep")
 			pause = upkeepTakeover
-		case step != nil:
-			log.Info("upkeep", "step", *step)
+		case step != "":
+			log.Info("upkeep", "step", step)
 			pause = upkeepPause
+		case waitsFor != "":
+			// The SQL warns of a wait that lasts.
+			log.Debug("upkeep has to wait, and will try again", "for", waitsFor)
+			if waitsFor == "standby" {
+				pause = standbyRecheck
+			}
 		}
 		if !wait.Sleep(ctx, pause) {
 			return
@@ -47,10 +53,10 @@ func RunUpkeep(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) {
 }
 
 // upkeepStep needs read committed, to see the last rows of a partition that it has locked.
-func upkeepStep(ctx context.Context, pool *pgxpool.Pool) (mine bool, step *string, err error) {
+func upkeepStep(ctx context.Context, pool *pgxpool.Pool) (mine bool, step, waitsFor string, err error) {
 	err = database.Transact(ctx, pool, upkeepTimeout, func(batch *pgx.Batch) {
-		batch.Queue("select mine, case when mine then realtime.upkeep() end from realtime._take_upkeep() mine").
-			QueryRow(func(row pgx.Row) error { return row.Scan(&mine, &step) })
+		batch.Queue(`select mine, coalesce(step, ''), coalesce(waits_for, '') from realtime._upkeep_step(false)`).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&mine, &step, &waitsFor) })
 	})
-	return mine, step, err
+	return mine, step, waitsFor, err
 }

@@ -96,7 +96,7 @@ language sql return pg_try_advisory_xact_lock(1885823859, 2);
 
 -- Does the first task that can be done, and describes it in "step". Otherwise waits_for is 'lock' or 'standby' if a task met one.
 -- A sender waits for a task as long as the task waits for its locks: 30 ms, or half a second for one that is overdue.
-create or replace function realtime._upkeep_step(force boolean, out step text, out waits_for text)
+create or replace function realtime._upkeep_step(force boolean, out mine boolean, out step text, out waits_for text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '30ms' as $$
 declare
   cutoff constant timestamptz := now() - (select retention from realtime.settings);
@@ -104,7 +104,8 @@ declare
   waiting text[] := '{}';
   reason text;
 begin
-  if not realtime._take_upkeep() then
+  mine := realtime._take_upkeep();
+  if not mine then
     return;
   end if;
   for due in select * from realtime._due_upkeep(cutoff) loop
@@ -118,7 +119,6 @@ begin
         end if;
         step := realtime._do_upkeep(due.action, due.parent, due.child, due.day, cutoff, force);
         continue when step is null;
-        -- An overdue task that is still due, as when empty days have piled up, stays overdue.
         return;
       exception
         when lock_not_available then

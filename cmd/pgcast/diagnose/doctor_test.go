@@ -92,7 +92,7 @@ func TestDoctorOnConnectionsAndRoles(t *testing.T) {
 	}
 	role := db.NewRole("stranger", "")
 	login := db.As(role)
-	follow(t, db, problem(t, examine(t, login), "schema", diagnose.Failure, "may not run the bridge"))
+	follow(t, db, problem(t, examine(t, login), "schema", diagnose.Failure, "may not run a node"))
 	require.Empty(t, problems(t, examine(t, login)))
 
 	exempt := db.NewRole("exempt", "bypassrls role pgcast_bridge")
