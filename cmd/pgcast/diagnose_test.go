@@ -45,7 +45,9 @@ func TestDoctorReportsAsJSON(t *testing.T) {
 	}
 	all := doctor(0).Findings
 	for _, finding := range all {
-		require.Equal(t, diagnose.OK, finding.Level, finding)
+		if finding.Code != "shared_roles" { // Tests share their server's logins.
+			require.Equal(t, diagnose.OK, finding.Level, finding)
+		}
 	}
 	doctor(1, "--secret-key", "sb_secret_wrong")
 	node.Stop()
