@@ -123,8 +123,10 @@ func (a *Authorizer) ask(ctx context.Context, requests []*probeRequest) (verdict
 	var batch pgx.Batch
 	batch.Queue("begin isolation level read committed")
 	batch.Queue(fmt.Sprintf("set local statement_timeout = %d", ProbeTimeout.Milliseconds()))
-	batch.Queue("select realtime._check_policies($1, $2, $3, $4, $5, $6, $7)", roles, claims, subjects, headers, topics, extensions, writes).
-		QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
+	batch.Queue(`select realtime._check_policies(
+		roles => $1, claims => $2, subjects => $3, headers => $4, topics => $5, extensions => $6, writes => $7)`,
+		roles, claims, subjects, headers, topics, extensions, writes,
+	).QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
 	// The checks have undone their own work. The commit keeps only the connection's sandboxes, so it need not wait for the disk.
 	batch.Queue("set local synchronous_commit = off")
 	batch.Queue("commit")

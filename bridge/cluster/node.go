@@ -115,7 +115,8 @@ func (n *Node) heartbeat(ctx context.Context) {
 	var peers []Peer
 	// Stopping does not cancel it. A cancelled statement might still run, and write the row again after its removal.
 	err := database.Transact(context.WithoutCancel(ctx), n.config.Pool, heartbeatTimeout, func(batch *pgx.Batch) {
-		batch.Queue("select peer, peer_host, silence, peer_bus = 'nats' from realtime._heartbeat($1, $2, $3, $4, $5, $6)",
+		batch.Queue(`select peer, peer_host, silence, peer_bus = 'nats'
+			from realtime._heartbeat(node => $1, host => $2, version => $3, uptime => $4, bus => $5, stats => $6)`,
 			n.ID, host, n.config.Version, time.Since(n.started), busKind, n.encodeStats(),
 		).Query(func(rows pgx.Rows) (err error) {
 			peers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Peer])

@@ -127,7 +127,7 @@ func (f *Feed) Read(ctx context.Context, from cursor.Cursor, to cursor.Snapshot,
 	queueCheck(&batch, w)
 	// A failover may have lost the snapshot, and given its numbers to new rows.
 	queueCheck(&batch, cursor.At(to).Until(to))
-	messages, cutShort, err := f.sendForPage(ctx, &batch, w, only.MaxRows)
+	messages, cutShort, err := f.sendForPage(ctx, &batch, w, only.MaxRows, nil)
 	if cutShort {
 		only.MaxRows = len(messages)
 		return f.Read(ctx, from, to, only)
@@ -153,10 +153,18 @@ func queuePage(batch *pgx.Batch, w *cursor.Window, only Selection) {
 
 // sendForPage sends a batch whose first query returns a page. A page with too many bytes
 // might never arrive in time, so it is cut short, and the rest of the batch is cancelled.
-func (f *Feed) sendForPage(ctx context.Context, batch *pgx.Batch, w *cursor.Window, maxRows int) (messages []*bridge.Message, cutShort bool, err error) {
+// scanHeader, unless nil, first reads the rows that are not messages.
+func (f *Feed) sendForPage(ctx context.Context, batch *pgx.Batch, w *cursor.Window, maxRows int,
+	scanHeader func(pgx.Rows) error,
+) (messages []*bridge.Message, cutShort bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	batch.QueuedQueries[0].Query(func(rows pgx.Rows) error {
+		if scanHeader != nil {
+			if err := scanHeader(rows); err != nil {
+				return err
+			}
+		}
 		var full bool
 		messages, full = scanMessages(rows, w)
 		if cutShort = full && len(messages) < maxRows; cutShort {

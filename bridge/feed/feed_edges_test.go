@@ -30,7 +30,7 @@ func TestARowThatExpiresDuringTheReadIsAGap(t *testing.T) {
 				snapshot, err := feed.Snapshot(t.Context())
 				require.NoError(t, err)
 
-				finishExpiry := db.Begin("select realtime._remove_expired('messages', now() - interval '3 days')")
+				finishExpiry := db.Begin("select realtime._empty_day(child) from realtime._partitions('messages') where day < current_date - 3")
 				result := make(chan error, 1)
 				go func() {
 					if way == "in one call" {
@@ -55,10 +55,10 @@ func TestARowThatExpiresDuringTheReadIsAGap(t *testing.T) {
 
 func TestLateRowsBehindAHeavyPageAreRead(t *testing.T) {
 	t.Parallel()
-	// Each prints as a megabyte, so the bytes run out at the last row that fits behind the snapshot's.
+	// Each prints as a megabyte, so the bytes run out exactly at the page's last row.
 	const fitting = pageBytes/1_000_000 + 1
 	db := pgtest.New(t)
-	feed := newTestFeed(t, db, 1+fitting)
+	feed := newTestFeed(t, db, fitting)
 	f := newFollower(t, feed, nil)
 	commit := db.Begin("select realtime.send((select jsonb_agg(1e99997) from generate_series(1, 10)), n::text, 'a') from generate_series(1, 20) n")
 	send(db, 0)

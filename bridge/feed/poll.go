@@ -16,7 +16,7 @@ const (
 	// PollRows bounds the rows that [Feed.Poll] reads.
 	PollRows = 256
 
-	pollQuery = "select " + feedColumns + `, deliverable from realtime._poll(
+	pollQuery = "select " + feedColumns + `, deliverable, snapshot, assigned from realtime._poll(
 		known_server => $1, at_seq => $2, at_time => $3, floor => $4, known_removals => $5,
 		was_running => $6::text::int8multirange, max_rows => $7)`
 )
@@ -38,26 +38,40 @@ func (f *Feed) Poll(ctx context.Context, from cursor.Cursor) (Page, error) {
 		return declined, nil
 	}
 	limit := min(f.pageRows, PollRows)
+	// The window is known only once the rows have been read, so it is filled in afterwards.
 	w := new(cursor.Window)
+	snapshot, answered := from.Snapshot, false
 	var batch pgx.Batch
 	batch.Queue(pollQuery, f.server, from.Seq, time.UnixMicro(from.Time), from.Floor, from.Removals, from.Running.String(), limit)
-	rows, cutShort, err := f.sendForPage(ctx, &batch, w, limit)
+	rows, cutShort, err := f.sendForPage(ctx, &batch, w, limit, func(rows pgx.Rows) (err error) {
+		if answered = rows.Next(); answered {
+			snapshot.Running, err = scanRunning(rows)
+		}
+		return err
+	})
 	if err != nil {
 		f.server = ""
 		return declined, fmt.Errorf("poll: %w", err)
 	}
-	if cutShort || len(rows) == 0 || len(rows) >= limit {
+	if !answered || cutShort || len(rows) >= limit {
 		return declined, nil
 	}
 
-	snapshot := from.Snapshot
-	if snapshot.Running, err = cursor.Running(rows[0].Topic.Name, rows[0].Xid); err != nil {
-		return declined, err
-	}
-	if last := rows[len(rows)-1]; last.Seq > snapshot.Seq {
-		snapshot.Seq, snapshot.Time = last.Seq, last.Time.UnixMicro()
+	if n := len(rows); n > 0 && rows[n-1].Seq > snapshot.Seq {
+		snapshot.Seq, snapshot.Time = rows[n-1].Seq, rows[n-1].Time.UnixMicro()
 	}
 	*w = *from.Until(snapshot)
-	messages := slices.DeleteFunc(rows[1:], func(m *bridge.Message) bool { return m.Kind == undeliverable })
+	messages := slices.DeleteFunc(rows, func(m *bridge.Message) bool { return m.Kind == undeliverable })
 	return Page{Messages: messages, Next: cursor.At(snapshot), Last: true}, nil
+}
+
+// scanRunning reads the snapshot from the last two columns of the first row of realtime._poll.
+func scanRunning(rows pgx.Rows) (cursor.Ranges, error) {
+	var snapshot string
+	var assigned int64
+	skipped := make([]any, len(rows.RawValues())-2)
+	if err := rows.Scan(append(skipped, &snapshot, &assigned)...); err != nil {
+		return nil, err
+	}
+	return cursor.Running(snapshot, assigned)
 }

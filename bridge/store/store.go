@@ -155,7 +155,8 @@ func (s *Store) insert(ctx context.Context, batch []request) error {
 		return err
 	}
 	defer conn.Release()
-	_, err = conn.Exec(ctx, "select realtime._store($1, $2, $3, $4, $5, $6, $7, $8)",
+	_, err = conn.Exec(ctx, `select realtime._store(
+		ids => $1, topics => $2, events => $3, payloads => $4, binary_payloads => $5, senders => $6, origins => $7, lifetimes => $8)`,
 		ids, topics, events, texts, binaries, senders, origins, lifetimes)
 	if err != nil && conn.Conn().IsClosed() {
 		return fmt.Errorf("%w: %w", ErrUncertain, err)

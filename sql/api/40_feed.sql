@@ -1,7 +1,7 @@
--- What the bridge reads. bridge/cursor explains marks and pages.
+-- How nodes read the stored rows. bridge/cursor explains snapshots, late rows and fresh rows.
 --
--- These are definer functions so that no user's policy can hide a row from the bridge.
--- Their planner settings keep a plan that was cached on empty partitions right on full ones.
+-- These are definer functions so that no user's policy can hide a row from a node. Their planner settings
+-- force index scans, so that a plan that was cached while the partitions were empty suits full ones too.
 
 create or replace view realtime.positions with (security_invoker) as
   select seq, xid, inserted_at from realtime.messages
@@ -11,7 +11,7 @@ create or replace view realtime.positions with (security_invoker) as
 -- Small values travel with their row. Others are fetched only if somebody wants them.
 create or replace function realtime._is_small(value anyelement) returns boolean
 language sql stable as $$
-  select pg_catalog.pg_column_size(value) <= 2048 and pg_catalog.pg_column_compression(value) is null
+  select pg_catalog.pg_column_size(value) operator(pg_catalog.<=) 2048 and pg_catalog.pg_column_compression(value) is null
 $$;
 
 -- Every row. kind is NULL for a message. A direct INSERT can leave a row that is not deliverable.
@@ -34,24 +34,24 @@ create or replace view realtime.feed with (security_invoker) as
   select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, expires_at, payload, binary_payload, extension
   from realtime.entries where deliverable;
 
--- A standby may lack rows that a mark covers, and a primary that was made read-only has been replaced.
+-- A standby may lack rows that a snapshot covers, and a primary that was made read-only has been replaced.
 create or replace function realtime._require_primary() returns void
 language plpgsql stable as $$
 begin
-  if pg_catalog.current_setting('transaction_read_only') = 'on' then
+  if pg_catalog.current_setting('transaction_read_only') operator(pg_catalog.=) 'on' then
     raise exception 'the database is %, and pgcast needs the primary',
       case when pg_catalog.pg_is_in_recovery() then 'a standby' else 'read-only' end using errcode = 'read_only_sql_transaction';
   end if;
 end $$;
 
--- Changes with a restart, a failover or a restore. Inlined into its callers.
+-- A text that changes with a restart, a failover or a restore. It has no SET clause, so that it is inlined into its callers.
 create or replace function realtime._server_identity() returns text
 language sql stable as $$
-  select pg_catalog.concat(pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time()), ' ', 'realtime.messages'::regclass::oid)
+  select pg_catalog.concat(pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time()), ' ', 'realtime.messages'::pg_catalog.regclass::pg_catalog.oid)
 $$;
 
--- The parts of a mark. The floor is worked out only when the server is not the one that the
--- caller knows, as after a failover or a restore.
+-- The parts of a cursor.Snapshot. assigned counts the transaction ids handed out from xmax on. The floor is
+-- worked out only when the server is not the one that the caller knows, as after a failover or a restore.
 create or replace function realtime._take_snapshot(known_server text,
   out snapshot text, out assigned integer, out seq bigint, out inserted_at timestamptz, out removals bigint,
   out server text, out floor bigint)
@@ -105,7 +105,7 @@ begin
   return exists (select from realtime.positions where seq = at_seq and inserted_at = at_time);
 end $$;
 
--- One page of the rows between a cursor and a mark: late rows by (xid, seq), then fresh rows
+-- One page of the rows between a cursor and a snapshot: late rows by (xid, seq), then fresh rows
 -- by seq. With a topic, only that topic's messages; with tables, only their captured rows,
 -- where '' stands for all.
 create or replace function realtime._read_page(
@@ -147,7 +147,7 @@ begin
       where seq > after_seq and seq <= to_seq and (seq <= to_floor or not xid <@ to_running)
       order by seq limit max_rows - late_rows;
   else
-    -- A range on the topic, because with equality the planner may walk the seq index instead.
+    -- The topic is compared as a range, because with equality the planner may walk the seq index instead.
     return query
       select * from realtime.feed
       where topic collate "C" between only_topic and only_topic and private = only_private and kind is null
@@ -156,18 +156,20 @@ begin
   end if;
 end $$;
 
--- A mark and the rows up to it, in one call and with the fewest queries. The first row has the snapshot
--- as its topic and take_mark's assigned as its xid; the mark's newest row is the last. Nothing is returned
--- unless the server and its settings are the same, the cursor's row is there and nothing has been removed since.
+-- A new snapshot and the rows up to it, in one call and with the fewest queries. The first row of the result has
+-- only snapshot and assigned, as _take_snapshot gives them. The others are stored rows, the newest last. Nothing is
+-- returned unless the server and its settings are the same, the cursor's row is there and nothing has been removed since.
 create or replace function realtime._poll(known_server text, at_seq bigint, at_time timestamptz, floor bigint,
-  known_removals bigint, was_running int8multirange, max_rows integer) returns setof realtime.entries
+  known_removals bigint, was_running int8multirange, max_rows integer)
+returns table (seq bigint, xid bigint, inserted_at timestamptz, kind text, topic text, private boolean, event text, id uuid,
+  sender text, origin bigint, payload jsonb, binary_payload bytea, deliverable boolean, snapshot text, assigned integer)
 language plpgsql stable security definer
 set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
 as $$
+#variable_conflict use_column
 declare
   seen pg_snapshot := pg_current_snapshot();
-  mark realtime.entries;
   late_first bigint[];
   late_end bigint[];
 begin
@@ -175,9 +177,9 @@ begin
      or current_setting('transaction_isolation') <> 'read committed' then
     return;
   end if;
-  -- TRUNCATE takes rows from older snapshots too. This query runs once it has locked every
-  -- partition, so a removal that came after the snapshot shows in xmax, and none can follow.
-  select 0, age(pg_snapshot_xmax(seen)::xid), at_time, seen into mark.seq, mark.xid, mark.inserted_at, mark.topic
+  -- TRUNCATE removes rows from older snapshots too. This query locks every partition before it runs, so no
+  -- removal can follow it, and one that came after the snapshot has set xmax on the row of realtime.expired.
+  select seen, age(pg_snapshot_xmax(seen)::xid) into snapshot, assigned
   from realtime.expired gone
   where only_row and removals = known_removals and gone.xmax = 0 and at_seq >= gone.seq
     and ((at_seq, at_time) = (gone.seq, gone.inserted_at)
@@ -185,7 +187,7 @@ begin
   if not found then
     return;
   end if;
-  return next mark;
+  return next;
 
   if not isempty(was_running) then
     select array_agg(lower(ended)), array_agg(upper(ended)) into late_first, late_end
@@ -193,10 +195,15 @@ begin
       - (select coalesce(range_agg(int8range(x::text::bigint, x::text::bigint, '[]')), '{}') from pg_snapshot_xip(seen) x)) ended;
   end if;
   if late_first is not null then
-    return query select *, true from realtime._read_page(at_seq, late_first, late_end, array_fill(floor, array[cardinality(late_first)]),
-      at_seq, floor, '{}', null, null, max_rows);
+    return query
+      select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, payload, binary_payload, true, null::text, null::integer
+      from realtime._read_page(after_seq => at_seq, late_first => late_first, late_end => late_end,
+        late_after => array_fill(floor, array[cardinality(late_first)]), to_seq => at_seq, to_floor => floor, to_running => '{}',
+        only_topic => null, only_private => null, max_rows => max_rows);
   end if;
-  return query select * from realtime.entries where seq > at_seq order by seq limit max_rows;
+  return query
+    select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, payload, binary_payload, deliverable, null::text, null::integer
+    from realtime.entries where seq > at_seq order by seq limit max_rows;
 end $$;
 
 -- The payload of a feed row that came without it, or neither if it is too large or gone.
@@ -219,10 +226,10 @@ begin
     bytes := null;
   end if;
 exception when program_limit_exceeded then
-  null; -- It cannot even be printed, and must not stop the reader.
+  null; -- It cannot even be printed, and must not stop the nodes from reading on.
 end $$;
 
--- read_payload for rows in turn, until max_bytes have been passed.
+-- Calls _read_payload for the rows in turn, and stops once it has returned max_bytes.
 create or replace function realtime._read_payloads(seqs bigint[], times timestamptz[], max_bytes integer)
 returns table (json_text text, bytes bytea, found_row boolean)
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp set work_mem = '16MB' as $$
@@ -240,6 +247,7 @@ begin
   end loop;
 end $$;
 
+-- What a starting node needs: the key that signs cursors, and two numbers that show whether the sequence was set back.
 create or replace function realtime._node_start(out cursor_key bytea, out next_seq bigint, out newest_seq bigint)
 language sql security definer set search_path = pg_catalog, pg_temp
 begin atomic
