@@ -6,7 +6,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// Fields is a run of encoded numbers and byte strings.
+// Fields is a sequence of encoded numbers and byte strings.
 type Fields []byte
 
 func (f Fields) Number(n uint64) Fields { return binary.AppendUvarint(f, n) }

@@ -25,7 +25,7 @@ const (
 	// What has been received but not yet handled is bounded in packets and in bytes.
 	maxInboxPackets = 1 << 16
 	maxInboxBytes   = 64 << 20
-	// Packets over the server's max_payload travel in parts. This many senders may be amid one.
+	// Packets over the server's max_payload travel in parts. This many senders may each have a packet unfinished.
 	maxUnfinished  = 256
 	maxPacketBytes = 16 << 20
 	partOverhead   = 32
@@ -50,7 +50,7 @@ func dialNATS(urls string, node uuid.UUID, log *slog.Logger) (*natsTransport, er
 	n.conn, err = nats.Connect(strings.TrimSpace(urls),
 		nats.Name("pgcast"), nats.NoEcho(), nats.NoCallbacksAfterClientClose(), nats.IgnoreAuthErrorAbort(),
 		nats.MaxReconnects(-1), nats.ReconnectWait(reconnectPause),
-		nats.ReconnectBufSize(-1), // The outbox does that, and knows what it drops.
+		nats.ReconnectBufSize(-1), // The outbox buffers instead, because it knows what it drops.
 		nats.PingInterval(natsTimeout), nats.FlusherTimeout(natsTimeout),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			log.Error("lost the connection to NATS; retrying", "error", err)

@@ -25,7 +25,7 @@ type outbox struct {
 	sentAlone atomic.Bool
 	filled    wait.Wakeup
 	metrics   *metrics.Node
-	// dropped counts the records that the log has yet to tell of.
+	// dropped counts the records whose loss has not been logged yet.
 	dropped atomic.Int64
 
 	mu      sync.Mutex
@@ -36,7 +36,8 @@ type outbox struct {
 	lastByTopic [topicBuckets]uint64
 }
 
-// wantsBroadcast never says no without sentAlone being set, whenever setShared runs.
+// wantsBroadcast reports whether there are other nodes, and sets sentAlone if not. It looks again after
+// setting that, so that a concurrent setShared either sees the flag or makes the answer true.
 func (o *outbox) wantsBroadcast() bool {
 	if o.shared.Load() {
 		return true
@@ -47,7 +48,8 @@ func (o *outbox) wantsBroadcast() bool {
 	return o.shared.Load()
 }
 
-// setShared owns up to what was not sent meanwhile: a node that was thought gone may only have been cut off.
+// setShared records whether there are other nodes. When some appear, it leaves a gap for what
+// was not sent meanwhile, because a node that was thought gone may only have been cut off.
 func (o *outbox) setShared(shared bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -73,7 +75,7 @@ func (o *outbox) makeGap() uint64 {
 func (o *outbox) add(r record) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	// The margin is for the heartbeats that show the gap.
+	// Control records get a margin, since it is the heartbeats that make the gap known.
 	if o.bytes > maxQueuedBytes && (r.hasTopic() || o.bytes > maxQueuedBytes+batchBytes*8) {
 		o.metrics.BusQueueFull.Add(o.drop(r))
 		return
@@ -95,7 +97,7 @@ func (o *outbox) drop(records ...record) (lost float64) {
 	return lost
 }
 
-// note remembers that the latest serial stands for a record.
+// note remembers that a record was sent or dropped under the latest serial.
 func (o *outbox) note(r *record) {
 	switch serial := o.last.serial; r.kind {
 	case kindBroadcast:
@@ -141,7 +143,7 @@ type draft struct {
 	records []record
 }
 
-// take returns the next batch. Only neighbours share a packet, which keeps the order across topics.
+// take returns the next batch. Only consecutive records share a packet, which keeps the order across topics.
 func (o *outbox) take(routed bool) (batch []draft) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -19,7 +19,7 @@ type peer struct {
 	host                     string
 	metAt, listedAt, heardAt time.Time
 	unlisted                 int
-	// silent is set once its members have been removed, and left once it has said goodbye.
+	// silent is set once its members have been removed, and left once it has left the cluster.
 	silent, left bool
 	// maybeMissed is set from a failure of the transport until it is heard again.
 	maybeMissed bool
@@ -81,7 +81,8 @@ func (l *link) senders() []uuid.UUID {
 	return l.present()
 }
 
-// remove ends all dealings with a node. It can no longer say what was lost, so any doubt falls on every topic.
+// remove forgets a node's members and ignores it from now on. It can no longer say which
+// broadcasts were lost, so if any may have been, the subscribers of every topic are told.
 func (l *link) remove(p *peer) {
 	if p.left {
 		return
@@ -93,7 +94,7 @@ func (l *link) remove(p *peer) {
 	p.left, p.repair = true, repairRequest{}
 	l.setUnheard(p, false)
 	l.updateShared()
-	// Last, so that what the line says is true by the time that it can be read.
+	// This is logged last, so that it is true by the time that anybody reads it.
 	l.log.Info("another node has gone", "node", p.Node, "host", p.host)
 }
 

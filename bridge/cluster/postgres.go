@@ -27,7 +27,7 @@ const (
 type table struct {
 	pool *pgxpool.Pool
 	node uuid.UUID
-	// asked tells the reader to expect an answer.
+	// asked tells receive that a request was sent, so that it polls for the answer.
 	asked wait.Wakeup
 }
 

@@ -20,7 +20,7 @@ const noBroadcasts = math.MaxUint64
 
 func (r repairRequest) missedBroadcasts() bool { return r.number != 0 && r.after != noBroadcasts }
 
-// needRepair widens the open request. Its new number makes void any answer that is under way.
+// needRepair widens the open request. Its new number makes obsolete any answer that is under way.
 func (l *link) needRepair(p *peer, missedBroadcasts bool) {
 	if p.repair.number == 0 {
 		p.repair.after = noBroadcasts
@@ -37,7 +37,7 @@ func (l *link) askForRepair(p *peer) {
 }
 
 func (l *link) finishRepair(p *peer, number uint64, missed []byte) {
-	// Even a void answer is true of what it names, and under lasting overload there may be no other.
+	// The topics in an obsolete answer did lose broadcasts, and under lasting overload no other answer may come.
 	var topics topicSet
 	if copy(topics[:], missed); p.repair.missedBroadcasts() && topics != (topicSet{}) {
 		l.handler.Missed(func(topic bridge.Topic) bool { return topics.has(bucketOf(topic)) })

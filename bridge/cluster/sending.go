@@ -17,10 +17,11 @@ const (
 	leaveTimeout = 2 * time.Second
 )
 
-// errOvertaken is a failure that sending again cannot mend: a receiver that has a packet takes no earlier one.
+// errOvertaken means that later packets may have arrived without earlier ones. Sending again
+// would not help, since a receiver ignores packets from before the last that it got.
 var errOvertaken = errors.New("the connection was replaced in the middle of a batch")
 
-func isQuestion(r record) bool { return r.kind == kindSync || r.kind == kindRepair }
+func isRequest(r record) bool { return r.kind == kindSync || r.kind == kindRepair }
 
 func (l *link) seal(batch []draft) []packet {
 	packets := make([]packet, len(batch))
@@ -31,7 +32,7 @@ func (l *link) seal(batch []draft) []packet {
 		for _, r := range d.records {
 			plain = r.appendTo(plain)
 		}
-		packets[i] = packet{serial: d.header.serial, sealed: l.keys.seal(plain), asks: slices.ContainsFunc(d.records, isQuestion)}
+		packets[i] = packet{serial: d.header.serial, sealed: l.keys.seal(plain), asks: slices.ContainsFunc(d.records, isRequest)}
 		if l.transport.routed() {
 			packets[i].route = l.keys.route(d.to)
 		}

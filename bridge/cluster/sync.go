@@ -15,7 +15,7 @@ const (
 	handshakeInterval = 100 * time.Millisecond
 )
 
-// A syncWaiter is a question to all peers, which each answers once it has handled what came before.
+// A syncWaiter is a request to all peers, which each answers once it has handled what came before.
 type syncWaiter struct {
 	number   uint64
 	answered chan struct{}
@@ -64,7 +64,7 @@ func (l *link) startSync() syncWaiter {
 	return waiter
 }
 
-// endSync keeps questions from piling up behind a peer that is heard but does not hear.
+// endSync keeps requests from piling up behind a peer that is heard but does not hear.
 func (l *link) endSync(waiter syncWaiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

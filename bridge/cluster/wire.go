@@ -15,7 +15,7 @@ const (
 	kindPresence
 	kindHeartbeat
 	kindGoodbye
-	// These begin with the number of the question.
+	// These begin with the number of the request.
 	kindSync
 	kindSynced
 	kindRepair // then the serial after which broadcasts were missed

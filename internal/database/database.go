@@ -68,7 +68,7 @@ func parseProblem(err error) string {
 	return problem
 }
 
-// useUTF8 leaves SQL_ASCII alone: converting it would fail on one bad byte, and stop the reader for good.
+// useUTF8 leaves SQL_ASCII alone: converting it would fail on one bad byte, and stop the node from reading any further.
 func useUTF8(ctx context.Context, conn *pgx.Conn) error {
 	if encoding := conn.PgConn().ParameterStatus("client_encoding"); encoding == "UTF8" || encoding == "SQL_ASCII" {
 		return nil

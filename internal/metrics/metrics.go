@@ -99,12 +99,13 @@ func (n *Node) WebhookAttempted(outcome string, took time.Duration) {
 	n.webhookDuration.Observe(took.Seconds())
 }
 
-// PollBegan starts the lag's clock, unless a failure has left it running. Rows may have waited all through the last poll.
+// PollBegan starts to measure the lag, unless a failed poll already has.
+// The lag includes the last poll, since rows may have been waiting throughout it.
 func (n *Node) PollBegan(at time.Time) {
 	n.behindSince.CompareAndSwap(0, at.Add(-n.lastPoll).UnixNano())
 }
 
-// PollEnded stops the clock, unless the poll failed.
+// PollEnded resets the lag, unless the poll failed.
 func (n *Node) PollEnded(began time.Time, found bool, err error) {
 	if err != nil {
 		n.ReadFailures.Inc()

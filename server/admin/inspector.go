@@ -28,8 +28,8 @@ const (
 )
 
 var (
-	lines     = &bridge.Encoding{Encode: messageLine}
-	farewells = socket.Farewells{
+	lines       = &bridge.Encoding{Encode: messageLine}
+	closeFrames = socket.CloseFrames{
 		TooSlow:  endLine(&session.Refusal{Code: "TooSlow", Text: "The inspector does not keep up with this topic"}),
 		Stopping: endLine(session.AsRefusal(socket.ErrStopping)),
 	}
@@ -129,7 +129,7 @@ func (i *inspector) watch(c echo.Context, admin session.Caller) error {
 	if err := i.sockets.Admit(); err != nil {
 		return refused(err)
 	}
-	stream, err := i.sockets.Stream(c.Response().Writer, &farewells)
+	stream, err := i.sockets.Stream(c.Response().Writer, &closeFrames)
 	if err != nil {
 		return nil //nolint:nilerr // The connection is gone, so there is nobody to answer.
 	}

@@ -16,8 +16,8 @@ import (
 const (
 	// refusalDelay slows a client that answers each refusal with another join. Nothing else on the socket waits.
 	refusalDelay = 500 * time.Millisecond
-	// livePatience is how long replication_ready waits for the database.
-	livePatience = 60 * time.Second
+	// liveTimeout is how long replication_ready waits for the database.
+	liveTimeout = 60 * time.Second
 )
 
 // channel is the protocol's side of a join.
@@ -38,7 +38,7 @@ func (c *connection) join(ctx context.Context, p push, name string) {
 		Token:       p.payload.Get("access_token").Str,
 		Self:        flag(broadcast.Get("self")),
 		Presence:    flag(config.Get("presence.enabled")),
-		PresenceKey: strings.Clone(presenceKey(config.Get("presence.key"))), // Or the join would hold its whole frame.
+		PresenceKey: strings.Clone(presenceKey(config.Get("presence.key"))), // The copy keeps the join from holding its whole frame.
 	}
 	if alias := p.payload.Get("user_token").Str; alias != "" {
 		request.Token = alias
@@ -60,7 +60,7 @@ func (c *connection) join(ctx context.Context, p push, name string) {
 		return
 	}
 	if flag(broadcast.Get("replication_ready")) {
-		join.WhenLive(livePatience, func(live bool) {
+		join.WhenLive(liveTimeout, func(live bool) {
 			if live {
 				ch.system("system", "ok", "Replication connection established")
 			} else {
@@ -100,7 +100,7 @@ func (c *connection) refuseJoin(to address, err error) {
 	refusal := c.handler.sessions.Refuse(err)
 	c.handler.sessions.Warn("refused a join", "topic", topic, "reason", err)
 	frame := c.replyFrame(to, "error", object("reason", refusal.Error()))
-	// Only one reply at a time is delayed: a client that does not wait for it is held by the rate limit instead.
+	// Only one reply at a time is delayed: a client that does not wait for it meets the rate limit instead.
 	last, now := &c.lastRefusal, time.Now()
 	switch since := now.Sub(last.sent); {
 	case since < 0:
@@ -141,7 +141,7 @@ func (ch *channel) Checkpoint(cursor string) {
 	ch.conn.out.Send(ch.conn.version.checkpoint(ch.joinRef, ch.topic, cursor))
 }
 
-// Ended uses phx_error for what may pass, since clients rejoin after that, but never after phx_close.
+// Ended uses phx_error for a temporary failure, since clients rejoin after that, but never after phx_close.
 func (ch *channel) Ended(reason *session.Refusal) {
 	if reason.Temporary() {
 		ch.complain(reason)
@@ -160,7 +160,7 @@ func (ch *channel) system(extension, status, message string) {
 	ch.push("system", object("extension", extension, "status", status, "message", message, "channel", ch.topic[len(topicPrefix):]))
 }
 
-// complain names a fault that the protocol has no reply for, in an event that stock clients ignore.
+// complain reports an error that the protocol has no reply for, in an event that stock clients ignore.
 func (ch *channel) complain(reason *session.Refusal) { ch.push("pgcast:error", broadcastError(reason)) }
 
 func (ch *channel) push(event, payload string) {

@@ -39,11 +39,11 @@ func (c *connection) Receive(data []byte, binary bool) {
 		return
 	}
 
-	// A probe has a time limit of its own, and nothing else waits.
+	// No time limit is needed here: whatever waits for the database has its own.
 	ctx := context.Background()
-	name, isOurs := strings.CutPrefix(p.topic, topicPrefix)
+	name, isRealtime := strings.CutPrefix(p.topic, topicPrefix)
 	switch join := c.session.Joined(name); {
-	case isOurs && join != nil && p.event == "broadcast":
+	case isRealtime && join != nil && p.event == "broadcast":
 		c.broadcast(ctx, join, p)
 	case p.fault != nil && p.event == "phx_join":
 		c.refuseJoin(p.address, p.fault)
@@ -51,9 +51,9 @@ func (c *connection) Receive(data []byte, binary bool) {
 		c.refuse(p.address, p.fault)
 	case p.topic == "phoenix" && p.event == "heartbeat":
 		c.reply(p.address, "ok", "{}")
-	case isOurs && p.event == "phx_join":
+	case isRealtime && p.event == "phx_join":
 		c.join(ctx, p, name)
-	case isOurs && join != nil:
+	case isRealtime && join != nil:
 		c.pushTo(ctx, join, p)
 	case p.event == "phx_leave":
 		c.reply(p.address, "ok", "{}")
@@ -76,7 +76,7 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 		}
 	case "phx_leave":
 		// A late leave of an earlier join must not end this one.
-		if !ch.joinRef.names() || !p.joinRef.names() || p.joinRef == ch.joinRef {
+		if !ch.joinRef.isSet() || !p.joinRef.isSet() || p.joinRef == ch.joinRef {
 			join.Leave()
 			c.reply(p.address, "ok", "{}")
 			ch.close("phx_close")
@@ -87,8 +87,8 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 	}
 }
 
-// names is false for the refs that mean the present join.
-func (r ref) names() bool { return r != noRef && r != `""` }
+// isSet is false for an empty ref, which stands for the present join.
+func (r ref) isSet() bool { return r != noRef && r != `""` }
 
 func (c *connection) broadcast(ctx context.Context, join *session.Join, p push) {
 	ch, _ := join.Client().(*channel)

@@ -22,7 +22,7 @@ type ref string
 
 const (
 	noRef ref = "null"
-	// maxRefBytes keeps a join from holding, or a reply from repeating, a frame's worth of reference.
+	// maxRefBytes keeps a join from storing a huge ref, and each reply from repeating it.
 	maxRefBytes = 300
 )
 
@@ -39,7 +39,7 @@ type push struct {
 	// payload is that of a text frame; broadcast that of a binary one.
 	payload   gjson.Result
 	broadcast *session.Broadcast
-	// fault is why there is neither, in a frame whose sender can still be answered.
+	// fault is set if the frame is invalid, but has an address to which the error can be sent.
 	fault error
 }
 
@@ -49,14 +49,14 @@ func decodeText(v version, data []byte) (push, error) {
 	switch {
 	case fault == nil:
 		return p, err
-	case err == nil && p.joinRef.isSound() && p.ref.isSound() && utf8.ValidString(p.topic):
+	case err == nil && p.joinRef.isValid() && p.ref.isValid() && utf8.ValidString(p.topic):
 		return push{address: p.address, event: p.event, fault: fault}, nil
 	default:
 		return push{}, fault
 	}
 }
 
-func (r ref) isSound() bool { return session.CheckJSON("ref", []byte(r)) == nil }
+func (r ref) isValid() bool { return session.CheckJSON("ref", []byte(r)) == nil }
 
 // splitText does not recurse, so it can take text that is not valid.
 func splitText(v version, data []byte) (push, error) {
@@ -79,7 +79,7 @@ func splitText(v version, data []byte) (push, error) {
 		if !frame.IsObject() {
 			return push{}, session.Invalid("With vsn 1.0.0 a frame is an object with topic, event, payload and ref")
 		}
-		// One pass: each Get could scan the payload again.
+		// The fields are read in one pass, because each call of Get could scan the payload again.
 		for name, value := range frame.ForEach {
 			switch name.Str {
 			case "join_ref":
@@ -187,7 +187,7 @@ func textBroadcast(envelope gjson.Result) (*session.Broadcast, error) {
 			if value.Type != gjson.String && value.Type != gjson.Null { // supabase-js would throw.
 				return nil, session.Invalid("A broadcast's event must be a string")
 			}
-			b.Event = strings.Clone(value.Str) // Or a queued message would hold its whole frame.
+			b.Event = strings.Clone(value.Str) // The copy keeps a queued message from holding its whole frame.
 		case "payload":
 			b.Payload = []byte(value.Raw)
 		case "ids": // supabase-js would take it for a row change, and throw.

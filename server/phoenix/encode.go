@@ -102,7 +102,7 @@ func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
 	return f.version.end(append(text, '}'))
 }
 
-// isFlat spares most payloads the parsing.
+// isFlat is [bridge.IsFlat] behind a quick test that rules out most payloads without parsing them.
 func isFlat(m *bridge.Message) bool {
 	return m.FromClient && bytes.Contains(m.Payload, []byte("broadcast")) && bridge.IsFlat(m.Payload, m.Event)
 }

@@ -33,7 +33,7 @@ type Handler struct{ sessions *session.Manager }
 // NewHandler returns the endpoints' handler.
 func NewHandler(sessions *session.Manager) *Handler { return &Handler{sessions} }
 
-type posting struct {
+type outgoing struct {
 	topic bridge.Topic
 	session.Broadcast
 }
@@ -47,7 +47,7 @@ func (h *Handler) Single(c echo.Context) error {
 	if err != nil {
 		return h.refuse(c, err)
 	}
-	p := posting{topic: bridge.Topic{Name: web.PathParam(c, "topic")}}
+	p := outgoing{topic: bridge.Topic{Name: web.PathParam(c, "topic")}}
 	p.Event, p.Payload = web.PathParam(c, "event"), body
 	if p.topic.Private, err = web.QueryFlag(c, "private"); err != nil {
 		return h.refuse(c, err)
@@ -103,12 +103,12 @@ func (h *Handler) Batch(c echo.Context) error {
 		return h.refuse(c, session.Invalid("A batch may have at most %d messages", maxBatchMessages))
 	}
 
-	var postings []posting
+	var batch []outgoing
 	var problems []fieldErrors
 	var summary string
 	for i, message := range messages.Array() {
 		p, problem, text := parseMessage(publisher, message)
-		postings, problems = append(postings, p), append(problems, problem)
+		batch, problems = append(batch, p), append(problems, problem)
 		if summary == "" && text != "" {
 			summary = fmt.Sprintf("messages[%d]: %s", i, text)
 		}
@@ -116,8 +116,8 @@ func (h *Handler) Batch(c echo.Context) error {
 	if summary != "" {
 		return h.invalid(c, summary, echo.Map{"messages": problems})
 	}
-	for i, p := range postings {
-		if err := publisher.Admit(c.Request().Context(), p.topic, &postings[i].Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
+	for i, p := range batch {
+		if err := publisher.Admit(c.Request().Context(), p.topic, &batch[i].Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
 			refusal := session.AsRefusal(err)
 			if refusal.Status != http.StatusUnprocessableEntity {
 				return h.refuse(c, err)
@@ -126,7 +126,7 @@ func (h *Handler) Batch(c echo.Context) error {
 			return h.invalid(c, fmt.Sprintf("messages[%d]: %s", i, refusal.Text), echo.Map{"messages": problems})
 		}
 	}
-	for _, err := range publish(c.Request().Context(), publisher, postings...) {
+	for _, err := range publish(c.Request().Context(), publisher, batch...) {
 		if errors.Is(err, session.ErrWriteDenied) {
 			_ = h.sessions.Refuse(err) // Counted, though the client is not told.
 		} else if err != nil {
@@ -150,7 +150,7 @@ func (h *Handler) RPC(c echo.Context) error {
 }
 
 // parseMessage returns a message, or what is wrong with it by field and in a sentence.
-func parseMessage(publisher *session.Publisher, message gjson.Result) (p posting, problems fieldErrors, summary string) {
+func parseMessage(publisher *session.Publisher, message gjson.Result) (p outgoing, problems fieldErrors, summary string) {
 	problems = fieldErrors{}
 	complain := func(field, problem string) {
 		problems[field] = append(problems[field], problem)
@@ -158,7 +158,7 @@ func parseMessage(publisher *session.Publisher, message gjson.Result) (p posting
 			summary = field + " " + problem
 		}
 	}
-	// One pass: each Get would scan the payload again.
+	// The fields are read in one pass, because each call of Get would scan the payload again.
 	fields := map[string]gjson.Result{"topic": {}, "event": {}, "payload": {}, "private": {}, "id": {}}
 	for name, value := range message.ForEach {
 		if earlier, known := fields[name.Str]; known && !earlier.Exists() {
@@ -231,12 +231,12 @@ func jsonBody(c echo.Context, body []byte) ([]byte, error) {
 }
 
 // publish sends the messages in order, and waits for the outcome of each.
-func publish(ctx context.Context, publisher *session.Publisher, postings ...posting) []error {
-	outcomes := make([]error, len(postings))
+func publish(ctx context.Context, publisher *session.Publisher, batch ...outgoing) []error {
+	outcomes := make([]error, len(batch))
 	var pending sync.WaitGroup
-	// Once one has waited in vain for the database, the rest do not.
+	// Once one message has timed out waiting for the database, the rest fail at once.
 	var busy atomic.Bool
-	for i, p := range postings {
+	for i, p := range batch {
 		if busy.Load() {
 			outcomes[i] = bridge.ErrBusy
 			continue
@@ -253,7 +253,7 @@ func publish(ctx context.Context, publisher *session.Publisher, postings ...post
 	return outcomes
 }
 
-// answer accepts a message that was delivered, even if the sender might not store it.
+// answer accepts a message that was delivered, even if its sender was not allowed to store it.
 func (h *Handler) answer(c echo.Context, err error) error {
 	if err != nil && !errors.Is(err, session.ErrPersistDenied) {
 		return h.refuse(c, err)

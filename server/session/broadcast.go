@@ -10,10 +10,10 @@ import (
 	"pgcast/bridge/authz"
 )
 
-// envelopeAllowance is the room in an envelope for what is not the user's: "type", and the names of its fields.
+// envelopeAllowance is the bytes allowed in an envelope for what is not the user's: "type", and the names of its fields.
 const envelopeAllowance = 100
 
-// The database's own words go only to the log: they may quote other rows.
+// The database's message goes only to the log, because it may quote other rows.
 var errAgainstRule = Invalid("A constraint or trigger on realtime.messages refused the message")
 
 var errUnstorable = Invalid(`The message cannot be stored: Postgres takes no \u0000, no half of a surrogate pair `+
@@ -58,10 +58,10 @@ func (b *Broadcast) exceeds(limit int) bool {
 	return len(b.Payload)-b.wrapperBytes > limit || len(b.Envelope) > limit+len(b.Event)+envelopeAllowance
 }
 
-// fits holds a broadcast to its channel's limit.
+// fits refuses a broadcast that is over its channel's limit.
 func (b *Broadcast) fits(channel authz.Channel) error {
 	limit := channel.MaxPayloadBytes
-	// The spaces that Postgres adds cannot by themselves double a payload.
+	// Postgres prints JSON with added spaces, so the stored form may be up to twice the limit. Spaces alone never exceed that.
 	if b.exceeds(limit) || channel.Store && b.asStored().size > min(2*limit, bridge.MaxPayloadBytes) {
 		// The code is the one that Supabase's clients get in an acknowledgement.
 		text := fmt.Sprintf("Payload size exceeds the channel's limit of %d bytes", limit)

@@ -31,7 +31,7 @@ type Config struct {
 	MaxTopics         int           `default:"1000" help:"Topics that one socket may have joined."`
 	JoinsPerSecond    int           `default:"100" help:"Joins and token changes a second on one socket. A burst may be twice the topic limit."`
 	MessagesPerSecond int           `default:"1000" help:"Broadcasts and presence updates a second from one socket. A burst may be twice that."`
-	RecheckInterval   time.Duration `default:"5m" help:"Longest time between checks of a private join's rights."`
+	RecheckInterval   time.Duration `default:"5m" help:"Longest time between checks of a private subscription's permissions."`
 }
 
 func (c Config) validate() error {

@@ -15,7 +15,7 @@ import (
 )
 
 // Refusal is a reason that may be shown to the client.
-type Refusal struct { //nolint:errname // It is a reply first, and an error only on the way there.
+type Refusal struct { //nolint:errname // It is a reply to a client, which is passed along as an error.
 	// Code is Supabase's where it has one for the case.
 	Code, Text string
 	// Status is the nearest HTTP status.

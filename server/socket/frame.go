@@ -8,10 +8,10 @@ import (
 
 const maxHeaderSize = 10
 
-// Frame is a WebSocket frame in the making: append the body, then seal it with Text or Binary.
+// Frame is a WebSocket frame that is being built: append the body, then seal it with Text or Binary.
 type Frame []byte
 
-// NewFrame returns an empty frame with room for a body of about size bytes.
+// NewFrame returns an empty frame with capacity for a body of about size bytes.
 func NewFrame(size int) Frame { return make(Frame, maxHeaderSize, maxHeaderSize+size) }
 
 // Text returns the bytes of a text frame.

@@ -100,15 +100,15 @@ func (g *Group) drain() {
 	spacing := min(g.config.DrainPeriod/time.Duration(len(open)+1), 5*time.Millisecond)
 	for i, outbox := range open {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * spacing)))
-		outbox.noteAndSeeOff(&outbox.seenOff)
+		outbox.closeIfDrained(&outbox.drained)
 	}
-	impatient := time.AfterFunc(lingerTime, func() {
+	deadline := time.AfterFunc(lingerTime, func() {
 		for _, outbox := range open {
 			outbox.abort()
 		}
 	})
 	g.readers.Wait()
-	impatient.Stop()
+	deadline.Stop()
 	g.writers.Wait()
 }
 
@@ -119,7 +119,7 @@ func (g *Group) Stopping() bool {
 	return g.stopping
 }
 
-// Admit says whether there is room for another connection.
+// Admit says whether there is capacity for another connection.
 func (g *Group) Admit() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -137,19 +137,19 @@ func (g *Group) admit() error {
 	}
 }
 
-// takeOver hijacks a request's connection. The caller must see to [Outbox.finish].
-func (g *Group) takeOver(w http.ResponseWriter, farewells *Farewells) (*Outbox, *bufio.ReadWriter, error) {
+// takeOver hijacks a request's connection. The caller must make sure that [Outbox.finish] is called.
+func (g *Group) takeOver(w http.ResponseWriter, closeFrames *CloseFrames) (*Outbox, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return nil, nil, fmt.Errorf("take over the connection: %w", err)
 	}
-	o := &Outbox{group: g, conn: conn, wire: wireUnder(conn), farewells: farewells}
-	o.wire.outbox.Store(o)
+	o := &Outbox{group: g, conn: conn, socket: tcpConnUnder(conn), closeFrames: closeFrames}
+	o.socket.outbox.Store(o)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if err := g.admit(); err != nil {
-		return nil, nil, errors.Join(err, o.wire.Close())
+		return nil, nil, errors.Join(err, o.socket.Close())
 	}
 	g.open[o] = struct{}{}
 	g.readers.Add(1)
@@ -166,9 +166,9 @@ func (g *Group) remove(o *Outbox) {
 	g.readers.Done()
 }
 
-func wireUnder(conn net.Conn) *wire {
+func tcpConnUnder(conn net.Conn) *tcpConn {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	return conn.(*wire)
+	return conn.(*tcpConn)
 }

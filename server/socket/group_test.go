@@ -17,7 +17,7 @@ import (
 	"pgcast/internal/metrics"
 )
 
-func TestAFarewellWaitsForTheResponseToBegin(t *testing.T) {
+func TestTheCloseFrameOfAStoppingNodeWaitsForTheResponseToBegin(t *testing.T) {
 	group, err := NewGroup(Config{MaxSockets: 1, PingInterval: time.Hour, StallTimeout: time.Hour}, metrics.New(), slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
@@ -27,14 +27,14 @@ func TestAFarewellWaitsForTheResponseToBegin(t *testing.T) {
 	running.Go(func() { _ = group.Run(ctx) })
 
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		stream, err := group.Stream(w, &Farewells{Stopping: []byte("farewell")})
+		stream, err := group.Stream(w, &CloseFrames{Stopping: []byte("stopping")})
 		if err != nil {
 			return
 		}
 		stop()
-		for seenOff := false; !seenOff; runtime.Gosched() {
+		for drained := false; !drained; runtime.Gosched() {
 			stream.mu.Lock()
-			seenOff = stream.seenOff
+			drained = stream.drained
 			stream.mu.Unlock()
 		}
 		stream.SendNow([]byte("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"))
@@ -49,5 +49,5 @@ func TestAFarewellWaitsForTheResponseToBegin(t *testing.T) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
-	require.Equal(t, "farewell", string(body))
+	require.Equal(t, "stopping", string(body))
 }

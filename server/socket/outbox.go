@@ -13,16 +13,16 @@ import (
 
 const (
 	// Past offerLimit the outbox declines what can be read again later. Past
-	// queueLimit the peer is dismissed. Queued frames are shared, not copied.
+	// queueLimit the peer is evicted. Queued frames are shared, not copied.
 	offerLimit = 1 << 20
 	queueLimit = 16 << 20
-	// A pong has two bytes, and its place in the queue costs many times that.
+	// The number of frames is limited too, because a tiny frame such as a pong takes more memory than its size.
 	maxQueuedFrames = queueLimit / 32
 
-	// Whoever queues past this writes it out too, which holds a publisher to the pace of the writes.
+	// A goroutine that fills the queue past this writes it out itself. That slows a fast publisher down to the rate of the writes.
 	selfFlushBytes = 64 << 10
 	maxWriteBytes  = 256 << 10
-	// lingerTime lets the peer read our last words: closing with unread input would reset the connection.
+	// lingerTime lets the peer read the close frame. Closing with unread input would reset the connection.
 	lingerTime = 2 * time.Second
 )
 
@@ -31,16 +31,16 @@ var (
 	frameQueues  = sync.Pool{New: func() any { return new(frameQueue) }}
 )
 
-// Farewells are a protocol's last frames for the cases that the outbox itself decides.
-type Farewells struct{ TooSlow, Stopping []byte }
+// CloseFrames are the last frames that a protocol sends when the outbox itself closes the connection.
+type CloseFrames struct{ TooSlow, Stopping []byte }
 
 // Outbox is a connection's queue of frames. None of its methods waits for the
 // peer, and while idle it has no goroutine and no buffer.
 type Outbox struct {
-	group     *Group
-	conn      net.Conn
-	wire      *wire
-	farewells *Farewells
+	group       *Group
+	conn        net.Conn
+	socket      *tcpConn
+	closeFrames *CloseFrames
 
 	// flushing keeps writes in the order in which their frames were taken.
 	flushing sync.Mutex
@@ -50,10 +50,11 @@ type Outbox struct {
 	queued    int
 	scheduled bool
 	closing   bool
-	// A stopping node's farewell waits until the connection's HTTP request has been answered.
-	answered, seenOff bool
-	// room is closed when a full queue has room again.
-	room chan struct{}
+	// answered is set once the connection's HTTP request has its response, and drained once a stopping
+	// node has come to this connection. The close frame waits for both.
+	answered, drained bool
+	// hasCapacity, unless nil, is closed when a full queue has become short again.
+	hasCapacity chan struct{}
 }
 
 type frameQueue struct {
@@ -74,7 +75,7 @@ func (o *Outbox) Offer(frame []byte) bool {
 	return true
 }
 
-// Send queues a frame that cannot wait, or dismisses a peer that is too far behind to take it.
+// Send queues a frame that cannot wait, or evicts a peer that is too far behind to take it.
 func (o *Outbox) Send(frame []byte) { o.send(frame, false) }
 
 // SendNow is Send for a reply: it does not wait for the outbox's turn.
@@ -84,7 +85,7 @@ func (o *Outbox) send(frame []byte, now bool) {
 	o.mu.Lock()
 	if q := o.queue; o.queued+len(frame) > queueLimit || (q != nil && len(q.frames)-q.next >= maxQueuedFrames) {
 		o.mu.Unlock()
-		o.dismiss(o.group.metrics.TooSlow)
+		o.evict(o.group.metrics.TooSlow)
 		return
 	}
 	o.pushAndUnlock(frame, now)
@@ -122,13 +123,13 @@ func (o *Outbox) WaitForCapacity(ctx context.Context) error {
 		o.mu.Unlock()
 		return nil
 	}
-	if o.room == nil {
-		o.room = make(chan struct{})
+	if o.hasCapacity == nil {
+		o.hasCapacity = make(chan struct{})
 	}
-	room := o.room
+	hasCapacity := o.hasCapacity
 	o.mu.Unlock()
 	select {
-	case <-room:
+	case <-hasCapacity:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -138,17 +139,17 @@ func (o *Outbox) WaitForCapacity(ctx context.Context) error {
 func (o *Outbox) flush() {
 	o.flushing.Lock()
 	defer o.flushing.Unlock()
-	if o.wire.congested.Load() {
+	if o.socket.congested.Load() {
 		return // No buffer is needed.
 	}
 	buffer, _ := writeBuffers.Get().(*[maxWriteBytes]byte)
 	defer writeBuffers.Put(buffer)
 
-	// A congested wire calls flush when it has drained.
-	for more := true; more && !o.wire.congested.Load(); {
+	// A congested connection calls flush again when it has written its backlog.
+	for more := true; more && !o.socket.congested.Load(); {
 		o.mu.Lock()
 		n, frames := o.take(buffer[:])
-		// While frames are left the outbox stays scheduled: whoever stops here is followed by the wire.
+		// While frames are left the outbox stays scheduled, because either this loop or the congested connection goes on with them.
 		more = o.queue != nil
 		o.scheduled = more
 		closing := o.closing
@@ -158,10 +159,10 @@ func (o *Outbox) flush() {
 			o.group.metrics.Frames.Add(float64(frames))
 			o.group.metrics.Bytes.Add(float64(n))
 			if _, err := o.conn.Write(buffer[:n]); err != nil {
-				_ = o.wire.Close()
+				_ = o.socket.Close()
 			}
 		}
-		if closing && !more && !o.wire.congested.Load() {
+		if closing && !more && !o.socket.congested.Load() {
 			o.endOutput()
 		}
 	}
@@ -196,14 +197,14 @@ func (o *Outbox) take(buffer []byte) (n, frames int) {
 		q.frames, q.next = q.frames[:left], 0
 	}
 	o.queued -= n
-	o.announceRoom()
+	o.announceCapacity()
 	return n, frames
 }
 
-func (o *Outbox) announceRoom() {
-	if o.room != nil && o.queued < offerLimit/2 {
-		close(o.room)
-		o.room = nil
+func (o *Outbox) announceCapacity() {
+	if o.hasCapacity != nil && o.queued < offerLimit/2 {
+		close(o.hasCapacity)
+		o.hasCapacity = nil
 	}
 }
 
@@ -218,39 +219,39 @@ func (o *Outbox) Close(last []byte) {
 	o.flush()
 }
 
-// noteAndSeeOff sets answered or seenOff, and closes the connection if both are set.
-func (o *Outbox) noteAndSeeOff(fact *bool) {
+// closeIfDrained sets answered or drained, and closes the connection if both are set.
+func (o *Outbox) closeIfDrained(flag *bool) {
 	o.mu.Lock()
-	*fact = true
-	due := o.answered && o.seenOff
+	*flag = true
+	due := o.answered && o.drained
 	o.mu.Unlock()
 	if due {
-		o.Close(o.farewells.Stopping)
+		o.Close(o.closeFrames.Stopping)
 	}
 }
 
-// dismiss closes a peer that does not keep up, and drops what it has not begun to receive.
-func (o *Outbox) dismiss(drops prometheus.Counter) {
+// evict closes a peer that does not keep up, and drops what it has not begun to receive.
+func (o *Outbox) evict(drops prometheus.Counter) {
 	o.mu.Lock()
 	wasOpen := !o.closing
 	if wasOpen {
 		o.dropQueue()
-		o.push(o.farewells.TooSlow)
+		o.push(o.closeFrames.TooSlow)
 	}
 	o.mu.Unlock()
 	if wasOpen {
 		drops.Inc()
-		o.group.log.Info("closing a socket that does not keep up", "peer", o.wire.RemoteAddr())
+		o.group.log.Info("closing a socket that does not keep up", "peer", o.socket.RemoteAddr())
 		o.flush()
 	}
 }
 
-// abort closes the connection with no last words.
+// abort closes the connection with no close frame.
 func (o *Outbox) abort() {
 	o.mu.Lock()
 	o.dropQueue()
 	o.mu.Unlock()
-	_ = o.wire.Close()
+	_ = o.socket.Close()
 }
 
 func (o *Outbox) dropQueue() {
@@ -259,26 +260,26 @@ func (o *Outbox) dropQueue() {
 	if q != nil && q.midFrame {
 		o.push(q.frames[q.next])
 	}
-	o.announceRoom()
+	o.announceCapacity()
 }
 
 func (o *Outbox) endOutput() {
 	if secure, ok := o.conn.(*tls.Conn); ok {
 		_ = secure.CloseWrite()
 	}
-	_ = o.wire.CloseWrite()
-	_ = o.wire.SetReadDeadline(time.Now().Add(lingerTime))
+	_ = o.socket.CloseWrite()
+	_ = o.socket.SetReadDeadline(time.Now().Add(lingerTime))
 }
 
-// finish is the last act of the connection's reader. It returns when the peer
-// has closed, or has been given its time to.
+// finish must be the last call of the connection's reading goroutine. It returns
+// when the peer has closed its side, or after lingerTime.
 func (o *Outbox) finish() {
 	_, _ = io.Copy(io.Discard, o.conn)
 	o.abort()
 	o.group.remove(o)
 }
 
-// everyPingInterval calls ping until the outbox is closing, after which stop frees the timer.
+// everyPingInterval calls ping at every ping interval until the outbox is closing. Call stop then, to free the timer.
 func (o *Outbox) everyPingInterval(ping func()) (stop func() bool) {
 	interval := o.group.config.PingInterval
 	o.mu.Lock()

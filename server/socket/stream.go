@@ -10,8 +10,8 @@ import (
 type Stream struct{ *Outbox }
 
 // Stream takes over a request's connection. The caller must call [Stream.Serve].
-func (g *Group) Stream(w http.ResponseWriter, farewells *Farewells) (*Stream, error) {
-	outbox, _, err := g.takeOver(w, farewells)
+func (g *Group) Stream(w http.ResponseWriter, closeFrames *CloseFrames) (*Stream, error) {
+	outbox, _, err := g.takeOver(w, closeFrames)
 	if err != nil {
 		return nil, err
 	}
@@ -20,7 +20,7 @@ func (g *Group) Stream(w http.ResponseWriter, farewells *Farewells) (*Stream, er
 
 // Serve sends keepAlive at every ping interval, in the background, and calls closed when the connection has ended.
 func (s *Stream) Serve(keepAlive []byte, closed func()) {
-	s.noteAndSeeOff(&s.answered)
+	s.closeIfDrained(&s.answered)
 	stop := s.everyPingInterval(func() { s.Send(keepAlive) })
 	go func() {
 		_, _ = io.CopyBuffer(struct{ io.Writer }{io.Discard}, s.conn, make([]byte, 64))

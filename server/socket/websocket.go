@@ -21,7 +21,7 @@ const readBufferBytes = 320
 
 var (
 	upgrader = websocket.Upgrader{
-		WriteBufferPool: new(sync.Pool),                           // Never drawn on, but it keeps gorilla from holding a buffer.
+		WriteBufferPool: new(sync.Pool),                           // It is never used, but with it gorilla allocates no write buffer.
 		CheckOrigin:     func(*http.Request) bool { return true }, // The server has checked it.
 		Error: func(w http.ResponseWriter, _ *http.Request, status int, reason error) {
 			http.Error(w, reason.Error(), status)
@@ -31,7 +31,7 @@ var (
 	readBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 	// Clients reconnect after both of these codes.
-	webSocketFarewells = Farewells{
+	webSocketCloseFrames = CloseFrames{
 		TooSlow:  CloseFrame(websocket.CloseTryAgainLater, "the client does not keep up with its messages"),
 		Stopping: CloseFrame(websocket.CloseServiceRestart, ErrStopping.Error()),
 	}
@@ -56,23 +56,24 @@ type WebSocket struct {
 	stopPings func() bool
 	// silence counts the pings since the peer was last heard.
 	silence atomic.Int32
-	// Pongs do not count within a message, or its buffer could be held for ever.
+	// midMessage is true while a message is being read. Pongs do not reset silence then, or a client
+	// could keep a half-sent message in memory for ever.
 	midMessage bool
 }
 
 // Upgrade answers a WebSocket handshake, or its failure. The caller must call [WebSocket.Serve].
 func (g *Group) Upgrade(w http.ResponseWriter, r *http.Request) (*WebSocket, error) {
-	return g.UpgradeWith(w, r, &webSocketFarewells)
+	return g.UpgradeWith(w, r, &webSocketCloseFrames)
 }
 
-// FarewellsWithNotice returns a WebSocket's farewells, with a frame that comes first when the node stops.
-func FarewellsWithNotice(stopping []byte) *Farewells {
-	return &Farewells{TooSlow: webSocketFarewells.TooSlow, Stopping: append(bytes.Clone(stopping), webSocketFarewells.Stopping...)}
+// CloseFramesWithNotice returns a WebSocket's close frames, with a frame that comes first when the node stops.
+func CloseFramesWithNotice(stopping []byte) *CloseFrames {
+	return &CloseFrames{TooSlow: webSocketCloseFrames.TooSlow, Stopping: append(bytes.Clone(stopping), webSocketCloseFrames.Stopping...)}
 }
 
-// UpgradeWith is Upgrade for a protocol that has farewells of its own.
-func (g *Group) UpgradeWith(w http.ResponseWriter, r *http.Request, farewells *Farewells) (*WebSocket, error) {
-	handshake := &handshakeWriter{ResponseWriter: w, group: g, farewells: farewells}
+// UpgradeWith is Upgrade for a protocol that has close frames of its own.
+func (g *Group) UpgradeWith(w http.ResponseWriter, r *http.Request, closeFrames *CloseFrames) (*WebSocket, error) {
+	handshake := &handshakeWriter{ResponseWriter: w, group: g, closeFrames: closeFrames}
 	reader, err := upgrader.Upgrade(handshake, r, nil)
 	if err != nil {
 		if handshake.outbox != nil {
@@ -84,10 +85,10 @@ func (g *Group) UpgradeWith(w http.ResponseWriter, r *http.Request, farewells *F
 	return &WebSocket{Outbox: handshake.outbox, input: handshake.input, reader: reader}, nil
 }
 
-// Serve reads in the background, so that the request and its grown stack can go.
+// Serve reads in the background, so that the HTTP request and the large stack of its goroutine are freed.
 func (ws *WebSocket) Serve(receiver Receiver) {
 	ws.receiver = receiver
-	ws.noteAndSeeOff(&ws.answered)
+	ws.closeIfDrained(&ws.answered)
 	ws.reader.SetPongHandler(func(string) error {
 		if !ws.midMessage {
 			ws.silence.Store(0)
@@ -102,8 +103,8 @@ func (ws *WebSocket) Serve(receiver Receiver) {
 	go ws.readOne()
 }
 
-// readOne hands on to a new goroutine after each message: a socket then waits
-// on a small stack, however deep its last message went.
+// readOne handles one message, and starts a new goroutine for the next. So an idle
+// socket waits on a small stack, however much its last message needed.
 func (ws *WebSocket) readOne() {
 	if ws.awaitMessage() && ws.receive() {
 		go ws.readOne()
@@ -116,7 +117,7 @@ func (ws *WebSocket) readOne() {
 }
 
 // awaitMessage waits outside gorilla, whose calls would double the stack of every
-// idle socket. For the same reason it takes the answers to our pings itself.
+// idle socket. For the same reason it reads the pongs itself.
 func (ws *WebSocket) awaitMessage() bool {
 	// A final pong with an empty, masked body: these two bytes, and four of the mask.
 	const emptyPong, pongSize = "\x8a\x80", 6
@@ -140,7 +141,7 @@ func growStack(at int) byte {
 	return frame[at]
 }
 
-// readAll allocates only the result.
+// readAll is io.ReadAll with a pooled buffer, so that it allocates only the result.
 func readAll(r io.Reader) ([]byte, error) {
 	buffer, _ := readBuffers.Get().(*bytes.Buffer)
 	defer readBuffers.Put(buffer)
@@ -184,14 +185,14 @@ func (ws *WebSocket) ping() {
 // its pongs and close frames cannot land in the middle of another frame.
 type handshakeWriter struct {
 	http.ResponseWriter
-	group     *Group
-	farewells *Farewells
-	outbox    *Outbox
-	input     *bufio.Reader
+	group       *Group
+	closeFrames *CloseFrames
+	outbox      *Outbox
+	input       *bufio.Reader
 }
 
 func (h *handshakeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	outbox, buffered, err := h.group.takeOver(h.ResponseWriter, h.farewells)
+	outbox, buffered, err := h.group.takeOver(h.ResponseWriter, h.closeFrames)
 	if err != nil {
 		return nil, nil, err
 	}

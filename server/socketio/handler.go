@@ -14,7 +14,7 @@ import (
 )
 
 // This notice is encoded once, at startup, so its meta has no timestamp.
-var farewells = socket.FarewellsWithNotice(eventFrame("notification", object{
+var closeFrames = socket.CloseFramesWithNotice(eventFrame("notification", object{
 	"level": "warning", "title": "Server shutdown", "message": socket.ErrStopping.Error(), "meta": object{"senderType": "system"},
 }))
 
@@ -49,7 +49,7 @@ func (h *Handler) Connect(c echo.Context) error {
 		return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
 	}
 	// A failed upgrade has been answered.
-	if ws, err := h.sockets.UpgradeWith(c.Response().Writer, c.Request(), farewells); err == nil {
+	if ws, err := h.sockets.UpgradeWith(c.Response().Writer, c.Request(), closeFrames); err == nil {
 		ws.Serve(h.open(ws.Outbox, &handshake{c.Request().Header, web.Credentials(c)}))
 	}
 	return nil

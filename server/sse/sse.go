@@ -28,12 +28,12 @@ const (
 )
 
 var (
-	keepAlive = []byte(":\n\n")
-	farewells = socket.Farewells{
+	keepAlive   = []byte(":\n\n")
+	closeFrames = socket.CloseFrames{
 		TooSlow:  errorEvent(&session.Refusal{Code: "TooSlow", Text: "the client does not keep up with its messages"}),
 		Stopping: errorEvent(session.AsRefusal(socket.ErrStopping)),
 	}
-	// An event name can neither end its line nor pass for one of ours.
+	// An event name can neither end its line nor look like one of pgcast's own.
 	eventNames = strings.NewReplacer("\r", "%0D", "\n", "%0A", "pgcast:", "pgcast%3A")
 )
 
@@ -69,7 +69,7 @@ func (h *Handler) Stream(c echo.Context) error {
 		return c.Blob(status, kind, body)
 	}
 
-	stream, err := h.sockets.Stream(c.Response().Writer, &farewells)
+	stream, err := h.sockets.Stream(c.Response().Writer, &closeFrames)
 	if err != nil {
 		return nil //nolint:nilerr // The connection is gone, so there is nobody to answer.
 	}
@@ -82,7 +82,7 @@ func (h *Handler) Stream(c echo.Context) error {
 	return nil
 }
 
-// refusal answers a passing fault with a stream that ends at once: EventSource gives up for good on any status but 200.
+// refusal answers a temporary failure with a stream that ends at once: EventSource gives up for good on any status but 200.
 func (h *Handler) refusal(err error) (status int, kind string, body []byte) {
 	h.sessions.Warn("refused an event stream", "reason", err)
 	refusal := h.sessions.Refuse(err)

@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// wire is a TCP connection whose writes, once an outbox has taken it over, never
+// tcpConn is a TCP connection whose writes, once an outbox has taken it over, never
 // block. What the kernel will not take is written by a goroutine that lives only
-// as long as the congestion. It sits below TLS, so both kinds of socket work alike.
-type wire struct {
+// as long as the congestion. It sits below TLS, so sockets with and without TLS work alike.
+type tcpConn struct {
 	net.Conn
 	tcp    *net.TCPConn
 	raw    syscall.RawConn
@@ -39,61 +39,61 @@ func (l listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, tcp.Close())
 	}
-	return &wire{Conn: tcp, tcp: tcp, raw: raw}, nil
+	return &tcpConn{Conn: tcp, tcp: tcp, raw: raw}, nil
 }
 
 // RemoteAddr is the first thing that net/http calls on a connection's goroutine, while there is little to move.
-func (w *wire) RemoteAddr() net.Addr {
+func (c *tcpConn) RemoteAddr() net.Addr {
 	growStack(0)
-	return w.tcp.RemoteAddr()
+	return c.tcp.RemoteAddr()
 }
 
 // CloseWrite lets net/http end a response before it has read the whole request.
-func (w *wire) CloseWrite() error { return w.tcp.CloseWrite() }
+func (c *tcpConn) CloseWrite() error { return c.tcp.CloseWrite() }
 
 // SetWriteDeadline is ignored once the outbox decides how long a peer may stall.
-func (w *wire) SetWriteDeadline(t time.Time) error {
-	if w.outbox.Load() != nil {
+func (c *tcpConn) SetWriteDeadline(t time.Time) error {
+	if c.outbox.Load() != nil {
 		return nil
 	}
-	return w.tcp.SetWriteDeadline(t)
+	return c.tcp.SetWriteDeadline(t)
 }
 
-func (w *wire) Write(p []byte) (int, error) {
-	outbox := w.outbox.Load()
+func (c *tcpConn) Write(p []byte) (int, error) {
+	outbox := c.outbox.Load()
 	if outbox == nil {
-		return w.tcp.Write(p)
+		return c.tcp.Write(p)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	written := 0
-	if !w.congested.Load() {
+	if !c.congested.Load() {
 		// If it fails, the goroutine's write finds out why.
-		written = w.attempt.write(w.raw, p)
+		written = c.attempt.write(c.raw, p)
 	}
 	if written < len(p) {
-		w.backlog = append(w.backlog, p[written:]...)
-		if !w.congested.Swap(true) {
-			outbox.group.writers.Go(func() { w.drain(outbox) })
+		c.backlog = append(c.backlog, p[written:]...)
+		if !c.congested.Swap(true) {
+			outbox.group.writers.Go(func() { c.drain(outbox) })
 		}
 	}
 	return len(p), nil
 }
 
-func (w *wire) drain(outbox *Outbox) {
+func (c *tcpConn) drain(outbox *Outbox) {
 	for {
-		w.mu.Lock()
-		backlog := w.backlog
-		if w.backlog = nil; len(backlog) == 0 {
-			_ = w.tcp.SetWriteDeadline(time.Time{})
-			w.congested.Store(false)
+		c.mu.Lock()
+		backlog := c.backlog
+		if c.backlog = nil; len(backlog) == 0 {
+			_ = c.tcp.SetWriteDeadline(time.Time{})
+			c.congested.Store(false)
 		}
-		w.mu.Unlock()
+		c.mu.Unlock()
 		if len(backlog) == 0 {
 			outbox.flush()
 			return
 		}
-		if !w.writeSlowly(outbox, backlog) {
+		if !c.writeSlowly(outbox, backlog) {
 			outbox.abort()
 			return
 		}
@@ -101,19 +101,19 @@ func (w *wire) drain(outbox *Outbox) {
 }
 
 // writeSlowly gives a peer that takes nothing one stall timeout to go on, and
-// one more to take the rest of this write and the reason for its dismissal.
-func (w *wire) writeSlowly(outbox *Outbox, p []byte) bool {
+// one more to take the rest of this write and the close frame that says why it is evicted.
+func (c *tcpConn) writeSlowly(outbox *Outbox, p []byte) bool {
 	const checks = 4
 	for stalled := 0; stalled < 2*checks; {
-		_ = w.tcp.SetWriteDeadline(time.Now().Add(outbox.group.config.StallTimeout / checks))
-		n, err := w.tcp.Write(p)
+		_ = c.tcp.SetWriteDeadline(time.Now().Add(outbox.group.config.StallTimeout / checks))
+		n, err := c.tcp.Write(p)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err == nil
 		}
 		if p = p[n:]; n > 0 {
 			stalled = 0
 		} else if stalled++; stalled == checks {
-			outbox.dismiss(outbox.group.metrics.Stalled)
+			outbox.evict(outbox.group.metrics.Stalled)
 		}
 	}
 	return false
