@@ -1,0 +1,188 @@
+package session
+
+import (
+	"runtime"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"pgcast/bridge"
+	"pgcast/bridge/authz"
+)
+
+var (
+	allow    = answer{allowed: true}
+	deny     = answer{}
+	noAnswer = answer{err: bridge.ErrBusy}
+)
+
+func TestNoMessageOvertakesTheAcknowledgement(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		f.onAccepted = func() {
+			go f.sendStored("first")
+			for range 100 {
+				runtime.Gosched() // The sender blocks on a mutex, which synctest cannot wait for.
+			}
+		}
+		joined := f.startJoining()
+		f.nextCheck("ann", authz.ReadBroadcast) <- allow
+		require.NoError(f.t, joined())
+		f.expect("accepted", "first")
+	})
+}
+
+func TestARevocationDuringTheFirstCheckIsNotLost(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		joined := f.startJoining()
+		stale := f.nextCheck("ann", authz.ReadBroadcast)
+		f.revoke("ann")
+		stale <- allow
+		require.NoError(f.t, joined())
+		f.sendStored("secret")
+		f.sendUnstored("secret", 1)
+		f.nextCheck("ann", authz.ReadBroadcast) <- deny
+		f.expect("accepted", "ended: Unauthorized")
+	})
+}
+
+func TestAGapDuringTheFirstCheckFailsTheJoin(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		joined := f.startJoining()
+		first := f.nextCheck("ann", authz.ReadBroadcast)
+		f.hub.Missed(func(bridge.Topic) bool { return true }, bridge.ErrGap)
+		first <- allow
+		require.Equal(f.t, errMissed, AsRefusal(joined()))
+		require.Nil(f.t, f.session.Joined(testTopic.Name))
+	})
+}
+
+func TestMessagesWaitForACheckThatBeganAfterTheLastRevocation(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		f.join()
+		f.revoke("bob")
+		f.sendStored("before")
+		f.expect("before")
+
+		f.revoke("ann")
+		stale := f.nextCheck("ann", authz.ReadBroadcast)
+		f.sendUnstored("unstored", 1)
+		f.sendStored("one")
+		f.revoke("ann")
+		f.revoke("ann")
+		f.sendStored("two")
+		stale <- allow
+		f.expect()
+		f.nextCheck("ann", authz.ReadBroadcast) <- allow
+		f.expect("unstored", "one", "two")
+	})
+}
+
+func TestARevocationThatGetsNoAnswerEndsTheJoin(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		f.join()
+		f.revoke("ann")
+		f.sendStored("secret")
+		f.nextCheck("ann", authz.ReadBroadcast) <- noAnswer
+		f.expect("ended: ServerBusy")
+	})
+}
+
+func TestARevocationOfATokenThatIsBeingCheckedIsNotLost(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		join := f.join()
+		go join.Refresh(f.t.Context(), f.token("bob", time.Hour))
+		stale := f.nextCheck("bob", authz.ReadBroadcast)
+		f.revoke("bob")
+		f.sendUnstored("secret", 1)
+		stale <- allow
+		// The recheck is blocked on a mutex until now, which synctest cannot wait for.
+		recheck := <-f.checks
+		require.Equal(f.t, "bob", recheck.subject)
+		recheck.answer <- deny
+		f.expect("ended: Unauthorized")
+	})
+}
+
+func TestALeaveDuringACheckIsFinal(t *testing.T) {
+	for _, late := range []answer{allow, deny} {
+		withSession(t, func(f *fixture) {
+			join := f.join()
+			f.revoke("ann")
+			pending := f.nextCheck("ann", authz.ReadBroadcast)
+			f.sendStored("stored")
+			f.sendUnstored("unstored", 1)
+			join.Leave()
+			pending <- late
+		})
+	}
+}
+
+func TestTooManyWaitingMessagesEndTheJoinOnce(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		f.join()
+		f.revoke("ann")
+		pending := f.nextCheck("ann", authz.ReadBroadcast)
+		for range 3 {
+			f.sendUnstored("large", maxParkedBytes/2)
+		}
+		f.sendUnstored("after the loss", 1)
+		pending <- allow
+		f.expect("ended: MessagesMissed")
+	})
+}
+
+func TestAJoinLastsAsLongAsItsLatestToken(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		join := f.join()
+		go join.Refresh(f.t.Context(), f.token("ann", 2*time.Hour))
+		f.nextCheck("ann", authz.ReadBroadcast) <- allow
+		time.Sleep(2*time.Hour - time.Second)
+		f.sendStored("in time")
+		time.Sleep(time.Second)
+		f.sendStored("too late")
+		f.expect("in time", "ended: InvalidJWTToken")
+	})
+}
+
+func TestAWritePermissionThatWasRevokedDuringItsCheckIsNotKept(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		join := f.join()
+		publish := func() func() error {
+			return inBackground(func() (err error) {
+				join.Publish(f.t.Context(), Broadcast{Event: "mine"}, func(outcome error) { err = outcome })
+				return err
+			})
+		}
+		published := publish()
+		stale := f.nextCheck("ann", authz.WriteBroadcast)
+		f.revoke("ann")
+		f.nextCheck("ann", authz.ReadBroadcast) <- allow
+		synctest.Wait()
+		stale <- allow
+		require.NoError(f.t, published())
+
+		published = publish()
+		f.nextCheck("ann", authz.WriteBroadcast) <- deny
+		require.ErrorIs(f.t, published(), ErrWriteDenied)
+		require.ErrorIs(f.t, publish()(), ErrWriteDenied, "the answer is cached")
+	})
+}
+
+func TestAMemberWhoIsRevokedWhileTrackingDoesNotStay(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		join := f.join()
+		tracked := inBackground(func() error { return join.Track(f.t.Context(), []byte("{}")) })
+		stale := f.nextCheck("ann", authz.WritePresence)
+		f.revoke("ann")
+		f.nextCheck("ann", authz.ReadBroadcast) <- allow
+		synctest.Wait()
+		stale <- allow
+		f.nextCheck("ann", authz.ReadBroadcast) <- allow
+		f.nextCheck("ann", authz.ReadPresence) <- allow
+		f.nextCheck("ann", authz.WritePresence) <- deny
+		require.ErrorIs(f.t, tracked(), ErrWriteDenied)
+		f.expect("members", "member joined", "member left")
+	})
+}
