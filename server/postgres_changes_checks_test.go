@@ -42,7 +42,7 @@ func countChecks(t *testing.T, db *pgtest.DB) (*pgtest.DB, *atomic.Int64) {
 		backend, judges := pgproto3.NewBackend(client, nil), false
 		for message, err := backend.ReceiveStartupMessage(); err == nil; message, err = backend.Receive() {
 			text, _ := message.Encode(nil)
-			judges = judges || bytes.Contains(text, []byte("_evaluate_rows"))
+			judges = judges || bytes.Contains(text, []byte("_check_rows"))
 			if _, syncs := message.(*pgproto3.Sync); syncs && judges {
 				trips.Add(1)
 			}

@@ -3,7 +3,10 @@ package server_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"pgcast/internal/apptest"
+	"pgcast/internal/pgtest"
 )
 
 func TestAWriteThatOutlastsItsPauseIsToldOf(t *testing.T) {
@@ -48,21 +51,14 @@ func TestAValueIsNeverShownUnderAnotherColumnsName(t *testing.T) {
 	}
 }
 
-func TestAPolicyThatIsReplacedAmidACheckSeesItsColumns(t *testing.T) {
-	db, node := start(t)
-	db.Exec(notesTable + ownNotes + `alter table notes add gate json;
-		create function waits(json, json) returns bool language plpgsql as $$ begin
-			return pg_advisory_xact_lock_shared(1) is not null;
-		exception when query_canceled then
-			return pg_advisory_xact_lock_shared(1) is not null;
-		end $$;
-		create operator > (leftarg = json, rightarg = json, function = waits)`)
-	s := follow(t, node, apptest.Token(t, "ann"), object{"table": "notes", "filter": "gate=gt.0"})
-	// The filter is tried after the table has been described, and before the policies. Neither policy shows the row.
-	open := db.Begin("select pg_advisory_xact_lock(1)")
-	db.Exec("insert into notes values (1, 'bob', 'hush', '1')")
-	db.Await("select exists (select from pg_stat_activity where datname = current_database() and wait_event = 'advisory')")
+// A node cuts images down to the columns that the policies used when it described the table.
+func TestAPolicyThatHasGainedAColumnIsNotCheckedWithoutIt(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(notesTable + ownNotes)
+	const check = `select (realtime._check_rows('notes'::regclass, 'authenticated', 'public', '{owner}', array['{"owner": "ann"}'::jsonb],
+		'{null}', null, '{"{}"}', '{ann}', '{"{}"}'))[1]`
+	require.Equal(t, "1", pgtest.Value[string](db, check))
 	db.Exec("alter policy own on notes using (body is distinct from 'hush')")
-	open()
-	expectRejoin(t, s, "MessagesMissed")
+	require.Equal(t, "!40001 the policies changed during the check", pgtest.Value[string](db, check))
 }

@@ -100,7 +100,8 @@ func TestFiltersCompareAsTheColumnsTypeDoes(t *testing.T) {
 		"name=like.A%": {2}, "name=ilike.a%": {2, 3}, "name=match.^a": {3}, "name=imatch.^A.*E$": {2, 3}, `name=eq."a,'\"e"`: {3}, "name=eq.": nil,
 		"ok=is.null": {10}, "ok=is.true": {2}, "ok=not.is.false": {2, 10}, "ok=is.unknown": {10}, "ok=eq.f": {3},
 		"price=isdistinct.1.5": {3, 10}, "price=isdistinct.null": {2, 3}, "mood=eq.glad": {3}, "mood=lt.glad": {2},
-		"rank=eq.1,id=gt.2,name=not.is.null": {3},
+		"rank=eq.1,id=gt.2,name=not.is.null": {3}, " name=eq.Apple ": {2}, "name=neq.Acme (UK, Ltd)": {2, 3},
+		"id=in.()": nil, "price=in.()": nil, "price=not.in.()": {2, 3, 10}, "id=in.(3,null)": {3}, "price=in.(20,null)": {3}, "id=not.in.(3,null)": nil,
 	}
 	sockets := map[string]*apptest.Socket{}
 	for filter := range filters {
@@ -131,7 +132,8 @@ func TestABadEntryIsToldItsCause(t *testing.T) {
 		"invalid input syntax for type integer":       {"table": "notes", "filter": "id=eq.one"},
 		"operator does not exist":                     {"table": "notes", "filter": "id=like.1"},
 		"invalid regular expression":                  {"table": "notes", "filter": "body=match.("},
-		"needs one schema and one table":              {"filter": "id=eq.1"},
+		"needs one schema and one table":              {"select": []string{"id"}},
+		"has the filter's columns":                    {"filter": "nope=eq.1"},
 		"no NUL":                                      {"table": "a\x00"},
 	} {
 		s.Join("db", "", changesOf(notes, entry))
@@ -179,7 +181,8 @@ func TestPoliciesJudgeEachImage(t *testing.T) {
 	ann, bob, anon := follow(t, node, apptest.Token(t, "ann"), notes), follow(t, node, apptest.Token(t, "bob"), notes), follow(t, node, "", notes)
 	db.Exec(`insert into notes values (1, 'ann', 'for ann'); update notes set body = 'still'; update notes set owner = 'bob', body = 'for bob';
 		delete from notes; insert into notes values (2, 'ann'), (3, 'bob')`)
-	expectChanges(t, ann, `INSERT {"id":1,"owner":"ann","body":"for ann"}`, `UPDATE {"id":1,"owner":"ann","body":"for ann"}{"id":1,"owner":"ann","body":"still"}`)
+	expectChanges(t, ann, `INSERT {"id":1,"owner":"ann","body":"for ann"}`, `UPDATE {"id":1,"owner":"ann","body":"for ann"}{"id":1,"owner":"ann","body":"still"}`,
+		`DELETE {"id":1}`)
 	expectChanges(t, bob, `UPDATE {"id":1}{"id":1,"owner":"bob","body":"for bob"}`, `DELETE {"id":1,"owner":"bob","body":"for bob"}`)
 	expectIDs(t, ann, 2)
 	expectIDs(t, bob, 3)
@@ -241,63 +244,6 @@ func TestWhatCannotBeDeliveredIsNeverSkipped(t *testing.T) {
 		expectRejoin(t, s, "MessagesMissed")
 	}
 	expectRejoin(t, healthy, "MessagesMissed")
-}
-
-const (
-	// It outlasts the statement timeout, so that a check stays stuck until the test ends it.
-	stalls = `create function stalls(seconds int) returns bool language plpgsql as $$ begin
-			return pg_sleep(seconds) is not null;
-		exception when query_canceled then
-			return pg_sleep(seconds) is not null;
-		end $$;`
-	sleepers = " from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep')"
-)
-
-func TestAStuckFilterHoldsUpNobodyWhoseFilterIsLookedUp(t *testing.T) {
-	db, node := start(t)
-	db.Exec(notesTable + stalls + `alter table notes add pause json;
-		create function stalls(json, json) returns bool language sql return stalls($1::text::int);
-		create operator > (leftarg = json, rightarg = json, function = stalls)`)
-	stuck := follow(t, node, "", object{"table": "notes", "filter": "pause=gt.0"})
-	unfiltered, lookedUp := follow(t, node, "", notes), follow(t, node, "", object{"table": "notes", "filter": "id=in.(1,2)"})
-	db.Exec("insert into notes (id, pause) values (1, '600')")
-	db.Await("select exists (select" + sleepers)
-
-	db.Exec("insert into notes values (2)")
-	expectIDs(t, unfiltered, 1, 2)
-	expectIDs(t, lookedUp, 1, 2)
-	db.Await("select true = any (select pg_terminate_backend(pid)" + sleepers)
-	expectRejoin(t, stuck, "MessagesMissed")
-}
-
-func TestAStuckCheckHoldsUpNoBroadcastOrJoinAndItsLossIsTold(t *testing.T) {
-	db, node := start(t)
-	db.Exec(notesTable + stalls + "alter table notes enable row level security; create policy p on notes using (stalls(id))")
-	s := follow(t, node, "", notes)
-	db.Exec("insert into notes values (600)")
-	db.Await("select exists (select" + sleepers)
-
-	follow(t, node, "", notes)
-	sendPublic(db, "db", "not held up")
-	s.ExpectBroadcast("not held up")
-	db.Await("select true = any (select pg_terminate_backend(pid)" + sleepers)
-	expectRejoin(t, s, "MessagesMissed")
-
-	s = follow(t, node, "", notes)
-	db.Exec("insert into notes values (0)")
-	expectIDs(t, s, 0)
-}
-
-func TestLargeRowsKeepTheirSmallValues(t *testing.T) {
-	db, node := start(t)
-	db.Exec(notesTable + ownNotes)
-	s := follow(t, node, apptest.Token(t, "ann"), notes)
-	db.Exec("insert into notes values (0, 'bob', repeat('x', 4000000)); insert into notes select n, 'ann', repeat('x', n) from unnest('{500000, 2000000, 4000000}'::int[]) n")
-	require.Len(t, s.Expect("postgres_changes").Get("data.record.body"), 500000)
-	for _, id := range []string{"2000000", "4000000"} {
-		frame := s.Expect("postgres_changes")
-		require.Equal(t, `{"id":`+id+`,"owner":"ann"}["Error 413: Payload Too Large"]`, frame.Get("data.record")+frame.Get("data.errors"))
-	}
 }
 
 func TestAHugeStatementReachesQuickAndSlowSubscribers(t *testing.T) {

@@ -7,223 +7,201 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tidwall/gjson"
+	"pgcast/bridge"
+	"pgcast/bridge/authz"
+	"pgcast/bridge/cursor"
 )
 
-// maxRowBytes bounds what one row becomes for one subscription, whose wishes may each select other columns.
-const maxRowBytes = 8 << 20
+const (
+	// maxBatchBytes bounds the large rows that are held at once.
+	maxBatchBytes = 8 << 20
+	// maxRowBytes bounds what one row becomes for one subscription, whose bindings may each select other columns.
+	maxRowBytes = 8 << 20
+)
 
 var (
 	errTooManyShapes = fmt.Errorf("one row came to over %d bytes for the entries of one channel", maxRowBytes)
-	errNotCaptured   = errors.New("some changes were not captured")
-	errReshaped      = errors.New("the table was dropped, renamed or altered, or a value that a filter or policy needs was too large")
+	// errNobodyLeft spares the loading of a page's other payloads.
+	errNobodyLeft = errors.New("no subscription is left")
 )
 
-// batch takes rows to the subscriptions of an index in a round trip each for the tables,
-// the filters, the policies, and the filters that must follow those.
-type batch struct {
-	index   *index
-	rows    map[string][]*row
-	tables  map[view]*table
-	matches []*match
-	// viewers are as the batch found them. A subscription whose viewer has changed declines.
-	viewers map[*Subscription]*Viewer
+// pass takes the rows of some topics, up to a snapshot, to the subscriptions of an index.
+type pass struct {
+	source source
+	index  *index
+	topics []string
+	// position is how far the pass has got. It is kept after an error, so that the pass can go on.
+	position cursor.Cursor
+	to       cursor.Snapshot
+	// fellBehind is called with a subscription that has left the index, and the position to go on from. The error is
+	// nil if its sink declined a row, and otherwise says why its rows could not be checked at present.
+	fellBehind func(s *Subscription, from cursor.Cursor, err error)
 }
 
-// match is the rows that are still in question for an entry. Matches share slices of rows.
+// deliverPage delivers the next page of rows, and reports whether the pass is done.
+func (p *pass) deliverPage(ctx context.Context) (done bool, err error) {
+	page, err := p.source.feed.ReadCaptured(ctx, p.position, p.to, p.topics)
+	if err != nil {
+		return false, err
+	}
+	b, before, left := newBatch(p), p.position, len(page.Messages)
+	err = p.source.feed.Each(ctx, page.Messages, func(m *bridge.Message) error {
+		b.add(m, before)
+		if before, left = m.Cursor(), left-1; left > 0 && b.bytes < maxBatchBytes {
+			return nil
+		}
+		if err := b.run(ctx); err != nil {
+			return err
+		}
+		if b, p.position = newBatch(p), before; len(p.index.subscriptions) == 0 {
+			return errNobodyLeft
+		}
+		return nil
+	})
+	if errors.Is(err, errNobodyLeft) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	p.position = page.Next
+	return page.Last, nil
+}
+
+// batch is the rows of a pass that are checked together.
+type batch struct {
+	*pass
+	rows         map[string][]*row // by topic
+	count, bytes int
+
+	tables     map[view]*table
+	matches    []*match
+	recipients map[*Subscription]*recipient
+}
+
+// recipient is a subscription that some of a batch's rows may be for.
+type recipient struct {
+	// principal is whom the rows are checked for. If the subscriber has become another by then, its sink declines them.
+	principal authz.Principal
+	matches   []*match
+	// postponed is why its rows could not be checked at present.
+	postponed error
+}
+
+// match is an entry and the rows of one table that may be for it.
 type match struct {
 	*entry
-	view  view
-	rows  []*row
-	shape *shape
-	// policy is set where policies apply.
-	policy *question
+	recipient *recipient
+	// origin is the topic of the rows, and view the table as the subscriber names it.
+	origin string
+	view   view
+	table  *table
+	shape  *shape
+	// rows may be shared with other matches: replace the slice, never modify it.
+	rows []*row
+	// policy is nil where no policies apply.
+	policy *check
+	// deliveries are the rows that the subscriber is to get, in order.
+	deliveries []delivery
 }
 
-// judge leaves the matches with the rows that pass their filters, and with the policies' answers.
-func (b *batch) judge(ctx context.Context, db queries) error {
-	for name, rows := range b.rows {
-		b.findMatches(name, rows)
+type delivery struct {
+	row  *row
+	form form
+}
+
+// version returns the image that filters test.
+func (d delivery) version() version {
+	if d.form.kindOf(d.row) == kindDelete {
+		return oldVersion
 	}
-	if err := db.describe(ctx, b.tables); err != nil {
-		return fmt.Errorf("describe captured tables: %w", err)
+	return newVersion
+}
+
+func newBatch(p *pass) *batch {
+	return &batch{pass: p, rows: map[string][]*row{}, tables: map[view]*table{}, recipients: map[*Subscription]*recipient{}}
+}
+
+func (b *batch) add(m *bridge.Message, before cursor.Cursor) {
+	r := parseRow(m)
+	r.place, r.before = b.count, before
+	b.rows[m.Topic.Name] = append(b.rows[m.Topic.Name], r)
+	b.count, b.bytes = b.count+1, b.bytes+m.Size()
+}
+
+// run checks and delivers the rows. Each step that asks the database does so in one round trip
+// for all subscribers. After an error nothing has been delivered, and the batch may be read again.
+func (b *batch) run(ctx context.Context) error {
+	for topic := range b.rows {
+		b.findMatches(topic)
+	}
+	if err := b.source.describe(ctx, b.tables); err != nil {
+		return err
 	}
 	b.failStaleKeys()
-	b.admit()
-	if err := b.applyFilters(ctx, db, false); err != nil {
-		return err
-	}
-	if err := b.askPolicies(ctx, db); err != nil {
-		return err
-	}
-	return b.applyFilters(ctx, db, true)
+	b.admitMatches()
+	b.checkPolicies(ctx)
+	b.chooseDeliveries(ctx)
+	b.applyFilters(ctx)
+	b.deliver()
+	return nil
 }
 
-func (b *batch) viewOf(e *entry, table string) view {
-	viewer := b.viewers[e.subscription]
-	if viewer == nil {
-		viewer = e.subscription.sink.Viewer()
-		b.viewers[e.subscription] = viewer
+// checkFailed ends a match's part in the batch. Its subscription fails too, unless the error may pass.
+func (m *match) checkFailed(action string, err error) {
+	m.rows, m.deliveries = nil, nil
+	if wrapped := fmt.Errorf("%s %s: %w", action, m.view.table, err); isFinal(err) {
+		m.subscription.fail(wrapped)
+	} else {
+		m.recipient.postponed = wrapped
 	}
-	v := view{table, viewer.Role}
-	b.tables[v] = nil
-	return v
 }
 
-func (b *batch) findMatches(table string, rows []*row) {
-	byEvent := map[string][]*row{}
-	for _, r := range rows {
-		if isOperation(r.kind) {
-			byEvent[r.kind] = append(byEvent[r.kind], r)
-		} else {
-			b.failAll(table, r)
-		}
-	}
-	rows = slices.DeleteFunc(rows, func(r *row) bool { return !isOperation(r.kind) })
-	byEvent[wildcard], b.rows[table] = rows, rows
-	for _, e := range b.index.unindexed(table) {
-		if len(byEvent[e.Event]) > 0 {
-			b.matches = append(b.matches, &match{entry: e, view: b.viewOf(e, table), rows: byEvent[e.Event]})
-		}
-	}
-
-	found := map[*entry]*match{}
-	for column, byKey := range b.index.tables[table] {
-		if column == (indexedColumn{}) {
+func (b *batch) deliver() {
+	var changes []Change
+	taken := 0
+	for s, to := range b.recipients {
+		if to.postponed != nil {
+			b.index.remove(s)
+			b.fellBehind(s, b.position, to.postponed)
 			continue
 		}
-		for e := range entriesOf(byKey) {
-			b.viewOf(e, table) // failStaleKeys needs some view of the table.
-			break
-		}
-		for _, r := range rows {
-			value, has := r.subject()[column.name]
-			if !has {
-				for e := range entriesOf(byKey) {
-					e.subscription.missed(r, errReshaped)
-				}
-			}
-			if value.Type == gjson.Null {
-				continue
-			}
-			for e := range byKey[value.String()] {
-				if e.Event != wildcard && e.Event != r.kind {
-					continue
-				}
-				if found[e] == nil {
-					found[e] = &match{entry: e, view: b.viewOf(e, table)}
-					b.matches = append(b.matches, found[e])
-				}
-				found[e].rows = append(found[e].rows, r)
-			}
-		}
-	}
-}
-
-// failAll tells a table's subscribers of a gap.
-func (b *batch) failAll(table string, gap *row) {
-	for _, byColumn := range []map[indexedColumn]map[string]entrySet{b.index.tables[table], b.index.tables[""]} {
-		for _, byKey := range byColumn {
-			for e := range entriesOf(byKey) {
-				e.subscription.missed(gap, errNotCaptured)
-			}
-		}
-	}
-}
-
-// failStaleKeys ends the subscriptions whose keys were spelled for a type that the column no longer has.
-func (b *batch) failStaleKeys() {
-	for v, t := range b.tables {
-		for indexed, byKey := range b.index.tables[v.table] {
-			if t == nil || indexed.name == "" {
-				continue
-			}
-			if c := t.column(indexed.name); c == nil || c.IndexAs != indexed.as {
-				for e := range entriesOf(byKey) {
-					e.subscription.fail(errReshaped)
-				}
-			}
-		}
-	}
-}
-
-// admit keeps the matches whose roles may read the table, and gives them their shapes.
-func (b *batch) admit() {
-	// lastStray is the last row that came from another table of the same name, or from one that is gone.
-	lastStray := map[view]*row{}
-	for v, t := range b.tables {
-		for _, r := range b.rows[v.table] {
-			if t == nil || r.oid != t.OID {
-				lastStray[v] = r
-			}
-		}
-	}
-	type shapeKey struct {
-		view
-		selection string
-	}
-	shapes := map[shapeKey]*shape{}
-	b.matches = slices.DeleteFunc(b.matches, func(m *match) bool {
-		t := b.tables[m.view]
-		if t != nil && (!m.covers(t) || (m.isWild() && !t.Readable)) {
-			return true
-		}
-		if stray := lastStray[m.view]; stray != nil && (m.subscription.missed(stray, errReshaped) || t == nil) {
-			return true
-		}
-		if err := m.checkColumns(t, m.view.role); err != nil {
-			m.subscription.fail(err)
-			return true
-		}
-		if !m.follows(m.view.table, t) {
-			m.subscription.fail(errReshaped)
-			return true
-		}
-		key := shapeKey{m.view, m.selection}
-		if shapes[key] == nil {
-			shapes[key] = newShape(t, m.Select)
-		}
-		m.shape, m.rows = shapes[key], m.subscription.unseen(m.rows)
-		return len(m.rows) == 0
-	})
-}
-
-// deliver calls declined with each subscription that could not take a row, and that row. It returns how many were taken.
-func (b *batch) deliver(declined func(*Subscription, *row)) (taken int) {
-	bySubscription := make(map[*Subscription][]*match, len(b.viewers))
-	for _, m := range b.matches {
-		bySubscription[m.subscription] = append(bySubscription[m.subscription], m)
-	}
-	var changes []Change
-	for s, matches := range bySubscription {
-		viewer, now := b.viewers[s], time.Now().UnixMilli()
-		for r := nextRow(matches); r != nil; r = nextRow(matches) {
+		now := time.Now().UnixMilli()
+		for r := nextRow(to.matches); r != nil; r = nextRow(to.matches) {
 			var fits bool
-			if changes, fits = takeRow(matches, r, changes[:0]); !fits {
+			if changes, fits = takeRow(to.matches, r, changes[:0]); !fits {
 				s.fail(errTooManyShapes)
 				break
 			}
-			if len(changes) > 0 && !s.offer(changes, viewer, now) {
-				declined(s, r)
+			if !s.offer(changes, &to.principal, now) {
+				b.index.remove(s)
+				b.fellBehind(s, r.before, nil)
 				break
 			}
-			taken += min(len(changes), 1)
+			taken++
 		}
 	}
-	return taken
+	b.source.metrics.Deliveries.Add(float64(taken))
+}
+
+// nextRow returns the earliest row that any of the matches has yet to deliver.
+func nextRow(matches []*match) (next *row) {
+	for _, m := range matches {
+		if len(m.deliveries) > 0 && (next == nil || m.deliveries[0].row.place < next.place) {
+			next = m.deliveries[0].row
+		}
+	}
+	return next
 }
 
 // takeRow moves the matches past a row, and appends what each may see of it. It gives up past maxRowBytes.
 func takeRow(matches []*match, r *row, changes []Change) (_ []Change, fits bool) {
 	size := 0
 	for _, m := range matches {
-		if len(m.rows) == 0 || m.rows[0] != r {
+		if len(m.deliveries) == 0 || m.deliveries[0].row != r {
 			continue
 		}
-		if m.rows = m.rows[1:]; m.policy != nil && !m.policy.passes(r, false) {
-			continue
-		}
-		data := m.shape.render(r, m.policy == nil || !m.shape.tellsOfOld(r) || m.policy.passes(r, true))
+		data := m.shape.render(r, m.deliveries[0].form)
+		m.deliveries = m.deliveries[1:]
 		if !slices.ContainsFunc(changes, func(c Change) bool { return c.Data == data }) {
 			size += len(data.JSON)
 		}
@@ -233,14 +211,4 @@ func takeRow(matches []*match, r *row, changes []Change) (_ []Change, fits bool)
 		changes = append(changes, Change{m.place, data})
 	}
 	return changes, true
-}
-
-// nextRow returns the earliest row that any of the matches has left.
-func nextRow(matches []*match) (next *row) {
-	for _, m := range matches {
-		if len(m.rows) > 0 && (next == nil || m.rows[0].place < next.place) {
-			next = m.rows[0]
-		}
-	}
-	return next
 }

@@ -2,37 +2,63 @@ package changes
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"pgcast/bridge"
 	"pgcast/bridge/feed"
 	"pgcast/internal/database"
 	"pgcast/internal/metrics"
 )
 
 const (
-	// judgeTimeout leaves a filter or the policies 2 s for one question: a call takes on none after its first 500 ms.
-	judgeTimeout = 2500 * time.Millisecond
+	// checkTimeout leaves each check at least 2 s, because a call starts none after its first 500 ms.
+	checkTimeout = 2500 * time.Millisecond
+	// lockTimeout is how long a locked table may hold up the subscribers to other tables.
+	lockTimeout  = 250 * time.Millisecond
 	queryTimeout = 10 * time.Second
 	// A table may have thousands of partitions that need triggers.
 	reconcileTimeout = time.Minute
+
+	lockNotAvailable = "55P03"
+	queryCanceled    = "57014"
 )
 
-// queries asks its questions in pipelines, and keeps no session state.
-type queries struct {
+var (
+	errTooSlow   = errors.New("it took over 2 seconds")
+	errBadAnswer = errors.New("the check's answer does not fit its rows")
+)
+
+// isFinal reports whether a check would fail in the same way if it were run again.
+func isFinal(err error) bool {
+	if failure, ok := errors.AsType[*bridge.PolicyError](err); ok {
+		return !failure.Temporary()
+	}
+	return errors.Is(err, errTooSlow) || errors.Is(err, errBadAnswer)
+}
+
+// source reads captured rows and has them checked, through one pool. It sends its queries in pipelines.
+type source struct {
 	pool    *pgxpool.Pool
 	feed    *feed.Feed
 	metrics *metrics.Node
 }
 
-// view names a table, quoted and qualified, and a role that looks at it.
-type view struct{ table, role string }
+func newSource(pool *pgxpool.Pool, m *metrics.Node) source {
+	return source{pool, feed.New(pool, feed.PageRows), m}
+}
 
 // describe fills in the tables. One that no longer exists stays nil.
-func (d queries) describe(ctx context.Context, tables map[view]*table) error {
+func (s source) describe(ctx context.Context, tables map[view]*table) error {
+	if len(tables) == 0 {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	var batch pgx.Batch
@@ -44,62 +70,76 @@ func (d queries) describe(ctx context.Context, tables map[view]*table) error {
 			return err
 		})
 	}
-	if batch.Len() == 0 {
-		return nil
+	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return fmt.Errorf("describe captured tables: %w", err)
 	}
-	return d.pool.SendBatch(ctx, &batch).Close()
+	return nil
 }
 
-// judge answers every question, in one round trip unless that takes long.
-func (d queries) judge(ctx context.Context, hearings ...*hearing) error {
+// withTimeouts runs some calls that evaluate users' code, in one round trip.
+func (s source) withTimeouts(ctx context.Context, calls int, queue func(*pgx.Batch)) error {
+	return database.Transact(ctx, s.pool, queryTimeout+time.Duration(calls)*checkTimeout, func(batch *pgx.Batch) {
+		batch.Queue(fmt.Sprintf("set local statement_timeout = %d", checkTimeout.Milliseconds()))
+		batch.Queue(fmt.Sprintf("set local lock_timeout = %d", lockTimeout.Milliseconds()))
+		queue(batch)
+	})
+}
+
+// runChecks gives every check its verdicts or an error, in one round trip unless that takes long.
+func (s source) runChecks(ctx context.Context, batches []*checkBatch) {
 	for {
-		var batch pgx.Batch
-		batch.Queue("begin isolation level read committed")
-		batch.Queue(fmt.Sprintf("set local statement_timeout = %d", judgeTimeout.Milliseconds()))
-		calls := 0
-		for _, h := range hearings {
-			if len(h.questions) == 0 {
-				continue
-			}
-			arguments, err := h.arguments()
-			if err != nil {
-				return err
-			}
-			calls++
-			batch.Queue("select realtime._evaluate_rows($1, $2, $3, $4::text::jsonb, $5, $6, $7, $8, $9)", arguments...).QueryRow(func(row pgx.Row) error {
-				var answers []string
-				err := row.Scan(&answers)
-				h.take(answers)
-				return err
-			})
+		batches = slices.DeleteFunc(slices.Clone(batches), func(b *checkBatch) bool { return len(b.pending) == 0 })
+		if len(batches) == 0 {
+			return
 		}
-		if calls == 0 {
-			return nil
-		}
-		batch.Queue("rollback")
-		callCtx, cancel := context.WithTimeout(ctx, queryTimeout+time.Duration(calls)*judgeTimeout)
-		err := d.pool.SendBatch(callCtx, &batch).Close()
-		cancel()
+		started := time.Now()
+		err := s.withTimeouts(ctx, len(batches), func(pipeline *pgx.Batch) {
+			for _, b := range batches {
+				pipeline.Queue(checkQuery, b.arguments()).QueryRow(func(row pgx.Row) error {
+					var answers []string
+					if err := row.Scan(&answers); err != nil {
+						return err
+					}
+					b.takeAnswers(answers, time.Since(started) >= checkTimeout)
+					return nil
+				})
+			}
+		})
 		if err != nil {
-			return fmt.Errorf("judge captured rows: %w", err)
+			for _, b := range batches {
+				b.abandon(err)
+			}
 		}
 	}
+}
+
+// findOrphans reports, for each of some images, whether it refers to a row that is gone, or may do so.
+func (s source) findOrphans(ctx context.Context, t *table, role string, images []string) (isOrphan func(i int) bool, err error) {
+	var verdicts *string
+	err = s.withTimeouts(ctx, 1, func(pipeline *pgx.Batch) {
+		pipeline.Queue("select realtime._find_orphans($1, $2, $3)", t.OID, role, "["+strings.Join(images, ",")+"]").
+			QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
+	})
+	return func(i int) bool { return verdicts == nil || i >= len(*verdicts) || (*verdicts)[i] == passed }, err
 }
 
 // captured is a table that is captured, or should be.
 type captured struct {
-	OID              uint32
+	// Source is the table that has the triggers, and Topic its qualified name, under which the rows are stored.
+	Source uint32
+	Topic  string
+	// Identity is the table's own qualified name. It differs from Topic only for a partition.
 	Identity, Layout string
 	// Settled says that its triggers are as they should be, and that no pause has yet to be closed.
 	Enabled, Settled bool
 }
 
 // find takes "*" for any schema or name.
-func (d queries) find(ctx context.Context, schema, name string) ([]captured, error) {
-	rows, _ := d.pool.Query(ctx, "select * from realtime._find_captured($1, $2)", schema, name)
+func (s source) find(ctx context.Context, schema, name string) ([]captured, error) {
+	rows, _ := s.pool.Query(ctx, "select * from realtime._find_tables($1, $2)", schema, name)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[captured])
 }
 
-func (d queries) reconcile(ctx context.Context, t captured) error {
-	return database.Transact(ctx, d.pool, reconcileTimeout, func(batch *pgx.Batch) { batch.Queue("select realtime._reconcile($1)", t.OID) })
+func (s source) reconcile(ctx context.Context, t captured) error {
+	return database.Transact(ctx, s.pool, reconcileTimeout, func(batch *pgx.Batch) { batch.Queue("select realtime._reconcile($1)", t.Source) })
 }

@@ -19,19 +19,9 @@ type condition struct {
 	Column   string `json:"column"`
 	Negated  bool   `json:"negated"`
 	Operator string `json:"operator"`
-	// Values is empty for NULL.
-	Values []string `json:"values"`
-}
-
-func (c condition) isPattern() bool {
-	return strings.HasSuffix(c.Operator, "like") || strings.HasSuffix(c.Operator, "match")
-}
-
-func columnsOf(conditions []condition) (names []string) {
-	for _, c := range conditions {
-		names = append(names, c.Column)
-	}
-	return names
+	// Values leaves out NULL. WithNull says that it was one of them.
+	Values   []string `json:"values"`
+	WithNull bool     `json:"with_null"`
 }
 
 // parseFilter reads terms of the form column=[not.]operator.value, joined by commas.
@@ -39,97 +29,131 @@ func parseFilter(text string) ([]condition, error) {
 	if len(text) > maxFilterBytes {
 		return nil, fmt.Errorf("the filter is over %d bytes", maxFilterBytes)
 	}
+	terms := splitAtCommas(text, true)
+	if len(terms) > maxConditions {
+		return nil, fmt.Errorf("a filter has at most %d conditions", maxConditions)
+	}
 	var conditions []condition
-	for rest := text; strings.TrimSpace(rest) != ""; {
-		c, after, err := parseCondition(rest)
+	for _, term := range terms {
+		c, err := parseCondition(term)
 		if err != nil {
 			return nil, err
 		}
-		var separated bool
-		if rest, separated = strings.CutPrefix(strings.TrimLeft(after, " "), ","); !separated && rest != "" {
-			return nil, fmt.Errorf("expected a comma before %q", rest)
-		}
-		if conditions = append(conditions, c); len(conditions) > maxConditions {
-			return nil, fmt.Errorf("a filter has at most %d conditions", maxConditions)
-		}
+		conditions = append(conditions, c)
 	}
 	return conditions, nil
 }
 
-func parseCondition(text string) (c condition, rest string, err error) {
-	column, rest, hasColumn := strings.Cut(text, "=")
+func parseCondition(term string) (c condition, err error) {
+	column, rest, hasColumn := strings.Cut(term, "=")
 	rest, c.Negated = strings.CutPrefix(strings.TrimLeft(rest, " "), "not.")
-	operator, rest, hasValue := strings.Cut(rest, ".")
+	operator, value, hasValue := strings.Cut(rest, ".")
 	c.Column, c.Operator = strings.TrimSpace(column), operator
 	switch {
 	case !hasColumn || !hasValue || c.Column == "":
-		return c, "", fmt.Errorf("%q is not like column=operator.value; a value that has a comma needs double quotes", text)
+		return c, fmt.Errorf("%q is not like column=operator.value; a value that has a comma needs double quotes", term)
 	case !slices.Contains(operators, operator):
-		return c, "", fmt.Errorf("the operator %q is not one of %s", operator, strings.Join(operators, ", "))
+		return c, fmt.Errorf("the operator %q is not one of %s", operator, strings.Join(operators, ", "))
 	case operator == "in":
-		c.Values, rest, err = parseList(rest)
-		return c, rest, err
+		return c, c.addList(value)
+	case operator == "isdistinct":
+		c.addNullable(value)
+		return c, nil
 	}
 
-	quoted := strings.HasPrefix(rest, `"`)
-	value, rest, err := parseValue(rest, ",")
-	switch word := strings.ToLower(strings.TrimSpace(value)); {
-	case err != nil:
-	case operator == "is" && !slices.Contains([]string{"null", "true", "false", "unknown"}, word):
-		err = fmt.Errorf("is takes null, true, false or unknown, not %q", value)
-	case strings.HasSuffix(operator, "like") && (len(value)-len(strings.TrimRight(value, `\`)))%2 == 1:
-		// Postgres would say so only for a row that matches up to there.
-		err = fmt.Errorf("the pattern %q ends with the escape character", value)
+	value = unquote(value)
+	switch {
 	case operator == "is":
-		c.Values = []string{word}
-	case operator != "isdistinct" || quoted || word != "null":
-		c.Values = []string{value}
+		if value = strings.ToLower(strings.TrimSpace(value)); !slices.Contains([]string{"null", "true", "false", "unknown"}, value) {
+			return c, fmt.Errorf("is takes null, true, false or unknown, not %q", value)
+		}
+	case strings.HasSuffix(operator, "like") && (len(value)-len(strings.TrimRight(value, `\`)))%2 == 1:
+		// Postgres would refuse this pattern only when a row matches up to its end.
+		return c, fmt.Errorf("the pattern %q ends with the escape character", value)
 	}
-	return c, rest, err
+	c.Values = []string{value}
+	return c, nil
 }
 
-func parseList(text string) (values []string, rest string, err error) {
-	rest, more := strings.CutPrefix(text, "(")
-	for more {
-		rest = strings.TrimLeft(rest, " ")
-		quoted := strings.HasPrefix(rest, `"`)
-		var value string
-		if value, rest, err = parseValue(rest, ",)"); err != nil {
-			return nil, "", err
-		}
-		if !quoted {
-			value = strings.TrimRight(value, " ")
-		}
-		if quoted || value != "" {
-			values = append(values, value)
-		}
-		rest, more = strings.CutPrefix(strings.TrimLeft(rest, " "), ",")
+func (c *condition) addList(text string) error {
+	inside, opened := strings.CutPrefix(text, "(")
+	inside, closed := strings.CutSuffix(inside, ")")
+	values := splitAtCommas(inside, false)
+	if !opened || !closed || len(values) > maxInValues {
+		return fmt.Errorf("in takes up to %d values in parentheses, like in.(a,b)", maxInValues)
 	}
-	rest, closed := strings.CutPrefix(rest, ")")
-	if !closed || len(values) == 0 || len(values) > maxInValues {
-		return nil, "", fmt.Errorf("in takes 1 to %d values in parentheses, like in.(a,b)", maxInValues)
+	for _, value := range values {
+		c.addNullable(value)
 	}
-	return values, rest, nil
+	return nil
 }
 
-// parseValue reads a value in double quotes, or else up to one of the ends.
-func parseValue(text, ends string) (value, rest string, err error) {
-	if !strings.HasPrefix(text, `"`) {
-		end := strings.IndexAny(text, ends)
-		if end < 0 {
-			end = len(text)
-		}
-		return text[:end], text[end:], nil
+// addNullable takes the word null, without quotes, for NULL.
+func (c *condition) addNullable(value string) {
+	if strings.EqualFold(strings.TrimSpace(value), "null") {
+		c.WithNull = true
+	} else {
+		c.Values = append(c.Values, unquote(value))
 	}
-	var unquoted []byte
+}
+
+// splitAtCommas returns the parts between commas, trimmed, and without the empty ones. A comma in double quotes does
+// not split, nor with nested one in parentheses. A quote or parenthesis that is never closed is an ordinary character.
+func splitAtCommas(text string, nested bool) (parts []string) {
+	var commas []int
+	// open has, for each open parenthesis, how many commas came before it.
+	var open []int
+	previous := byte(',')
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == ' ':
+			continue
+		case c == '"' && strings.IndexByte(".(,", previous) >= 0:
+			i += max(closingQuote(text[i:]), 0)
+		case c == ',':
+			commas = append(commas, i)
+		case c == '(' && nested:
+			open = append(open, len(commas))
+		case c == ')' && len(open) > 0:
+			commas, open = commas[:open[len(open)-1]], open[:len(open)-1]
+		}
+		previous = text[i]
+	}
+
+	start := 0
+	for _, end := range append(commas, len(text)) {
+		if part := strings.TrimSpace(text[start:end]); part != "" {
+			parts = append(parts, part)
+		}
+		start = end + 1
+	}
+	return parts
+}
+
+// closingQuote returns the index of the quote that closes the one at the start of text, or -1.
+func closingQuote(text string) int {
 	for i := 1; i < len(text); i++ {
-		if text[i] == '"' {
-			return string(unquoted), text[i+1:], nil
-		}
-		if text[i] == '\\' && i+1 < len(text) {
+		switch text[i] {
+		case '"':
+			return i
+		case '\\':
 			i++
 		}
-		unquoted = append(unquoted, text[i])
 	}
-	return "", "", fmt.Errorf("%s has no closing quote", text)
+	return -1
+}
+
+// unquote leaves a value as it is unless all of it is in double quotes.
+func unquote(value string) string {
+	if !strings.HasPrefix(value, `"`) || closingQuote(value) != len(value)-1 {
+		return value
+	}
+	var plain []byte
+	for i := 1; i < len(value)-1; i++ {
+		if value[i] == '\\' {
+			i++
+		}
+		plain = append(plain, value[i])
+	}
+	return string(plain)
 }

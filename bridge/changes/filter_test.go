@@ -8,14 +8,32 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+func term(column, operator string, values ...string) condition {
+	operator, negated := strings.CutPrefix(operator, "not.")
+	return condition{Column: column, Negated: negated, Operator: operator, Values: values}
+}
+
+func withNull(c condition) condition {
+	c.WithNull = true
+	return c
+}
+
 func TestParseFilter(t *testing.T) {
 	for text, want := range map[string][]condition{
 		"":                                 nil,
-		"a=eq.":                            {{"a", false, "eq", []string{""}}},
-		"a=eq.1.5=x, b =not.is.NULL":       {{"a", false, "eq", []string{"1.5=x"}}, {"b", true, "is", []string{"null"}}},
-		`a=in.(red, "b,)" ,""),b=like.(%)`: {{"a", false, "in", []string{"red", "b,)", ""}}, {"b", false, "like", []string{"(%)"}}},
-		`a=isdistinct.null`:                {{"a", false, "isdistinct", nil}},
-		`a=isdistinct."null"`:              {{"a", false, "isdistinct", []string{"null"}}},
+		" \t":                              nil,
+		"a=eq.":                            {term("a", "eq", "")},
+		" a=eq.x y \n":                     {term("a", "eq", "x y")},
+		"a=eq.1.5=x, b =not.is.NULL":       {term("a", "eq", "1.5=x"), term("b", "not.is", "null")},
+		`a=in.(red, "b,)" ,""),b=like.(%)`: {term("a", "in", "red", "b,)", ""), term("b", "like", "(%)")},
+		"a=in.()":                          {term("a", "in")},
+		`a=in.(1,NULL,"null",f(x))`:        {withNull(term("a", "in", "1", "null", "f(x)"))},
+		"a=eq.Acme (UK, Ltd),b=eq.1":       {term("a", "eq", "Acme (UK, Ltd)"), term("b", "eq", "1")},
+		"a=eq.:(,b=eq.1":                   {term("a", "eq", ":("), term("b", "eq", "1")},
+		`a=eq."x,b=eq.5`:                   {term("a", "eq", `"x`), term("b", "eq", "5")},
+		`a=eq."x"y,b=eq.5" wide`:           {term("a", "eq", `"x"y`), term("b", "eq", `5" wide`)},
+		`a=isdistinct.null`:                {withNull(term("a", "isdistinct"))},
+		`a=isdistinct."null"`:              {term("a", "isdistinct", "null")},
 	} {
 		got, err := parseFilter(text)
 		require.NoError(t, err, text)
@@ -29,11 +47,8 @@ func TestParseFilter(t *testing.T) {
 		"a=is.1":     "is takes",
 		`a=like.\\\`: "ends with the escape",
 		"a=in.1":     "in takes",
-		"a=in.()":    "in takes",
 		"a=in.(1":    "in takes",
-		`a=eq."x`:    "no closing quote",
-		`a=eq."x"y`:  "expected a comma",
-		"a=in.(" + strings.Repeat("1,", 100) + "1)": "1 to 100",
+		"a=in.(" + strings.Repeat("1,", 100) + "1)": "up to 100",
 		strings.Repeat("a=eq.1,", 21):               "at most 20",
 		"a=eq." + strings.Repeat("x", 8192):         "over 8192",
 	} {
@@ -44,7 +59,7 @@ func TestParseFilter(t *testing.T) {
 
 func TestAnyValueSurvivesQuotingAndNoTextPanics(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	pieces := []string{`"`, `\`, ",", "(", ")", ".", "=", " ", "é", "a", "in.", "eq.", "not.", "a=in.("}
+	pieces := []string{`"`, `\`, ",", "(", ")", ".", "=", " ", "é", "a", "null", "in.", "eq.", "not.", "a=in.("}
 	for range 5000 {
 		var value string
 		for range random.IntN(8) {
@@ -54,6 +69,6 @@ func TestAnyValueSurvivesQuotingAndNoTextPanics(t *testing.T) {
 		quoted := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value) + `"`
 		got, err := parseFilter("a=eq." + quoted + ",b=not.in.(" + quoted + "," + quoted + ")")
 		require.NoError(t, err)
-		require.Equal(t, []condition{{"a", false, "eq", []string{value}}, {"b", true, "in", []string{value, value}}}, got)
+		require.Equal(t, []condition{term("a", "eq", value), term("b", "not.in", value, value)}, got)
 	}
 }

@@ -5,20 +5,22 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
-// entry is one wish of one subscription.
+// entry is one binding of one subscription.
 type entry struct {
-	*plannedWish
+	*plannedBinding
 	subscription *Subscription
-	// place is the wish's number in its plan.
+	// place is the binding's number in its plan.
 	place int
-	// seen starts as the wish's layouts, and follows added columns. It may be shared: replace it, never modify it.
+	// seen starts as the binding's layouts, and follows added columns. It may be shared: replace it, never modify it.
 	seen map[string]string
 }
 
 // follows reports whether every column that the entry has seen still has its name. Images go
-// by name, so otherwise a value could be judged by the privileges and policies of another column.
+// by name, so otherwise a value could be shown under the privileges and policies of another column.
 func (e *entry) follows(identity string, t *table) bool {
 	layout, known := e.seen[identity]
 	if !known || !strings.HasPrefix(t.Layout, layout) {
@@ -33,23 +35,29 @@ func (e *entry) follows(identity string, t *table) bool {
 
 type entrySet map[*entry]struct{}
 
-// indexedColumn is a column, and the type that its keys were spelled for.
+// indexedColumn is a column, and the type that its keys were spelled for. The zero value is for entries that have no keys.
 type indexedColumn struct{ name, as string }
 
-// index finds the entries that a row may be for, by table, column and value. Those with
-// wildcards are under the table "".
+// keyOf returns an image's key, which is "" with false for NULL. known is false if the image lacks the column.
+func (c indexedColumn) keyOf(i *image) (key string, isSet, known bool) {
+	value, known := i.exact(c.name, false)
+	return value.String(), value.Type != gjson.Null, known
+}
+
+// index finds the entries that a row may be for, by the row's topic, a column and that column's value.
+// Entries with wildcards are under the topic "".
 type index struct {
 	subscriptions map[*Subscription]struct{}
-	tables        map[string]map[indexedColumn]map[string]entrySet
+	topics        map[string]map[indexedColumn]map[string]entrySet
 }
 
 func newIndex() *index {
 	return &index{map[*Subscription]struct{}{}, map[string]map[indexedColumn]map[string]entrySet{}}
 }
 
-// filedUnder gives an entry with no keys the one key "", under the zero column.
+// filedUnder gives an entry that has no indexed column the one key "".
 func (e *entry) filedUnder() []string {
-	if e.keys == nil {
+	if !e.isIndexed() {
 		return []string{""}
 	}
 	return e.keys
@@ -65,9 +73,8 @@ func ensure[K, L comparable, V any, M ~map[L]V](in map[K]M, key K) M {
 func (x *index) add(s *Subscription) {
 	x.subscriptions[s] = struct{}{}
 	for _, e := range s.entries {
-		byKey := ensure(ensure(x.tables, e.identity), e.indexed)
 		for _, key := range e.filedUnder() {
-			ensure(byKey, key)[e] = struct{}{}
+			ensure(ensure(ensure(x.topics, e.topic), e.indexed), key)[e] = struct{}{}
 		}
 	}
 }
@@ -75,7 +82,7 @@ func (x *index) add(s *Subscription) {
 func (x *index) remove(s *Subscription) {
 	delete(x.subscriptions, s)
 	for _, e := range s.entries {
-		byColumn := x.tables[e.identity]
+		byColumn := x.topics[e.topic]
 		byKey := byColumn[e.indexed]
 		for _, key := range e.filedUnder() {
 			if delete(byKey[key], e); len(byKey[key]) == 0 {
@@ -86,25 +93,26 @@ func (x *index) remove(s *Subscription) {
 			delete(byColumn, e.indexed)
 		}
 		if len(byColumn) == 0 {
-			delete(x.tables, e.identity)
+			delete(x.topics, e.topic)
 		}
 	}
 }
 
-// wanted returns those of the tables that some entry may be for.
-func (x *index) wanted(tables []string) []string {
-	return slices.DeleteFunc(slices.Clone(tables), func(table string) bool { return x.tables[table] == nil && x.tables[""] == nil })
+// wanted returns those of the topics that some entry may be for.
+func (x *index) wanted(topics []string) []string {
+	return slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return x.topics[topic] == nil && x.topics[""] == nil })
 }
 
-// everyTable returns the tables that entries name, and "" if some have wildcards.
-func (x *index) everyTable() []string { return slices.Collect(maps.Keys(x.tables)) }
+// everyTopic returns the topics that entries name, and "" if some have wildcards.
+func (x *index) everyTopic() []string { return slices.Collect(maps.Keys(x.topics)) }
 
-// unindexed returns the entries that every row of a table must be tried on.
-func (x *index) unindexed(table string) []*entry {
-	named, wild := x.tables[table][indexedColumn{}][""], x.tables[""][indexedColumn{}][""]
+// unindexed returns the entries that every row of a topic must be tried on.
+func (x *index) unindexed(topic string) []*entry {
+	named, wild := x.topics[topic][indexedColumn{}][""], x.topics[""][indexedColumn{}][""]
 	return slices.AppendSeq(slices.Collect(maps.Keys(named)), maps.Keys(wild))
 }
 
+// entriesOf yields an entry once for each of its keys.
 func entriesOf(byKey map[string]entrySet) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		for _, entries := range byKey {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -15,170 +13,98 @@ import (
 	"pgcast/internal/wait"
 )
 
-const (
-	// MaxWishes is how many kinds of change one subscription may ask for.
-	MaxWishes   = 100
-	maxSelected = 1600
-	wildcard    = "*"
-)
-
-// Wish is a kind of change that a subscriber asks for.
-type Wish struct {
-	// Event is INSERT, UPDATE or DELETE in any case; anything else means all.
-	Event string
-	// Schema and Table may be "*".
-	Schema, Table, Filter string
-	// Select narrows the columns, unless it is nil.
-	Select []string
-}
-
-// WishError is why a wish cannot be met. Its text is for the subscriber.
-type WishError struct {
-	Text string
-	// InFilter says that the filter could not be parsed.
-	InFilter bool
-}
-
-func (r *WishError) Error() string { return r.Text }
-
-func refuse(format string, args ...any) error { return &WishError{Text: fmt.Sprintf(format, args...)} }
-
-// Plan is wishes that have been checked against the database.
+// Plan is bindings that have been checked against the database.
 type Plan struct {
-	wishes []*plannedWish
-	// Tables counts the captured tables that the wishes cover just now.
+	bindings []*plannedBinding
+	// Tables counts the captured tables that the bindings cover at present.
 	Tables int
 }
 
-// plannedWish may be shared between plans: never modify it.
-type plannedWish struct {
-	Wish
-	// identity is the table's qualified name, or empty with a wildcard.
-	identity string
-	tables   int
-	// layouts are those of its tables, by identity, from before any row that it gets.
-	layouts map[string]string
-	// selection is the same for the same Select.
-	selection  string
-	conditions []condition
-	// If keys is set, only rows with one of them in the indexed column can match.
-	indexed indexedColumn
-	keys    []string
-}
-
-// Plan checks wishes for a viewer, and returns once their tables are being captured.
-// Its error is a *[WishError], or else may pass.
-func (h *Hub) Plan(ctx context.Context, wishes []Wish, viewer *Viewer) (*Plan, error) {
-	if len(wishes) > MaxWishes {
-		return nil, refuse("a channel may have at most %d postgres_changes entries", MaxWishes)
+// Plan checks bindings for a role, and returns once their tables are being captured.
+// Its error is a *[BindingError], or else temporary.
+func (s *Service) Plan(ctx context.Context, bindings []Binding, role string) (*Plan, error) {
+	if len(bindings) > MaxBindings {
+		return nil, refuse("a channel may have at most %d postgres_changes entries", MaxBindings)
 	}
 	plan := &Plan{}
-	for _, wish := range wishes {
-		w, err := readWish(wish)
+	for _, binding := range bindings {
+		b, err := parseBinding(binding)
 		if err != nil {
 			return nil, err
 		}
-		// A crowd that asks for the same is checked once.
-		result := h.planning.DoChan(fmt.Sprintf("%q %q %t", viewer.Role, w.Wish, w.Select == nil), func() (any, error) {
+		// Subscribers that ask for the same thing at the same time share one check.
+		result := s.planning.DoChan(fmt.Sprintf("%q %q %t", role, b.Binding, b.Select == nil), func() (any, error) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
 			defer cancel()
-			return w, h.check(ctx, w, viewer.Role)
+			return b, s.planBinding(ctx, b, role)
 		})
 		select {
 		case checked := <-result:
 			if checked.Err != nil {
 				return nil, checked.Err
 			}
-			w, _ = checked.Val.(*plannedWish)
+			b, _ = checked.Val.(*plannedBinding)
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		plan.wishes, plan.Tables = append(plan.wishes, w), plan.Tables+w.tables
+		plan.bindings, plan.Tables = append(plan.bindings, b), plan.Tables+b.tables
 	}
 	return plan, nil
 }
 
-func readWish(wish Wish) (*plannedWish, error) {
-	if wish.Event = strings.ToUpper(wish.Event); !isOperation(wish.Event) {
-		wish.Event = wildcard
-	}
-	w := &plannedWish{Wish: wish}
-	if wish.Select != nil {
-		w.selection = fmt.Sprintf("%q", wish.Select)
-	}
-	if text := wish.Schema + wish.Table + wish.Filter; !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-		return nil, refuse("schema, table and filter must be UTF-8 text with no NUL")
-	}
-	var err error
-	if w.conditions, err = parseFilter(wish.Filter); err != nil {
-		return nil, &WishError{Text: err.Error(), InFilter: true}
-	}
-	switch {
-	case max(len(wish.Schema), len(wish.Table)) > bridge.MaxNameBytes || len(wish.Select) > maxSelected:
-		return nil, refuse("a name has at most %d bytes, and select at most %d columns", bridge.MaxNameBytes, maxSelected)
-	case w.isWild() && (w.conditions != nil || wish.Select != nil):
-		return nil, refuse("a filter or select needs one schema and one table")
-	}
-	return w, nil
-}
-
-func (w *plannedWish) isWild() bool { return w.Schema == wildcard || w.Table == wildcard }
-
-func (w *plannedWish) covers(t *table) bool {
-	return t.Enabled && (w.Schema == wildcard || w.Schema == t.Schema) && (w.Table == wildcard || w.Table == t.Name)
-}
-
-// check completes a wish from the database.
-func (h *Hub) check(ctx context.Context, w *plannedWish, role string) error {
-	found, err := h.joins.find(ctx, w.Schema, w.Table)
+// planBinding completes a binding from the database.
+func (s *Service) planBinding(ctx context.Context, b *plannedBinding, role string) error {
+	found, err := s.joins.find(ctx, b.Schema, b.Table)
 	if err != nil {
 		return err
 	}
-	w.layouts = make(map[string]string, len(found))
+	b.layouts = make(map[string]string, len(found))
 	for _, t := range found {
-		w.layouts[t.Identity] = t.Layout
+		b.layouts[t.Identity] = t.Layout
 	}
 	found = slices.DeleteFunc(found, func(t captured) bool { return !t.Enabled })
+	tables := map[view]*table{}
 	for _, t := range found {
-		if err := h.settle(ctx, t); err != nil {
+		if err := s.awaitTriggers(ctx, t); err != nil {
+			return err
+		}
+		tables[view{t.Identity, role}] = nil
+	}
+	if b.tables = len(found); b.isWild() && b.conditions == nil {
+		return nil
+	}
+	if err := s.joins.describe(ctx, tables); err != nil {
+		return err
+	}
+
+	for v, t := range tables {
+		if t == nil || (b.isWild() && !b.covers(t)) {
+			delete(tables, v)
+		} else if err := b.checkColumns(t, v); err != nil {
 			return err
 		}
 	}
-	if w.tables = len(found); w.isWild() {
-		return nil
+	switch {
+	case len(tables) == 0 && b.isWild():
+		return refuse("no table of %s.%s in the publication supabase_realtime has the filter's columns for role %s to select", b.Schema, b.Table, role)
+	case len(tables) == 0:
+		return refuse("table %s.%s does not exist, or is not in the publication supabase_realtime", b.Schema, b.Table)
 	}
-
-	v := view{role: role}
-	tables := map[view]*table{}
-	if len(found) > 0 {
-		v.table = found[0].Identity
-		tables[v] = nil
-	}
-	if err := h.joins.describe(ctx, tables); err != nil {
+	if err := s.dryRun(ctx, b, tables); err != nil || b.isWild() {
 		return err
 	}
-	t := tables[v]
-	if t == nil {
-		return refuse("table %s.%s does not exist, or is not in the publication supabase_realtime", w.Schema, w.Table)
-	}
-	w.identity = v.table
-	if err := w.checkColumns(t, role); err != nil {
-		return err
-	}
-	if err := h.rehearse(ctx, w, t, role); err != nil {
-		return err
-	}
-	return h.chooseKeys(ctx, w, t)
+	b.identity, b.topic = found[0].Identity, found[0].Topic
+	return s.chooseKeys(ctx, b, tables[view{b.identity, role}])
 }
 
-// settle returns once a table has its triggers. Its writers wait during each attempt, hence the pauses.
-func (h *Hub) settle(ctx context.Context, t captured) error {
+// awaitTriggers returns once a table has its triggers. It pauses between attempts, because the table's writers wait during each.
+func (s *Service) awaitTriggers(ctx context.Context, t captured) error {
 	if t.Settled {
 		return nil
 	}
-	_, err, _ := h.planning.Do(t.Identity, func() (any, error) {
+	_, err, _ := s.planning.Do(t.Topic, func() (any, error) {
 		for retry := (wait.Backoff{}); ; retry.Wait(ctx) {
-			if err := h.joins.reconcile(ctx, t); database.SQLState(err) != lockNotAvailable {
+			if err := s.joins.reconcile(ctx, t); database.SQLState(err) != lockNotAvailable {
 				return nil, err
 			}
 		}
@@ -189,57 +115,51 @@ func (h *Hub) settle(ctx context.Context, t captured) error {
 	return err
 }
 
-// checkColumns also keeps a filter from telling what a hidden column holds.
-func (w *plannedWish) checkColumns(t *table, role string) error {
-	if !t.Readable {
-		return refuse("role %s may not select from %s", role, w.identity)
+// dryRun tests the filter and the policies on no rows, which shows a bad value or a missing grant.
+func (s *Service) dryRun(ctx context.Context, b *plannedBinding, tables map[view]*table) error {
+	var batches []*checkBatch
+	checks := map[*check]view{}
+	add := func(v view, c *check) {
+		batch := newCheckBatch(tables[v], v.role)
+		batches, checks[batch.add(c)] = append(batches, batch), v
 	}
-	for _, c := range t.Columns {
-		if t.Secured && c.Judged && c.Virtual {
-			return refuse("the policies of %s use the virtual column %q, whose value triggers do not see", w.identity, c.Name)
+	for v, t := range tables {
+		if b.conditions != nil {
+			add(v, &check{filter: b.conditions})
+		}
+		if t.Policies != nil {
+			add(v, &check{})
 		}
 	}
-	for _, name := range append(columnsOf(w.conditions), w.Select...) {
-		if c := t.column(name); c == nil || !c.Readable {
-			return refuse("%s has no column %.100q that role %s may select", w.identity, name, role)
+	s.joins.runChecks(ctx, batches)
+
+	for c, v := range checks {
+		failure, inCheck := errors.AsType[*bridge.PolicyError](c.err)
+		switch {
+		case c.err == nil:
+		case !inCheck:
+			return c.err
+		case failure.Temporary():
+			// The table may be locked for a while. A fault that this hides will show with the first row.
+		case c.filter != nil:
+			return refuse("the filter does not fit %s: %s", v.table, failure.Message)
+		case failure.SQLState[:2] == "42":
+			// A policy's other errors may only be for want of claims.
+			return refuse("the policies of %s cannot be evaluated for role %s: %s", v.table, v.role, failure.Message)
 		}
 	}
 	return nil
 }
 
-// rehearse tries the filter and the policies on no rows, which shows a bad value or a missing grant.
-func (h *Hub) rehearse(ctx context.Context, w *plannedWish, t *table, role string) error {
-	filters, policies := &hearing{oid: t.OID, role: role}, &hearing{oid: t.OID, role: role, byPolicy: true}
-	filter, policy := &question{}, &question{}
-	if w.conditions != nil {
-		filter = filters.project(nil).ask(w.conditions, Viewer{})
-	}
-	if t.Secured {
-		policy = policies.project(nil).ask(nil, Viewer{})
-	}
-	if err := h.joins.judge(ctx, filters, policies); err != nil {
-		return err
-	}
-	if failure, ok := errors.AsType[*bridge.PolicyError](filter.err); ok && !failure.Temporary() {
-		return refuse("the filter does not fit %s: %s", w.identity, failure.Message)
-	}
-	// Other errors may only be for want of claims.
-	if failure, ok := errors.AsType[*bridge.PolicyError](policy.err); ok && failure.SQLState[:2] == "42" {
-		return refuse("the policies of %s cannot be evaluated for role %s: %s", w.identity, role, failure.Message)
-	}
-	return filter.err
-}
-
 // chooseKeys finds an equality that rows can be looked up by, and spells its values as images do.
-func (h *Hub) chooseKeys(ctx context.Context, w *plannedWish, t *table) error {
-	for _, c := range w.conditions {
+func (s *Service) chooseKeys(ctx context.Context, b *plannedBinding, t *table) error {
+	for _, c := range b.conditions {
 		as := t.column(c.Column).IndexAs
 		if as == "" || c.Negated || (c.Operator != "eq" && c.Operator != "in") {
 			continue
 		}
-		w.indexed = indexedColumn{c.Column, as}
-		// The type is one of the few that realtime._describe_captured names.
-		return h.joins.pool.QueryRow(ctx, "select array(select distinct to_jsonb(v::"+as+") #>> '{}' from unnest($1::text[]) v)", c.Values).Scan(&w.keys)
+		b.indexed = indexedColumn{c.Column, as}
+		return s.joins.pool.QueryRow(ctx, "select realtime._spell_keys($1, $2)", c.Values, as).Scan(&b.keys)
 	}
 	return nil
 }

@@ -140,7 +140,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	defer topics.Close()
 	messages := store.New(pools.writes, reader)
 	authorizer := authz.New(pools.policies, reader.Health, log)
-	rowChanges := changes.NewHub(pools.changes, reader, counts, log)
+	rowChanges := changes.New(pools.changes, reader, topics, counts, log)
 	hooks, err := webhooks.New(n.Webhooks, pools.webhooks, node.ID, counts, log)
 	if err != nil {
 		return err

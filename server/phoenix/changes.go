@@ -30,13 +30,13 @@ type rowChanges struct {
 	opening []byte
 }
 
-// askForChanges returns nil if the join wants none.
+// askForChanges reads a join's postgres_changes entries. It returns nil if there are none.
 func (ch *channel) askForChanges(payload gjson.Result, name string) (*session.ChangesRequest, error) {
 	config := payload.Get("config")
 	if !config.Exists() {
 		parts := append(strings.SplitN(name, ":", 3), "", "")
-		wish := changes.Wish{Schema: parts[0], Table: cmp.Or(parts[1], "*"), Filter: parts[2]}
-		return &session.ChangesRequest{Wishes: []changes.Wish{wish}, Client: &rowChanges{channel: ch}, IfAny: true}, nil
+		binding := changes.Binding{Schema: parts[0], Table: cmp.Or(parts[1], "*"), Filter: parts[2]}
+		return &session.ChangesRequest{Bindings: []changes.Binding{binding}, Client: &rowChanges{channel: ch}, IfAny: true}, nil
 	}
 	entries := config.Get("postgres_changes")
 	if !entries.IsArray() || !entries.Get("0").Exists() {
@@ -56,22 +56,22 @@ func (ch *channel) askForChanges(payload gjson.Result, name string) (*session.Ch
 		}
 		id := entryID(entry)
 		client.ids, echo = append(client.ids, id), append(echo, withID(entry, id))
-		request.Wishes = append(request.Wishes, wishOf(entry))
+		request.Bindings = append(request.Bindings, bindingOf(entry))
 	}
 	ch.changes, client.echo = client, strings.Join(echo, ",")
 	client.opening = ch.conn.version.begin(noRef, noRef, ch.topic, "postgres_changes", 0)
 	return request, nil
 }
 
-func wishOf(entry gjson.Result) changes.Wish {
-	wish := changes.Wish{
+func bindingOf(entry gjson.Result) changes.Binding {
+	binding := changes.Binding{
 		Event: entry.Get("event").Str, Filter: entry.Get("filter").String(),
 		Schema: cmp.Or(entry.Get("schema").String(), "public"), Table: cmp.Or(entry.Get("table").String(), "*"),
 	}
 	for _, column := range entry.Get("select").Array() {
-		wish.Select = append(wish.Select, column.String())
+		binding.Select = append(binding.Select, column.String())
 	}
-	return wish
+	return binding
 }
 
 // entryID is the same in every join, since clients keep ids across a rejoin. It is a positive int32.
@@ -99,7 +99,7 @@ func (c *rowChanges) takeEcho() (echo string) {
 	return echo
 }
 
-// Frames gives entries that see the same data one frame.
+// Frames makes one frame for all the entries that see the same data.
 func (c *rowChanges) Frames(changed []changes.Change) (frames []byte) {
 	v := c.conn.version
 	if c.ids == nil {
@@ -113,7 +113,7 @@ func (c *rowChanges) Frames(changed []changes.Change) (frames []byte) {
 		f := append(append(make([]byte, 0, len(c.opening)+len(change.JSON)+32), c.opening...), `{"ids":[`...)
 		for _, other := range changed[i:] {
 			if same(other) {
-				f = appendAll(f, c.ids[other.Wish], ",")
+				f = appendAll(f, c.ids[other.Binding], ",")
 			}
 		}
 		f = append(append(bytes.TrimSuffix(f, []byte(",")), `],"data":`...), change.JSON...)
@@ -126,8 +126,8 @@ func (c *rowChanges) Frames(changed []changes.Change) (frames []byte) {
 	return frames
 }
 
-// Checked leaves the channel open either way.
-func (c *rowChanges) Checked(refusal *changes.WishError) {
+// Checked sends the system message that says whether changes will come. The channel stays open either way.
+func (c *rowChanges) Checked(refusal *changes.BindingError) {
 	switch {
 	case c.ids == nil:
 	case refusal == nil:
@@ -137,16 +137,16 @@ func (c *rowChanges) Checked(refusal *changes.WishError) {
 	}
 }
 
-func changesRefused(refusal *changes.WishError) string {
+func changesRefused(refusal *changes.BindingError) string {
 	if refusal.InFilter {
 		return "Error parsing `filter` params: " + refusal.Text
 	}
 	return "Unable to subscribe to changes with given parameters. " + refusal.Text
 }
 
-// joinError words the failure of a join that waited for its changes.
+// joinError turns a refused binding into the error that fails a join which asked to wait for its changes.
 func joinError(err error) error {
-	if refusal, ok := errors.AsType[*changes.WishError](err); ok {
+	if refusal, ok := errors.AsType[*changes.BindingError](err); ok {
 		return &session.Refusal{Code: "RealtimeDisabledForConfiguration", Text: changesRefused(refusal), Status: http.StatusUnprocessableEntity}
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"pgcast/bridge/authz"
 	"pgcast/bridge/changes"
 )
 
@@ -18,20 +19,20 @@ type ChangesClient interface {
 	// Frames returns one changed row as the client wants it.
 	Frames(changed []changes.Change) []byte
 	// Checked says, after the join and after each new token, that changes will come, or why not.
-	Checked(refusal *changes.WishError)
+	Checked(refusal *changes.BindingError)
 }
 
 // ChangesRequest asks for row changes along with a topic.
 type ChangesRequest struct {
-	Wishes []changes.Wish
+	Bindings []changes.Binding
 	Client ChangesClient
-	// Required makes a *[changes.WishError] fail the join, which otherwise goes on without changes.
+	// Required makes a *[changes.BindingError] fail the join, which otherwise goes on without changes.
 	Required bool
-	// IfAny drops wishes that cover no table at present.
+	// IfAny drops bindings that cover no table at present.
 	IfAny bool
 }
 
-// changeSink is a join as the hub of changes sees it.
+// changeSink delivers a subscription's row changes to a join.
 type changeSink struct {
 	sink
 	subscription *changes.Subscription
@@ -39,7 +40,7 @@ type changeSink struct {
 	announced chan struct{}
 }
 
-// followChanges checks the join's wishes for its present token, and starts or stops their
+// followChanges checks the join's bindings for its present token, and starts or stops their
 // delivery. The caller holds j.checking, and must call announce if there is no error.
 func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	request := j.changesRequest
@@ -48,11 +49,11 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	hub, next := j.session.manager.services.Changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
-	plan, err := hub.Plan(ctx, request.Wishes, next.Viewer())
-	refusal, refused := errors.AsType[*changes.WishError](err)
+	service, next := j.session.manager.services.Changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
+	plan, err := service.Plan(ctx, request.Bindings, next.Principal().Role)
+	refusal, refused := errors.AsType[*changes.BindingError](err)
 	switch {
-	case refused && request.Required && !j.isOn():
+	case refused && request.Required && !j.isAccepted():
 		return nil, err
 	case refused, err == nil && request.IfAny && plan.Tables == 0:
 		if refused && !request.IfAny {
@@ -61,7 +62,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 		j.stopChanges()
 		return func() { request.Client.Checked(refusal) }, nil
 	case err == nil && !j.view().hasChanges:
-		if next.subscription, err = hub.Subscribe(ctx, plan, next); err == nil {
+		if next.subscription, err = service.Subscribe(ctx, plan, next); err == nil {
 			j.setChanges(next.subscription)
 		}
 	}
@@ -74,9 +75,10 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	}, err
 }
 
-func (j *Join) isOn() bool { return j.session.Joined(j.topic.Name) == j }
+// isAccepted reports whether the join has succeeded, and is still its session's join to the topic.
+func (j *Join) isAccepted() bool { return j.session.Joined(j.topic.Name) == j }
 
-// refreshChanges follows a new token.
+// refreshChanges checks the bindings again for a new token.
 func (j *Join) refreshChanges(ctx context.Context) error {
 	j.checking.Lock()
 	defer j.checking.Unlock()
@@ -96,13 +98,11 @@ func (j *Join) setChanges(next *changes.Subscription) {
 	}
 }
 
-func (s *changeSink) Viewer() *changes.Viewer {
-	caller := s.session.principal(s.view().identity)
-	return &changes.Viewer{Role: caller.Role, Subject: caller.Subject, Claims: caller.Claims, Headers: caller.Headers}
-}
+func (s *changeSink) Principal() authz.Principal { return s.session.principal(s.view().identity) }
 
-// Deliver declines while the token has expired or a revocation is unanswered, and what was checked for another token.
-func (s *changeSink) Deliver(changed []changes.Change, checkedFor *changes.Viewer, now int64) bool {
+// Deliver declines before the client has been told to expect changes, while its token has expired or a
+// revocation is unanswered, and when the row was checked for a token that has since been replaced.
+func (s *changeSink) Deliver(changed []changes.Change, checkedFor *authz.Principal, now int64) bool {
 	select {
 	case <-s.announced:
 	default:

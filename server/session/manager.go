@@ -37,7 +37,7 @@ type Services struct {
 	Permissions authz.Source
 	Hub         Hub
 	Store       Store
-	Changes     *changes.Hub
+	Changes     *changes.Service
 	// Health returns why the database cannot be read just now, or nil.
 	Health  func() error
 	Metrics *metrics.Node

@@ -1,212 +1,204 @@
--- What the bridge asks before it hands a captured row to a subscriber.
-
--- The policies that judge what a role selects from a table.
-create or replace function realtime._select_policies(relation oid, role name) returns setof pg_catalog.pg_policy
-language sql stable as $$
-  select * from pg_catalog.pg_policy
-  where polrelid = relation and polcmd in ('r', '*') and polqual is not null
-    and exists (select from pg_catalog.unnest(polroles) r where r = 0 or pg_catalog.pg_has_role(role, r, 'usage'))
-$$;
-
--- The columns that those policies use.
-create or replace function realtime._policy_columns(relation oid, role name) returns text[]
-language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
-declare
-  -- 0 is the whole row, which leaves no dependency.
-  numbers integer[] := array(
-    select refobjsubid from realtime._select_policies(relation, role) p
-      join pg_depend on classid = 'pg_policy'::regclass and objid = p.oid and refclassid = 'pg_class'::regclass and refobjid = relation
-    where refobjsubid > 0
-    union all
-    select 0 from realtime._select_policies(relation, role) p where p.polqual::text like '%:varattno 0 %');
-begin
-  return array(select attname from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped and numbers && array[attnum, 0]);
-end $$;
-
--- A captured table as a role sees it, or NULL if no table has that name now. bridge/changes/table.go explains the fields.
-create or replace function realtime._describe_captured(identity text, role name) returns jsonb
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
-declare
-  address text[] := parse_ident(identity);
-  class pg_class;
-  published record;
-  key smallint[];
-  replica_key smallint[];
-  judged text[];
-begin
-  select * into class from pg_class where oid = realtime._table_named(address[1], address[2]);
-  if not found then
-    return null;
-  end if;
-  select relation, columns into published from realtime.published_tables where relation = class.oid order by columns nulls last limit 1;
-  select indkey into key from pg_index where indrelid = class.oid and indisprimary;
-  select indkey into replica_key from pg_index where indrelid = class.oid and indisreplident;
-  judged := realtime._policy_columns(class.oid, role);
-
-  return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2], 'layout', realtime._layout_of(class.oid),
-    'enabled', published.relation is not null
-      or exists (select from realtime.generated_triggers where relation = class.oid and kind = 'changes' and options = '{"by_name": true}'),
-    'readable', has_schema_privilege(role, class.relnamespace, 'usage') and has_any_column_privilege(role, class.oid, 'select'),
-    'secured', class.relrowsecurity and (class.relforcerowsecurity or not pg_has_role(role, class.relowner, 'usage'))
-      and not exists (select from pg_roles where rolname = role and (rolsuper or rolbypassrls)),
-    'columns', array(
-      select jsonb_build_object('name', attname, 'type', t.typname,
-        'readable', has_column_privilege(role, class.oid, attnum, 'select') and coalesce(attnum = any (published.columns), true)
-          and attgenerated <> 'v',
-        'virtual', attgenerated = 'v',
-        'key', attnum = any (key),
-        'identity', case class.relreplident when 'f' then true when 'd' then attnum = any (key) when 'i' then attnum = any (replica_key) end,
-        'judged', attname = any (judged),
-        'indexAs', case
-          when exists (select from pg_collation where oid = attcollation and not collisdeterministic) then null
-          when t.typtype = 'e' or base.type = 'varchar'::regtype then 'text'
-          when base.type = any ('{int2,int4,int8,uuid,text,bool,date}'::regtype[]) then base.type::text
-        end)
-      from pg_attribute join pg_type t on t.oid = atttypid, lateral (select coalesce(nullif(t.typbasetype, 0), t.oid)::regtype) base(type)
-      where attrelid = class.oid and attnum > 0 and not attisdropped order by attnum));
-end $$;
-
--- A query that gives a 1 or a 0 for each row of an array of the table's type.
-create or replace function realtime._verdicts_query(relation oid, test text, rows text) returns text
-language sql stable
-return format($$select coalesce(pg_catalog.string_agg(case when %s then '1' else '0' end, ''), '') from pg_catalog.unnest(%s) %I$$,
-  test, rows, (realtime._address_of(relation))[2]);
-
--- The policies as one expression, combined as Postgres does. Names are qualified for the present search path.
-create or replace function realtime._policy_test(relation oid, role name) returns text
-language sql stable as $$
-  select pg_catalog.concat_ws(' and ',
-    '(' || coalesce(pg_catalog.string_agg(test, ' or ') filter (where polpermissive), 'false') || ')',
-    pg_catalog.string_agg(test, ' and ') filter (where not polpermissive))
-  from realtime._select_policies(relation, role), pg_catalog.format('(%s)', pg_catalog.pg_get_expr(polqual, polrelid)) test
-$$;
+-- Checking captured rows against a table's policies, or against subscribers' filters, as the subscribers' role.
 
 -- A filter as an expression. Its values are untyped literals, and so take the column's type.
 create or replace function realtime._filter_test(filter jsonb) returns text
 language sql stable
 return (
-  select string_agg(format('%s (%I %s)', case when negated then 'not' end, "column", case operator
-    when 'in' then format('in (%s)', (select string_agg(quote_literal(value), ', ') from unnest("values") value))
-    when 'is' then 'is ' || case "values"[1] when 'true' then 'true' when 'false' then 'false' when 'unknown' then 'unknown' else 'null' end
-    when 'isdistinct' then 'is distinct from ' || quote_nullable("values"[1])
-    else ('{"eq": "=", "neq": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">=",
-      "like": "like", "ilike": "ilike", "match": "~", "imatch": "~*"}'::jsonb ->> operator) || ' ' || quote_literal("values"[1])
-    end), ' and ')
-  from jsonb_to_recordset(filter) c("column" text, negated boolean, operator text, "values" text[])
-  -- This raises now for a bad regular expression, which would otherwise wait for a row.
-  where case when operator in ('match', 'imatch') then ('' ~ "values"[1]) is not null else true end);
+  select string_agg(format('%s (%I %s) %s', case when negated then 'not' end, "column",
+    case operator
+      when 'in' then coalesce((select 'in (' || string_agg(quote_nullable(value), ', ') || ')'
+        from unnest(case when with_null then array_append("values", null) else "values" end) value), 'is null and false')
+      when 'is' then 'is ' || case "values"[1] when 'true' then 'true' when 'false' then 'false' when 'unknown' then 'unknown' else 'null' end
+      when 'isdistinct' then 'is distinct from ' || quote_nullable("values"[1])
+      else ('{"eq": "=", "neq": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">=",
+        "like": "like", "ilike": "ilike", "match": "~", "imatch": "~*"}'::jsonb ->> operator) || ' ' || quote_literal("values"[1])
+    end,
+    -- Planning this raises for a bad regular expression, which would otherwise wait for a row.
+    case when operator in ('match', 'imatch') then format('and ('''' ~ %L) is not null', "values"[1]) end), ' and ')
+  from jsonb_to_recordset(filter -> 'conditions') c("column" text, negated boolean, operator text, "values" text[], with_null boolean));
 
--- A policy may use what is in a schema that is closed to the role, which its text then cannot name.
--- Such policies are parsed here into a temporary function, which still runs with its caller's rights.
-create or replace function realtime._bind_policies(relation oid, role name) returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-declare
-  function text := format('pg_temp.pgcast_policies(%s[])', realtime._identity_of(relation));
+-- Whether a type is json or jsonb. A domain has the output function of the type at its base.
+create or replace function realtime._is_json(type oid) returns boolean
+language sql stable
+return (select typoutput in ('json_out'::regproc, 'jsonb_out'::regproc) from pg_type where oid = type);
+
+-- A search path with the schemas of a table's types added, so that a filter finds the operators of citext or hstore.
+create or replace function realtime._path_with_types(path text, searched name[], relation oid) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  if not exists (
-    select from realtime._select_policies(relation, role) p
-      join pg_depend d on classid = 'pg_policy'::regclass and objid = p.oid
-      join pg_namespace n on quote_ident(nspname) = (pg_identify_object(d.refclassid, d.refobjid, 0)).schema
-    where not has_schema_privilege(role, n.oid, 'usage')
-  ) then
-    return false;
-  end if;
-  execute format('create or replace function %s returns text language sql stable return (%s)',
-    function, realtime._verdicts_query(relation, realtime._policy_test(relation, role), '$1'));
-  execute format('grant execute on function %s to %I', function, role);
-  return true;
+  return (
+    with recursive used(type) as (
+      select atttypid from pg_attribute where attrelid = relation and attnum > 0
+      union
+      select unnest(array[typbasetype, typelem]) from used join pg_type t on t.oid = type)
+    select concat_ws(', ', nullif(path, ''), string_agg(distinct quote_ident(nspname), ', '))
+    from used join pg_type t on t.oid = type join pg_namespace n on n.oid = typnamespace
+    where typtype = 'b' and typcategory <> 'A' and nspname <> all (searched));
 end $$;
 
--- Answers questions about images of a table's rows, as a role. The nth question is about the images
--- in asked[n], an array of their numbers or 'all'. It has a filter, or else the claims, subject and headers
--- to try the policies with. Its answer is a 1 or a 0 for each image, or "!" and an error. Questions that
--- there was no time for get none, and must be asked again.
---
--- The loop is a block of its own so that the policies are planned once for all claims, while each
--- set of claims gets its own execution: a policy's subquery keeps its result throughout one.
--- The caller must roll back. Like realtime._check_policy, this is not SECURITY DEFINER and keeps the caller's search path.
-create or replace function realtime._evaluate_rows(relation oid, as_role text, by_policy boolean, images jsonb,
-  asked text[], filters text[], claims text[], subjects text[], headers text[]) returns text[]
-language plpgsql set jit = off set plan_cache_mode = force_generic_plan as $$
+-- The PL/pgSQL that runs the checks of _check_rows. It is generated so that the policies are planned once for all principals,
+-- while each principal gets an execution of its own: a policy's subquery keeps its result throughout one.
+-- It has no parameters, so that it also serves as a DO block. It runs under the caller's search path.
+create or replace function realtime._check_loop(relation oid, one_row_query text, many_rows_query text) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  caller text := pg_catalog.current_setting('role');
-  -- A block takes no arguments, but it can fetch them.
+  -- Plans do not notice that a row type has changed, so a table that is altered must give another text.
+  version bigint;
+  -- jsonb_populate_record reads a string as the text of a value, except for a JSON column, where it would stay a string.
+  json_columns text[];
+  json_assignments text;
+begin
+  select hashtextextended(concat(relation, array_agg((attnum, attname, atttypid, atttypmod, attcollation) order by attnum)), 0),
+    coalesce(array_agg(attname::text order by attnum) filter (where realtime._is_json(atttypid)), '{}')
+  into version, json_columns from pg_attribute where attrelid = relation and attnum > 0 and not attisdropped;
+  select string_agg(format('if pgcast_image operator(pg_catalog.?) %1$L then pgcast_row.%1$I := pgcast_image operator(pg_catalog.->>) %1$L; end if;', name), ' ')
+  into json_assignments from unnest(json_columns) name;
+
+  return format($loop$
+#variable_conflict use_column
+-- Version %1$s of the table.
+declare
+  pgcast_arguments pg_catalog.refcursor := 'pgcast_arguments';
+  pgcast_json pg_catalog.jsonb[];
+  pgcast_asked pg_catalog.text[];
+  pgcast_filters pg_catalog.text[];
+  pgcast_claims pg_catalog.text[];
+  pgcast_subjects pg_catalog.text[];
+  pgcast_headers pg_catalog.text[];
+  pgcast_image pg_catalog.jsonb;
+  -- With a row of NULLs to start from, a domain does not miss the columns that an image leaves out.
+  pgcast_blank %2$s := row((null::%2$s).*);
+  pgcast_row %2$s;
+  pgcast_images %2$s[] := '{}';
+  pgcast_tableoids pg_catalog.oid[];
+  pgcast_all integer[];
+  pgcast_numbers integer[];
+  pgcast_number integer;
+  pgcast_next integer := 1;
+  pgcast_answer pg_catalog.text;
+  pgcast_answers pg_catalog.text[] := '{}';
+  pgcast_deadline pg_catalog.timestamptz := pg_catalog.clock_timestamp() operator(pg_catalog.+) interval '500 milliseconds';
+begin
+  fetch pgcast_arguments into pgcast_json, pgcast_tableoids, pgcast_all, pgcast_asked, pgcast_filters, pgcast_claims, pgcast_subjects, pgcast_headers;
+  foreach pgcast_image in array pgcast_json loop
+    pgcast_row := pg_catalog.jsonb_populate_record(pgcast_blank, pgcast_image operator(pg_catalog.-) %3$L::pg_catalog.text[]);
+    %4$s
+    pgcast_images := pg_catalog.array_append(pgcast_images, pgcast_row);
+  end loop;
+
+  -- One subtransaction serves until a check fails.
+  loop
+    begin
+      for pgcast_check in pgcast_next..pg_catalog.cardinality(pgcast_asked) loop
+        pgcast_numbers := coalesce(pgcast_asked[pgcast_check]::integer[], pgcast_all);
+        if pgcast_filters is not null then
+          execute pgcast_filters[pgcast_check] into pgcast_answer using pgcast_images, pgcast_numbers;
+        else
+          pgcast_answer := pg_catalog.set_config('request.jwt.claims', pgcast_claims[pgcast_check], true);
+          pgcast_answer := pg_catalog.set_config('request.jwt.claim.sub', pgcast_subjects[pgcast_check], true);
+          pgcast_answer := pg_catalog.set_config('request.headers', pgcast_headers[pgcast_check], true);
+          pgcast_number := case pg_catalog.cardinality(pgcast_numbers) when 1 then pgcast_numbers[1] end;
+          if pgcast_number is not null then
+            %5$s into pgcast_answer;
+          else
+            %6$s into pgcast_answer;
+          end if;
+        end if;
+        pgcast_answers[pgcast_check] := coalesce(pgcast_answer, '');
+        exit when pg_catalog.clock_timestamp() operator(pg_catalog.>) pgcast_deadline;
+      end loop;
+      exit;
+    exception when query_canceled or assert_failure or others then
+      pgcast_answers := pg_catalog.array_append(pgcast_answers, pg_catalog.format('!%%s %%s', sqlstate, sqlerrm));
+      pgcast_next := pg_catalog.cardinality(pgcast_answers) operator(pg_catalog.+) 1;
+      exit when pg_catalog.clock_timestamp() operator(pg_catalog.>) pgcast_deadline;
+    end;
+  end loop;
+  perform pg_catalog.set_config('realtime.answers', pgcast_answers::pg_catalog.text, true);
+end$loop$, version, realtime._identity_of(relation), json_columns, json_assignments, one_row_query, many_rows_query);
+end $$;
+
+-- The statement that runs a check loop as a role, which it cannot leave.
+create or replace function realtime._sandboxed(relation oid, role name, check_loop text) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  sandbox text := realtime._sandbox(role, 'check_rows', '', 'void', check_loop);
+begin
+  if sandbox is not null then
+    return format('select %s()', sandbox);
+  elsif (select pg_has_role(relowner, 'pgcast_bridge', 'member') from pg_class where oid = relation) then
+    return format('do %L', check_loop); -- The owner has nothing to gain from the node's rights.
+  end if;
+  raise exception 'checking rows of % safely needs: grant temporary on database % to %, pgcast_bridge;',
+    relation::regclass, quote_ident(current_database()), quote_ident(role) using errcode = 'insufficient_privilege';
+end $$;
+
+-- Runs checks on images of a table's rows, as a role. An image has the text of each value in "columns". The nth check is about the
+-- images whose numbers are in the array asked[n], or about all if that is NULL. It tests filters[n], or if there are no filters
+-- the policies, for claims[n], subjects[n] and headers[n]. Its answer is a 1 or a 0 for each image, or "!" and an error.
+-- The checks that there was no time for get no answer, and must be asked again.
+--
+-- "path" is the session's search path, which policies' helper functions may rely on. Nothing of the
+-- checks remains, and the caller should commit, to keep the sandbox.
+create or replace function realtime._check_rows(relation oid, as_role name, path text, columns text[], images jsonb[],
+  asked text[], filters jsonb[], claims text[], subjects text[], headers text[]) returns text[]
+language plpgsql set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan set extra_float_digits = 1 as $$
+declare
+  login constant text := current_setting('role');
+  with_tableoid constant boolean := 'tableoid' = any (columns);
+  tableoids constant oid[] := array(select (image ->> 'tableoid')::oid from unnest(images) image where with_tableoid);
+  numbers constant integer[] := array(select generate_series(1, cardinality(images)));
   arguments refcursor := 'pgcast_arguments';
-  bound boolean;
   test text;
-  ask text;
+  searched name[];
+  unreachable name[];
+  filter_queries text[];
+  check_loop text;
+  call text;
+  answers text[];
 begin
   if as_role is null or as_role = 'none' then
     raise exception 'role % is reserved', as_role;
   end if;
-  bound := by_policy and realtime._bind_policies(relation, as_role);
-  open arguments for select images, asked, filters, claims, subjects, headers;
-  perform pg_catalog.set_config('request.jwt.claim.role', as_role, true), pg_catalog.set_config('role', as_role, true);
-  test := case when by_policy and not bound then realtime._policy_test(relation, as_role) end;
-  -- The images were cut down for the policies of a moment ago, and a column that is left out would look NULL.
-  if by_policy and not ((images -> 0) ?& realtime._policy_columns(relation, as_role)) then
+  -- The policies' text must be written for the role and the path that will parse it.
+  perform set_config('role', as_role, true), set_config('search_path', path, true);
+  test := case when filters is null then realtime._policy_test(relation, as_role) else 'false' end;
+  searched := pg_catalog.current_schemas(true);
+  perform pg_catalog.set_config('role', login, true), pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+
+  if filters is not null then
+    path := realtime._path_with_types(path, searched, relation);
+    filter_queries := array(select realtime._verdicts_query(relation, realtime._filter_test(filter), '$1', '$2', false) from unnest(filters) filter);
+  elsif columns @> realtime._policy_columns(relation, as_role) then
+    unreachable := nullif(realtime._unreachable_schemas(relation, as_role, searched), '{}');
+  else
+    -- A column that the images leave out would look NULL.
     raise exception 'the policies changed during the check' using errcode = 'serialization_failure';
   end if;
-  ask := case
-    when bound then 'pgcast_answer := pg_temp.pgcast_policies(pgcast_rows)'
-    -- A plan for one row looks up what a plan for many would gather first.
-    when by_policy then pg_catalog.format($ask$if cardinality(pgcast_rows) = 1 then
-              select case when %s then '1' else '0' end into pgcast_answer from coalesce(pgcast_rows[1]) %I;
-            else
-              %s into pgcast_answer;
-            end if$ask$, test, (realtime._address_of(relation))[2], realtime._verdicts_query(relation, test, 'pgcast_rows'))
-    else pg_catalog.format($ask$execute realtime._verdicts_query(%s, realtime._filter_test(pgcast_filters[pgcast_next]::jsonb), '$1')
-      into pgcast_answer using pgcast_rows$ask$, relation)
+  if unreachable is null then
+    check_loop := realtime._check_loop(relation, realtime._verdicts_query(relation, test, 'pgcast_images', null, with_tableoid),
+      realtime._verdicts_query(relation, test, 'pgcast_images', 'pgcast_numbers', with_tableoid));
+  else
+    test := 'select pg_temp.pgcast_policies(pgcast_images, pgcast_numbers, pgcast_tableoids)';
+    check_loop := realtime._check_loop(relation, test, test);
+  end if;
+  call := realtime._sandboxed(relation, as_role, check_loop);
+
+  begin
+    open arguments for select images, tableoids, numbers, asked, filter_queries, claims, subjects, headers;
+    if unreachable is not null then
+      perform realtime._parse_policies(relation, as_role);
+      -- The owner's code may have run, and _sandbox raises if the sandbox was tampered with.
+      call := realtime._sandboxed(relation, as_role, check_loop);
+    end if;
+    perform pg_catalog.set_config('role', as_role, true), pg_catalog.set_config('request.jwt.claim.role', as_role, true),
+      pg_catalog.set_config('search_path', path, true);
+    execute call;
+    answers := pg_catalog.current_setting('realtime.answers');
+    raise sqlstate 'PC000';
+  exception when sqlstate 'PC000' then
+    return answers;
   end;
-  execute pg_catalog.format('do %L', pg_catalog.format($block$
-    #variable_conflict use_column
-    declare
-      pgcast_arguments refcursor := 'pgcast_arguments';
-      pgcast_json jsonb; pgcast_asked text[]; pgcast_filters text[]; pgcast_claims text[]; pgcast_subjects text[]; pgcast_headers text[];
-      -- With a row of NULLs to start from, a domain does not miss the columns that an image leaves out.
-      pgcast_blank %1$s := row((null::%1$s).*);
-      pgcast_images %1$s[];
-      pgcast_rows %1$s[];
-      pgcast_number integer;
-      pgcast_next integer := 1;
-      pgcast_answer text;
-      pgcast_answers text[] := '{}';
-      pgcast_until timestamptz := clock_timestamp() + interval '500 milliseconds';
-    begin
-      fetch pgcast_arguments into pgcast_json, pgcast_asked, pgcast_filters, pgcast_claims, pgcast_subjects, pgcast_headers;
-      close pgcast_arguments;
-      pgcast_images := array(select jsonb_populate_record(pgcast_blank, image) from jsonb_array_elements(pgcast_json) image);
-      -- One subtransaction serves until a question fails.
-      <<pgcast_questions>>
-      loop
-        begin
-          loop
-            exit pgcast_questions when pgcast_next > cardinality(pgcast_asked) or (pgcast_next > 1 and clock_timestamp() > pgcast_until);
-            pgcast_answer := set_config('request.jwt.claims', pgcast_claims[pgcast_next], true)
-              || set_config('request.jwt.claim.sub', pgcast_subjects[pgcast_next], true)
-              || set_config('request.headers', pgcast_headers[pgcast_next], true);
-            if pgcast_asked[pgcast_next] = 'all' then
-              pgcast_rows := pgcast_images;
-            else
-              pgcast_rows := '{}';
-              foreach pgcast_number in array pgcast_asked[pgcast_next]::integer[] loop
-                pgcast_rows := array_append(pgcast_rows, pgcast_images[pgcast_number]);
-              end loop;
-            end if;
-            %2$s;
-            pgcast_answers[pgcast_next] := pgcast_answer;
-            pgcast_next := pgcast_next + 1;
-          end loop;
-        exception when query_canceled or assert_failure or others then
-          exit when pgcast_next > cardinality(pgcast_asked);
-          pgcast_answers[pgcast_next] := '!' || sqlstate || ' ' || sqlerrm;
-          pgcast_next := pgcast_next + 1;
-        end;
-      end loop;
-      perform set_config('realtime.answers', pgcast_answers::text, true);
-    end$block$, realtime._identity_of(relation), ask));
-  perform pg_catalog.set_config('role', caller, true);
-  return pg_catalog.current_setting('realtime.answers');
-exception when query_canceled or others then
-  return pg_catalog.array_fill('!' || sqlstate || ' ' || sqlerrm, array[pg_catalog.cardinality(asked)]);
+exception when query_canceled or assert_failure or others then
+  return array_fill(format('!%s %s', sqlstate, sqlerrm), array[cardinality(asked)]);
 end $$;

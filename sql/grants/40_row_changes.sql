@@ -11,14 +11,13 @@ grant execute on function
   realtime._changed_rows, realtime._first_row_step, realtime._lock_triggers, realtime._make_triggers,
   realtime._column_named, realtime._template_parts, realtime._can_send, realtime._require_sending_owner, realtime._warn_topic_too_long,
   realtime._condition_step, realtime._watch_events, realtime._watch_steps, realtime._make_watch, realtime.watch, realtime.unwatch,
-  realtime._capturing, realtime._trimmed_image, realtime._carried_change, realtime._make_capture, realtime.enable_changes, realtime.disable_changes,
-  realtime._select_policies, realtime._policy_columns, realtime._verdicts_query, realtime._policy_test, realtime._filter_test
+  realtime._capturing, realtime._trimmed_image, realtime._carried_change, realtime._make_capture, realtime.enable_changes, realtime.disable_changes
 to public;
 
 do $$
 begin
   grant execute on function
-    realtime._find_captured, realtime._reconcile, realtime._describe_captured, realtime._bind_policies, realtime._evaluate_rows
+    realtime._find_captured, realtime._reconcile
   to pgcast_bridge;
 exception when undefined_object then
   null; -- The installer has said which roles an administrator must make.

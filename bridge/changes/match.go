@@ -1,0 +1,170 @@
+package changes
+
+import (
+	"errors"
+	"slices"
+)
+
+var (
+	errNotCaptured = errors.New("some changes were not captured")
+	errReshaped    = errors.New("the table was dropped, renamed or altered, or a value that a filter or policy needs was too large")
+)
+
+// viewOf returns how an entry looks at the rows of a topic, and has the batch describe that.
+func (b *batch) viewOf(e *entry, topic string) (view, *recipient) {
+	to := b.recipients[e.subscription]
+	if to == nil {
+		to = &recipient{principal: e.subscription.sink.Principal()}
+		b.recipients[e.subscription] = to
+	}
+	v := view{e.identity, to.principal.Role}
+	if e.isWild() {
+		v.table = topic
+	}
+	b.tables[v] = nil
+	return v, to
+}
+
+func (b *batch) newMatch(e *entry, topic string, rows []*row) *match {
+	m := &match{entry: e, origin: topic, rows: rows}
+	m.view, m.recipient = b.viewOf(e, topic)
+	b.matches, m.recipient.matches = append(b.matches, m), append(m.recipient.matches, m)
+	return m
+}
+
+// findMatches pairs a topic's rows with the entries that they may be for, without asking the database.
+func (b *batch) findMatches(topic string) {
+	byEvent := map[string][]*row{}
+	for _, e := range b.index.unindexed(topic) {
+		rows, known := byEvent[e.Event]
+		if !known {
+			rows = slices.DeleteFunc(slices.Clone(b.rows[topic]), func(r *row) bool { return !e.mayWant(r) })
+			byEvent[e.Event] = rows
+		}
+		if len(rows) > 0 {
+			b.newMatch(e, topic, rows)
+		}
+	}
+	for column, byKey := range b.index.topics[topic] {
+		if column != (indexedColumn{}) {
+			b.lookUpMatches(topic, column, byKey)
+		}
+	}
+}
+
+// lookUpMatches finds the entries that have a row's old or new value of a column among their keys.
+func (b *batch) lookUpMatches(topic string, column indexedColumn, byKey map[string]entrySet) {
+	found := map[*entry]*match{}
+	offer := func(e *entry, r *row) {
+		if !e.mayWant(r) {
+			return
+		}
+		if m := found[e]; m == nil {
+			found[e] = b.newMatch(e, topic, []*row{r})
+		} else if m.rows[len(m.rows)-1] != r {
+			m.rows = append(m.rows, r)
+		}
+	}
+	for e := range entriesOf(byKey) {
+		b.viewOf(e, topic) // failStaleKeys needs some description of the table.
+		break
+	}
+	for _, r := range b.rows[topic] {
+		for _, v := range []version{oldVersion, newVersion} {
+			if !r.has(v) {
+				continue
+			}
+			key, isSet, known := column.keyOf(r.image(v))
+			if !known {
+				// A gap has no values, and neither has a row from before the column was added.
+				for e := range entriesOf(byKey) {
+					e.subscription.missed(r, reasonToReload(r))
+				}
+			} else if isSet {
+				for e := range byKey[key] {
+					offer(e, r)
+				}
+			}
+		}
+	}
+}
+
+func reasonToReload(r *row) error {
+	if isOperation(r.kind) {
+		return errReshaped
+	}
+	return errNotCaptured
+}
+
+// failStaleKeys ends the subscriptions whose keys were spelled for a type that the column no longer has.
+func (b *batch) failStaleKeys() {
+	for _, t := range b.tables {
+		if t == nil {
+			continue
+		}
+		for indexed, byKey := range b.index.topics[t.Topic] {
+			if c := t.column(indexed.name); indexed.name != "" && (c == nil || c.IndexAs != indexed.as) {
+				for e := range entriesOf(byKey) {
+					e.subscription.fail(errReshaped)
+				}
+			}
+		}
+	}
+}
+
+// admitMatches keeps the matches whose roles may read their tables, gives them their
+// shapes, and fails the subscriptions to tables that events can no longer describe.
+func (b *batch) admitMatches() {
+	type shapeKey struct {
+		view
+		selection string
+	}
+	type gapKey struct {
+		view
+		topic string
+	}
+	shapes, lastGaps := map[shapeKey]*shape{}, map[gapKey]*row{}
+	b.matches = slices.DeleteFunc(b.matches, func(m *match) bool {
+		t := b.tables[m.view]
+		if t != nil && m.isWild() && !m.covers(t) {
+			return true
+		}
+		gap, known := lastGaps[gapKey{m.view, m.origin}]
+		if !known {
+			gap = lastGap(b.rows[m.origin], t)
+			lastGaps[gapKey{m.view, m.origin}] = gap
+		}
+		if (gap != nil && m.subscription.missed(gap, reasonToReload(gap))) || t == nil || !t.Enabled {
+			return true
+		}
+		if err := m.checkColumns(t, m.view); err != nil {
+			m.subscription.fail(err)
+			return true
+		}
+		if !m.follows(m.view.table, t) {
+			m.subscription.fail(errReshaped)
+			return true
+		}
+		key := shapeKey{m.view, m.selection}
+		if shapes[key] == nil {
+			shapes[key] = newShape(t, m.Select)
+		}
+		m.table, m.shape = t, shapes[key]
+		unwanted := func(r *row) bool { return m.subscription.hasSeen(r) || !isOperation(r.kind) || !t.holds(r) }
+		if slices.ContainsFunc(m.rows, unwanted) {
+			m.rows = slices.DeleteFunc(slices.Clone(m.rows), unwanted)
+		}
+		return len(m.rows) == 0
+	})
+}
+
+// lastGap returns the last row that marks a gap, or that is of a table which is gone or has been replaced.
+func lastGap(rows []*row, t *table) *row {
+	for _, r := range slices.Backward(rows) {
+		// Triggers from an earlier release do not say which partition a row is in.
+		if t == nil || r.oid != t.Source || !isOperation(r.kind) || (t.Partitions != nil && r.tableoid == r.oid) {
+			return r
+		}
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+// Package changes is postgres_changes: it delivers captured rows, each checked for its subscriber.
+//
+// Triggers store the rows beside the messages. The tail only notes which tables had some. This
+// package reads them on connections of its own, so that no check holds up a broadcast.
+//
+// In the order that things happen:
+//
+//   - A join's bindings are parsed (binding.go, filter.go) and checked against the database (plan.go).
+//   - Its subscription (subscription.go) goes to a worker (worker.go), which reads rows for many subscriptions at once.
+//   - Each batch of rows (batch.go, row.go) is paired with bindings through an index (match.go, index.go), checked
+//     against policies and filters (visibility.go, check.go), and encoded once for all who see the same (render.go).
+//   - A subscription that cannot take a row, or whose rows cannot be checked at present, leaves its worker
+//     and catches up from the stored rows (backlog.go).
+package changes
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/singleflight"
+
+	"pgcast/bridge/hub"
+	"pgcast/bridge/tail"
+	"pgcast/internal/metrics"
+	"pgcast/internal/wait"
+)
+
+const reconcileInterval = 10 * time.Second
+
+// Service has a node's subscriptions to changes.
+type Service struct {
+	tail *tail.Tail
+	hub  *hub.Hub
+	log  *slog.Logger
+	// Any client can write a filter that takes Postgres seconds. So the subscriptions with a filter
+	// that Postgres tests have a worker of their own, and hold up none of the others.
+	plain, filtered *worker
+	behind, joins   source
+	planning        singleflight.Group
+	// catchUpSlots limits how many subscriptions that are catching up hold a page of rows at one time.
+	catchUpSlots chan struct{}
+}
+
+// Pools are the connections of a [Service].
+type Pools struct {
+	// Plain and Filtered need one connection each. Behind is for subscribers that fell behind.
+	Plain, Filtered, Behind, Joins *pgxpool.Pool
+}
+
+// New returns a service that works while it runs, provided that the tail calls [Service.Reached].
+func New(pools Pools, t *tail.Tail, h *hub.Hub, counts *metrics.Node, log *slog.Logger) *Service {
+	s := &Service{
+		tail: t, hub: h, log: log,
+		behind: newSource(pools.Behind, counts), joins: newSource(pools.Joins, counts),
+		catchUpSlots: make(chan struct{}, pools.Behind.Config().MaxConns),
+	}
+	s.plain, s.filtered = newWorker(newSource(pools.Plain, counts), s.catchUp), newWorker(newSource(pools.Filtered, counts), s.catchUp)
+	return s
+}
+
+// Reached takes the tail's progress.
+func (s *Service) Reached(progress tail.Progress) {
+	s.plain.reached(progress.Snapshot, progress.Tables)
+	s.filtered.reached(progress.Snapshot, progress.Tables)
+}
+
+// Run works until ctx ends.
+func (s *Service) Run(ctx context.Context) {
+	var workers sync.WaitGroup
+	workers.Go(func() { s.plain.run(ctx) })
+	workers.Go(func() { s.filtered.run(ctx) })
+	s.keepTriggers(ctx)
+	workers.Wait()
+}
+
+// keepTriggers makes triggers follow the publication, and closes pauses, also for tables that no join names.
+func (s *Service) keepTriggers(ctx context.Context) {
+	// logged keeps a lasting problem from being logged each time.
+	logged := map[uint32]string{}
+	for wait.Sleep(ctx, reconcileInterval) {
+		round, cancel := context.WithTimeout(ctx, reconcileTimeout)
+		// If the database is away, the tail reports that.
+		tables, _ := s.behind.find(round, wildcard, wildcard)
+		for _, t := range tables {
+			if t.Settled {
+				delete(logged, t.Source)
+			} else if err := s.behind.reconcile(round, t); err != nil && ctx.Err() == nil && logged[t.Source] != err.Error() {
+				logged[t.Source] = err.Error()
+				s.log.Warn("a table's triggers do not follow the publication yet", "table", t.Identity, "error", err)
+			}
+		}
+		cancel()
+	}
+}

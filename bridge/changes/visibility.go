@@ -1,0 +1,200 @@
+package changes
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"pgcast/bridge/authz"
+)
+
+var errCannotTell = errors.New("a row was deleted along with what its policies look up, so they can no longer tell who could read it")
+
+// checkPolicies runs one check for each table and principal, on both versions of its rows.
+func (b *batch) checkPolicies(ctx context.Context) {
+	type checkKey struct {
+		table string
+		authz.Principal
+	}
+	var batches []*checkBatch
+	projections, checks := map[view]*projection{}, make(map[checkKey]*check, len(b.recipients))
+	for _, m := range b.matches {
+		if m.table.Policies == nil {
+			continue
+		}
+		images := projections[m.view]
+		if images == nil {
+			images = newCheckBatch(m.table, m.view.role).project(m.table.Policies.Columns)
+			projections[m.view], batches = images, append(batches, images.batch)
+		}
+		key := checkKey{m.view.table, m.recipient.principal}
+		if m.policy = checks[key]; m.policy == nil {
+			m.policy = images.batch.add(&check{images: images, principal: key.Principal})
+			checks[key] = m.policy
+		}
+		for _, r := range m.rows {
+			if (r.has(oldVersion) && !m.policy.include(r, oldVersion)) || (r.has(newVersion) && !m.policy.include(r, newVersion)) {
+				m.subscription.fail(errReshaped)
+				m.rows = nil
+				break
+			}
+		}
+	}
+	b.source.runChecks(ctx, batches)
+	for _, m := range b.matches {
+		if m.policy != nil && m.policy.err != nil {
+			m.checkFailed("check the policies of", m.policy.err)
+		}
+	}
+}
+
+// chooseDeliveries decides what each subscriber is told of each row, if anything.
+func (b *batch) chooseDeliveries(ctx context.Context) {
+	// suspects has the matches that must reload if an old row's parent is gone, by the number of that row's image.
+	suspects := map[*checkBatch]map[int][]*match{}
+	for _, m := range b.matches {
+		for _, r := range m.rows {
+			if f, visible := m.formOf(r); visible {
+				if d := (delivery{r, f}); m.wants(f.kindOf(r)) && m.hasKeyOf(r, d.version()) {
+					m.deliveries = append(m.deliveries, d)
+				}
+				continue
+			}
+			switch m.doubtAbout(r) {
+			case noDoubt:
+			case cannotTell:
+				m.subscription.fail(errCannotTell)
+			case dependsOnParent:
+				byImage, number := ensure(suspects, m.policy.images.batch), m.policy.images.number(r, oldVersion)
+				if listed := byImage[number]; len(listed) == 0 || listed[len(listed)-1] != m {
+					byImage[number] = append(listed, m)
+				}
+			}
+		}
+	}
+	for checks, byImage := range suspects {
+		b.failIfOrphaned(ctx, checks, byImage)
+	}
+}
+
+// formOf returns how much of a change the policies let the subscriber see, or false for nothing.
+func (m *match) formOf(r *row) (_ form, visible bool) {
+	if m.policy == nil {
+		return withOldValues, true
+	}
+	could, can := r.has(oldVersion) && m.policy.passes(r, oldVersion), r.has(newVersion) && m.policy.passes(r, newVersion)
+	switch {
+	case r.kind == kindInsert:
+		return withOldValues, can
+	case !could:
+		return withoutOld, can
+	case r.kind == kindUpdate && !can:
+		return asRemoval, true
+	case m.table.Policies.looksUp():
+		// The subscriber may have been given the row only by the transaction that replaced its values.
+		return withOldKey, true
+	default:
+		return withOldValues, true
+	}
+}
+
+// doubt says whether a subscriber may have been able to read an old row that the policies now hide from it.
+// Policies read other tables as they are now, and what gave access to a row is often deleted with it.
+type doubt int
+
+const (
+	noDoubt doubt = iota
+	// dependsOnParent means that the verdict stands if the rows that the old row referred to still exist.
+	dependsOnParent
+	cannotTell
+)
+
+func (m *match) doubtAbout(r *row) doubt {
+	p := m.table.Policies
+	if !p.looksUp() || len(p.Columns) == 0 || r.kind == kindInsert || !m.wants(kindDelete) || !m.hasKeyOf(r, oldVersion) {
+		return noDoubt
+	}
+	if r.kind == kindUpdate && m.policy.images.number(r, oldVersion) == m.policy.images.number(r, newVersion) {
+		return noDoubt // The update changed nothing that the policies use.
+	}
+	if r.kind == kindDelete {
+		// What is looked up by the row's own key goes with the row, and without a foreign key there is no parent to look for.
+		if p.Lookups == "row" && (p.NamesRow || !p.HasParents) {
+			return cannotTell
+		}
+		// The row may be the subscriber's own membership.
+		if r.old.mentions(m.recipient.principal.Subject) {
+			return cannotTell
+		}
+	}
+	if p.HasParents {
+		return dependsOnParent
+	}
+	return noDoubt
+}
+
+func (b *batch) failIfOrphaned(ctx context.Context, checks *checkBatch, byImage map[int][]*match) {
+	numbers := slices.Collect(maps.Keys(byImage))
+	images := make([]string, len(numbers))
+	for i, number := range numbers {
+		images[i] = checks.images[number-1]
+	}
+	isOrphan, err := b.source.findOrphans(ctx, checks.table, checks.role, images)
+	for i, number := range numbers {
+		for _, m := range byImage[number] {
+			if err != nil {
+				m.checkFailed("look for the parents of deleted rows of", err)
+			} else if isOrphan(i) {
+				m.subscription.fail(errCannotTell)
+			}
+		}
+	}
+}
+
+// applyFilters has Postgres test the filters that the index does not settle. A filter is tested only on rows that its
+// subscriber may read, and shares a check only with the same filter on the same rows. Otherwise an error, or the
+// time taken, would tell the subscriber what a hidden row holds.
+func (b *batch) applyFilters(ctx context.Context) {
+	type projectionKey struct {
+		view
+		columns string
+	}
+	type checkKey struct {
+		view
+		filter, images string
+	}
+	batches, projections := map[view]*checkBatch{}, map[projectionKey]*projection{}
+	checks, checkOf := map[checkKey]*check{}, map[*match]*check{}
+	for _, m := range b.matches {
+		if !m.filtersInDatabase() || len(m.deliveries) == 0 {
+			continue
+		}
+		if batches[m.view] == nil {
+			batches[m.view] = newCheckBatch(m.table, m.view.role)
+		}
+		byColumns := projectionKey{m.view, strings.Join(m.filtered, "\x00")}
+		if projections[byColumns] == nil {
+			projections[byColumns] = batches[m.view].project(m.filtered)
+		}
+		c := &check{images: projections[byColumns], filter: m.conditions}
+		if slices.ContainsFunc(m.deliveries, func(d delivery) bool { return !c.include(d.row, d.version()) }) {
+			m.subscription.fail(errReshaped)
+			m.deliveries = nil
+			continue
+		}
+		key := checkKey{m.view, m.Filter, string(c.verdicts)}
+		if checks[key] == nil {
+			checks[key] = batches[m.view].add(c)
+		}
+		checkOf[m] = checks[key]
+	}
+	b.source.runChecks(ctx, slices.Collect(maps.Values(batches)))
+	for m, c := range checkOf {
+		if c.err != nil {
+			m.checkFailed("filter rows of", c.err)
+		}
+		m.deliveries = slices.DeleteFunc(m.deliveries, func(d delivery) bool { return !c.passes(d.row, d.version()) })
+	}
+}

@@ -1,0 +1,141 @@
+package changes
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"pgcast/bridge/cursor"
+	"pgcast/bridge/hub"
+	"pgcast/internal/wait"
+)
+
+// numberedSnapshot is one of the tail's snapshots. Later ones have higher numbers.
+type numberedSnapshot struct {
+	cursor.Snapshot
+	number int64
+}
+
+// worker reads and checks each page of rows for all its subscriptions at once, and waits for none of them.
+type worker struct {
+	source source
+	// fellBehind takes over a subscription that cannot go on with the others.
+	fellBehind func(s *Subscription, from cursor.Cursor, err error)
+	wakeup     wait.Wakeup
+
+	// mu is taken by the tail, so it is never held for long.
+	mu sync.Mutex
+	// The worker has yet to read the changed topics, from one snapshot to the latest.
+	from, latest      numberedSnapshot
+	changed           map[string]struct{}
+	arriving, leaving []*Subscription
+}
+
+func newWorker(source source, fellBehind func(*Subscription, cursor.Cursor, error)) *worker {
+	return &worker{source: source, fellBehind: fellBehind, wakeup: wait.NewWakeup(), changed: map[string]struct{}{}}
+}
+
+// reached notes a new snapshot, and the topics that had rows captured since the last one.
+func (w *worker) reached(snapshot cursor.Snapshot, topics []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.latest = numberedSnapshot{snapshot, w.latest.number + 1}
+	for _, topic := range topics {
+		w.changed[topic] = struct{}{}
+	}
+	if len(w.changed) == 0 {
+		w.from = w.latest
+	} else {
+		w.wakeup.Notify()
+	}
+}
+
+func (w *worker) latestSnapshot() numberedSnapshot {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.latest
+}
+
+// add hands the worker a subscription that has had every row up to a snapshot.
+func (w *worker) add(s *Subscription, since numberedSnapshot) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s.since, w.arriving = since, append(w.arriving, s)
+	w.wakeup.Notify()
+}
+
+func (w *worker) remove(s *Subscription) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.leaving = append(w.leaving, s)
+	w.wakeup.Notify()
+}
+
+func (w *worker) run(ctx context.Context) {
+	live := newIndex()
+	// delivered is the number of the last snapshot up to which the worker had rows to deliver.
+	var delivered int64
+	for {
+		select {
+		case <-w.wakeup:
+		case <-ctx.Done():
+			return
+		}
+		w.mu.Lock()
+		from, to, changed, arriving, leaving := w.from, w.latest, slices.Collect(maps.Keys(w.changed)), w.arriving, w.leaving
+		w.from, w.arriving, w.leaving = to, nil, nil
+		clear(w.changed)
+		w.mu.Unlock()
+
+		for _, s := range leaving {
+			live.remove(s)
+		}
+		arriving = slices.DeleteFunc(arriving, func(s *Subscription) bool { return s.follower.Closed() })
+		w.admit(ctx, live, arriving, delivered, from)
+		if len(changed) > 0 {
+			w.deliver(ctx, live, from.Snapshot, to.Snapshot, live.wanted(changed))
+			delivered = to.number
+		}
+	}
+}
+
+// admit adds subscriptions to the live ones, which have had every row up to a snapshot.
+// Those that missed some rows while they were on their way first get these, all in one pass.
+func (w *worker) admit(ctx context.Context, live *index, arriving []*Subscription, delivered int64, at numberedSnapshot) {
+	late := newIndex()
+	for _, s := range arriving {
+		if s.since.number < delivered {
+			late.add(s)
+		} else {
+			live.add(s)
+		}
+	}
+	if len(late.subscriptions) == 0 {
+		return
+	}
+	oldest := slices.MinFunc(arriving, func(a, b *Subscription) int { return cmp.Compare(a.since.number, b.since.number) })
+	w.deliver(ctx, late, oldest.since.Snapshot, at.Snapshot, late.everyTopic())
+	for s := range late.subscriptions {
+		live.add(s)
+	}
+}
+
+// deliver takes the rows between two snapshots to the subscriptions of an index. The rows
+// are stored, so when they cannot be read it tries again, and the subscribers only wait.
+func (w *worker) deliver(ctx context.Context, x *index, from, to cursor.Snapshot, topics []string) {
+	p := &pass{source: w.source, index: x, topics: topics, position: cursor.At(from), to: to, fellBehind: w.fellBehind}
+	for done := len(topics) == 0; !done && len(x.subscriptions) > 0; {
+		err := hub.Retry(ctx, func() (err error) {
+			done, err = p.deliverPage(ctx)
+			return err
+		})
+		if err != nil {
+			for s := range x.subscriptions {
+				x.remove(s)
+				s.fail(err)
+			}
+		}
+	}
+}
