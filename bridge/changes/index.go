@@ -98,8 +98,11 @@ func (x *index) remove(s *Subscription) {
 	}
 }
 
-// wanted returns those of the topics that some entry may be for.
+// wanted returns those of the topics that some entry may be for. The topic "" stands for any.
 func (x *index) wanted(topics []string) []string {
+	if slices.Contains(topics, "") {
+		return x.everyTopic()
+	}
 	return slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return x.topics[topic] == nil && x.topics[""] == nil })
 }
 
