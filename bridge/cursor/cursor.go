@@ -52,6 +52,15 @@ func At(snapshot Snapshot) Cursor { return Cursor{Snapshot: snapshot} }
 // AtSnapshot reports whether the position is not among late rows.
 func (c Cursor) AtSnapshot() bool { return c.late == nil }
 
+// LateRow identifies the row that a position among late rows follows.
+func (c Cursor) LateRow() (xid, seq int64) { return c.late.xid, c.late.seq }
+
+// AfterTransaction moves a position among late rows past the other late rows of its transaction.
+func (c Cursor) AfterTransaction() Cursor {
+	c.late = &latePosition{towards: c.late.towards, xid: c.late.xid, seq: c.Seq}
+	return c
+}
+
 // Window is the next stretch of unseen rows. Its exported fields are the
 // arguments of realtime._read_page.
 type Window struct {

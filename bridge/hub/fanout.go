@@ -10,22 +10,22 @@ import (
 // Publish delivers a message that is not stored, on every node.
 func (h *Hub) Publish(m *bridge.Message) {
 	h.bus.Broadcast(m.Topic, func() []byte { return encodeForBus(m) })
-	h.publish(m)
+	h.publish(nil, m)
 }
 
 // publish hands a message to its topic's subscribers on this node. It waits for no client.
-func (h *Hub) publish(m *bridge.Message) {
+func (h *Hub) publish(from *branch, m *bridge.Message) {
 	if r := h.room(m.Topic); r != nil {
-		r.publish(m)
+		r.publish(from, m)
 	}
 }
 
-func (r *room) publish(m *bridge.Message) {
+func (r *room) publish(from *branch, m *bridge.Message) {
 	now := time.Now()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, s := range r.subscribers {
-		s.offer(now.UnixMilli(), m)
+		s.offer(from, now.UnixMilli(), m)
 	}
 	r.count(now, m)
 }
@@ -51,9 +51,12 @@ type topicRun struct {
 
 // Messages delivers what the tail has read. Each client gets all of its messages in one go, which keeps
 // its state in the processor's cache and fills its socket's next write. Calls with several messages must not overlap.
-func (h *Hub) Messages(messages []*bridge.Message) {
+func (h *Hub) Messages(messages []*bridge.Message) { h.deliver(nil, messages) }
+
+// deliver reaches the subscriptions of one branch, or with nil those that are on none.
+func (h *Hub) deliver(from *branch, messages []*bridge.Message) {
 	if len(messages) == 1 {
-		h.publish(messages[0])
+		h.publish(from, messages[0])
 		return
 	}
 	byTopic := make(map[bridge.Topic]*topicRun, len(messages))
@@ -69,24 +72,24 @@ func (h *Hub) Messages(messages []*bridge.Message) {
 	var shared []*Connection
 	for _, run := range runs {
 		if r := h.room(run.messages[0].Topic); r != nil {
-			shared = r.publishRun(run, shared)
+			shared = r.publishRun(from, run, shared)
 		}
 	}
 	var scratch []uint64
 	for _, c := range shared {
-		scratch = c.offerDue(messages, scratch[:0])
+		scratch = c.offerDue(from, messages, scratch[:0])
 	}
 }
 
 // publishRun delivers a run to the subscribers that have a connection to themselves. For the others
 // it notes what is due, and appends their connections to shared, each once.
-func (r *room) publishRun(run *topicRun, shared []*Connection) []*Connection {
+func (r *room) publishRun(from *branch, run *topicRun, shared []*Connection) []*Connection {
 	now := time.Now()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, s := range r.subscribers {
 		if c := s.connection.Load(); c == nil {
-			s.offer(now.UnixMilli(), run.messages...)
+			s.offer(from, now.UnixMilli(), run.messages...)
 		} else if c.due = append(c.due, delivery{s, run}); len(c.due) == 1 {
 			shared = append(shared, c)
 		}
@@ -97,10 +100,10 @@ func (r *room) publishRun(run *topicRun, shared []*Connection) []*Connection {
 
 // offerDue merges the connection's runs back into the order of messages. order is scratch space:
 // each of its entries has a message's index in its high half, and a delivery's in its low half.
-func (c *Connection) offerDue(messages []*bridge.Message, order []uint64) []uint64 {
+func (c *Connection) offerDue(from *branch, messages []*bridge.Message, order []uint64) []uint64 {
 	now := time.Now().UnixMilli()
 	if len(c.due) == 1 {
-		c.due[0].to.offer(now, c.due[0].messages...)
+		c.due[0].to.offer(from, now, c.due[0].messages...)
 	} else {
 		for i, v := range c.due {
 			for _, place := range v.places {
@@ -109,7 +112,7 @@ func (c *Connection) offerDue(messages []*bridge.Message, order []uint64) []uint
 		}
 		slices.Sort(order)
 		for _, next := range order {
-			c.due[uint32(next)].to.offer(now, messages[next>>32])
+			c.due[uint32(next)].to.offer(from, now, messages[next>>32])
 		}
 	}
 	clear(c.due)

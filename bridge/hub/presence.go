@@ -71,7 +71,7 @@ func (s *Subscription) track(member *entry) error {
 func (s *Subscription) announce(previous, member *entry) {
 	change := &bridge.PresenceChange{}
 	s.room.presence.replace(change, previous, member)
-	s.room.publish(&bridge.Message{Topic: s.topic, Presence: change})
+	s.room.publish(nil, &bridge.Message{Topic: s.topic, Presence: change})
 	s.hub.shareMember(s.topic, s.origin, member)
 }
 
@@ -118,7 +118,7 @@ func (s *Subscription) Untrack() {
 // SendPresence delivers a snapshot of the topic's members to this subscription alone.
 func (s *Subscription) SendPresence() {
 	s.WithPresence(func(snapshot *bridge.PresenceChange) {
-		s.offer(time.Now().UnixMilli(), &bridge.Message{Topic: s.topic, Presence: snapshot})
+		s.offer(nil, time.Now().UnixMilli(), &bridge.Message{Topic: s.topic, Presence: snapshot})
 	})
 }
 

@@ -25,7 +25,7 @@ func encodeForBus(m *bridge.Message) []byte {
 func (o otherNodes) Broadcast(topic bridge.Topic, body []byte) {
 	if r := o.hub.room(topic); r != nil {
 		s := cluster.Scanner{Rest: body}
-		r.publish(&bridge.Message{
+		r.publish(nil, &bridge.Message{
 			Topic: topic, Event: s.Text(), Payload: s.Bytes(), Binary: s.Flag(), ID: s.Text(),
 			Envelope: s.Bytes(), FromClient: s.Flag(), Sender: s.Text(),
 		})

@@ -126,7 +126,7 @@ func (o otherNodes) change(topic bridge.Topic, apply func(*presence, *bridge.Pre
 	defer r.presence.mu.Unlock()
 	change := &bridge.PresenceChange{}
 	if apply(&r.presence, change); change.Joins != nil || change.Leaves != nil {
-		r.publish(&bridge.Message{Topic: topic, Presence: change})
+		r.publish(nil, &bridge.Message{Topic: topic, Presence: change})
 	}
 }
 

@@ -41,10 +41,12 @@ const (
 
 // Subscription delivers one topic to a sink, each stored message once and in order.
 type Subscription struct {
-	// The follower's lock also guards mode, started and the held messages.
+	// The follower's lock also guards mode, started, branch and the held messages.
 	follower Follower
 	mode     mode
 	started  bool
+	// branch is where stored messages come from, or nil for the tail's main reader.
+	branch *branch
 
 	sink   Sink
 	origin int64
@@ -131,7 +133,7 @@ func (s *Subscription) fail(err error) {
 func (s *Subscription) Checkpoint(tell func(cursor string)) {
 	s.hub.tail.AtNextSnapshot(func(snapshot cursor.Snapshot, err error) {
 		var upToDate bool
-		s.follower.IfOpen(func() { upToDate = s.mode == live })
+		s.follower.IfOpen(func() { upToDate = s.mode == live && s.branch == nil })
 		if err == nil && upToDate {
 			tell(s.hub.cursors.Encode(cursor.At(snapshot)))
 		}
@@ -142,7 +144,7 @@ func (s *Subscription) Checkpoint(tell func(cursor string)) {
 func (s *Subscription) Share(c *Connection) { s.connection.Store(c) }
 
 // offer takes new messages. One that is not stored cannot be read again, so it is never held or skipped.
-func (s *Subscription) offer(now int64, messages ...*bridge.Message) {
+func (s *Subscription) offer(from *branch, now int64, messages ...*bridge.Message) {
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
 	for _, m := range messages {
@@ -152,6 +154,7 @@ func (s *Subscription) offer(now int64, messages ...*bridge.Message) {
 			if s.started {
 				s.sink.Deliver(m, now)
 			}
+		case s.branch != from:
 		case s.mode == live:
 			if !s.sink.Deliver(m, now) {
 				s.mode = holding
@@ -189,7 +192,7 @@ func (s *Subscription) holdFromNextSnapshot(ctx context.Context) (cursor.Snapsho
 	result := make(chan error, 1)
 	s.hub.tail.AtNextSnapshot(func(next cursor.Snapshot, err error) {
 		if snapshot = next; err == nil {
-			s.follower.IfOpen(func() { s.mode = holding })
+			s.follower.IfOpen(func() { s.mode, s.branch = holding, nil })
 		}
 		result <- err
 	})

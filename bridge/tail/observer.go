@@ -22,6 +22,11 @@ type Observer interface {
 	Missed(match func(bridge.Topic) bool, reason error)
 	// Reached says that every row up to a snapshot has been passed on.
 	Reached(progress Progress)
+	// Topics lists those whose messages are needed.
+	Topics() []bridge.Topic
+	// Split returns an observer for the present subscriptions to some topics, or nil if there are none. Until merge
+	// is called, they get stored messages through that observer alone, which is behind this one.
+	Split(topics []bridge.Topic) (part Observer, merge func())
 }
 
 // Progress describes one successful poll.
@@ -37,12 +42,14 @@ type Progress struct {
 // ProgressFunc is an observer that reads the feed for itself, and only needs to know when.
 type ProgressFunc func(Progress)
 
-func (f ProgressFunc) Reached(progress Progress)           { f(progress) }
-func (ProgressFunc) Idle() bool                            { return true }
-func (ProgressFunc) Wants(bridge.Topic) bool               { return false }
-func (ProgressFunc) Messages([]*bridge.Message)            {}
-func (ProgressFunc) Revoked(Revocation)                    {}
-func (ProgressFunc) Missed(func(bridge.Topic) bool, error) {}
+func (f ProgressFunc) Reached(progress Progress)             { f(progress) }
+func (ProgressFunc) Idle() bool                              { return true }
+func (ProgressFunc) Wants(bridge.Topic) bool                 { return false }
+func (ProgressFunc) Messages([]*bridge.Message)              {}
+func (ProgressFunc) Topics() []bridge.Topic                  { return nil }
+func (ProgressFunc) Split([]bridge.Topic) (Observer, func()) { return nil, nil }
+func (ProgressFunc) Revoked(Revocation)                      {}
+func (ProgressFunc) Missed(func(bridge.Topic) bool, error)   {}
 
 type observers []Observer
 
@@ -57,6 +64,19 @@ func (all observers) want(topic bridge.Topic) bool {
 func (all observers) messages(messages []*bridge.Message) {
 	for _, o := range all {
 		o.Messages(messages)
+	}
+}
+
+func (all observers) topics() (topics []bridge.Topic) {
+	for _, o := range all {
+		topics = append(topics, o.Topics()...)
+	}
+	return topics
+}
+
+func (all observers) reached(progress Progress) {
+	for _, o := range all {
+		o.Reached(progress)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"time"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
@@ -31,6 +32,12 @@ type reader struct {
 	advanced int64
 	// captured has the tables with rows that no [Progress] has named yet.
 	captured map[string]struct{}
+
+	// These are for huge transactions: see [branch].
+	branches []*branch
+	// considered is the last transaction that the reader has thought of skipping.
+	considered int64
+	markedAt   time.Time
 }
 
 // read passes on everything up to a new snapshot, which becomes the position.
@@ -52,9 +59,7 @@ func (r *reader) read(ctx context.Context) error {
 	}
 	progress := Progress{Snapshot: snapshot, Advanced: !from.Until(snapshot).Empty(), Tables: slices.Collect(maps.Keys(r.captured))}
 	r.started, r.position, r.captured = true, cursor.At(snapshot), nil
-	for _, o := range r.observers {
-		o.Reached(progress)
-	}
+	r.observers.reached(progress)
 	return nil
 }
 
@@ -86,6 +91,11 @@ func (r *reader) readToNewSnapshot(ctx context.Context) (snapshot cursor.Snapsho
 		if r.position = page.Next; page.Last {
 			return snapshot, nil
 		}
+		if !r.position.AtSnapshot() {
+			if err := r.skipHugeTransaction(ctx); err != nil {
+				return snapshot, err
+			}
+		}
 	}
 }
 
@@ -101,7 +111,7 @@ func (r *reader) skip(m *bridge.Message) bool {
 	return true
 }
 
-// passOn gives the observers rows in batches, which end at each revocation.
+// passOn gives the observers rows in batches, which end at each signal.
 // After an error, the position is just after the last message that they got.
 func (r *reader) passOn(ctx context.Context, rows []*bridge.Message) error {
 	var batch []*bridge.Message
@@ -115,19 +125,25 @@ func (r *reader) passOn(ctx context.Context, rows []*bridge.Message) error {
 	}
 	defer flush()
 	return r.feed.Each(ctx, rows, func(m *bridge.Message) error {
-		switch m.Kind {
-		case "":
-			batch = append(batch, m)
-			if batchBytes += m.Size(); batchBytes >= maxBatchBytes {
-				flush()
-			}
-		case bridge.KindRevoke:
+		if m.Kind != "" {
 			flush()
-			revocation := parseRevocation(m)
-			for _, o := range r.observers {
-				o.Revoked(revocation)
-			}
+			r.applySignal(m)
+			return nil
+		}
+		batch = append(batch, m)
+		if batchBytes += m.Size(); batchBytes >= maxBatchBytes {
+			flush()
 		}
 		return nil
 	})
+}
+
+// applySignal acts on a row that is neither a message nor a captured row.
+func (r *reader) applySignal(m *bridge.Message) {
+	if m.Kind == bridge.KindRevoke {
+		revocation := parseRevocation(m)
+		for _, o := range r.observers {
+			o.Revoked(revocation)
+		}
+	}
 }

@@ -6,6 +6,7 @@
 package tail
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -82,6 +83,10 @@ func (t *Tail) Run(ctx context.Context, tell ...Observer) {
 		began := time.Now()
 		t.config.Metrics.PollBegan(began)
 		err := t.poll(ctx, r)
+		took := time.Since(began)
+		if err == nil {
+			err = cmp.Or(r.serveBranches(ctx, took), r.markProgress(ctx))
+		}
 		if ctx.Err() != nil {
 			return
 		}
@@ -93,7 +98,9 @@ func (t *Tail) Run(ctx context.Context, tell ...Observer) {
 			continue
 		}
 		retry.Reset()
-		t.scheduler.wait(ctx, r.advanced, time.Since(began))
+		if len(r.branches) == 0 {
+			t.scheduler.wait(ctx, r.advanced, took)
+		}
 	}
 }
 

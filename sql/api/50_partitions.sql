@@ -46,6 +46,10 @@ begin
     with (vacuum_truncate = false)', child, parent);
   execute format('alter table realtime.%I enable row level security, replica identity full', child);
   execute format('revoke all on realtime.%I from %s', child, (select string_agg(g, ', ') from realtime._default_grantees() g));
+  if parent = 'signals' then
+    -- For realtime._signals_of_transaction. It is made day by day, since writers would wait while an upgrade made it on the whole table.
+    execute format('create index on realtime.%I (xid, kind, topic)', child);
+  end if;
   execute format('alter table realtime.%I attach partition realtime.%I for values from (%L) to (%L)', parent, child, day, day + 1);
 end $$;
 
