@@ -26,8 +26,11 @@ func TestAWriteThatOutlastsItsPauseIsToldOf(t *testing.T) {
 		// A join does at once what a node otherwise does every 10 seconds.
 		s = follow(t, node, "", notes)
 		expectRejoin(t, early, "MessagesMissed")
-		db.Exec("truncate notes; insert into notes values (2); truncate notes")
+		db.Exec("insert into notes values (2)")
 		expectIDs(t, s, 2)
+		db.Exec("delete from notes")
+		s.Expect("postgres_changes")
+		s.Expect("postgres_changes")
 	}
 }
 

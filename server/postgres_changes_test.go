@@ -333,7 +333,7 @@ func TestAJoinWaitsUntilChangesAreCaptured(t *testing.T) {
 
 	db.Exec("alter publication supabase_realtime drop table events, events_all; insert into events values (4)")
 	db.Await("select not exists (select from realtime.captured_tables)")
-	s.Sync()
+	expectRejoin(t, s, "MessagesMissed")
 }
 
 func TestAWildcardIsToldOfATableThatWasListedBeforeItWasCaptured(t *testing.T) {
@@ -366,15 +366,15 @@ func TestChangesNeedNoSuperuserAndCannotBeForgedOrRead(t *testing.T) {
 	spy := node.Dial(v2)
 	spy.Join("public.notes", "", object{"private": true, "broadcast": object{"resume": true}})
 
-	const claim = "select set_config('realtime.capturing', 'notes'::regclass::oid::text, true);"
-	require.ErrorContains(t, other.Try(claim+"insert into realtime.capture values ('{}')"), `null value in column "topic"`)
-	require.ErrorContains(t, other.Try(claim+"insert into realtime.signals values ('change', 'public.notes', '{}')"), "permission denied")
+	other.Exec("insert into realtime.signal_inbox values ('notes'::regclass, false, '{}')")
+	require.Zero(t, pgtest.Value[int](admin, "select count(*) from realtime.signals where payload = '{}'"))
+	require.ErrorContains(t, other.Try("insert into realtime.signals values ('change', 'public.notes', '{}')"), "permission denied")
 	owner.Exec("set local quote_all_identifiers = on; insert into notes values (1)")
 	admin.Exec("alter table theirs owner to " + ownerRole + "; insert into theirs values (2)")
 	expectIDs(t, s, 1, 2)
 	require.Zero(t, pgtest.Value[int](admin, "select count(*) from realtime.messages"))
 	require.Zero(t, pgtest.Value[int](admin.As(admin.NewRole("reader", "in role pg_read_all_data")),
-		"select (select count(*) from realtime.capture) + (select count(*) from realtime.signals) + (select count(*) from realtime.traffic)"))
+		"select (select count(*) from realtime.signal_inbox) + (select count(*) from realtime.signals) + (select count(*) from realtime.traffic)"))
 	spy.Join("public.notes", "", object{"private": true, "broadcast": object{"replay": object{"since": 0}}})
 	sendPrivate(owner, "public.notes", "only this")
 	spy.ExpectBroadcast("only this")

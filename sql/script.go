@@ -102,7 +102,7 @@ func repair() string {
 
 func definitions() string {
 	return fmt.Sprintf("select set_config('pgcast.build', '%s', true), set_config('pgcast.names', '{%s}', true);\n", build(), strings.Join(names(), ",")) +
-		becomeOwner + concat("api/*.sql", "grants/*.sql", "setup/finish.sql")
+		becomeOwner + concat("api/*.sql", "grants/*.sql", "setup/convert_triggers.sql", "setup/finish.sql")
 }
 
 // build identifies this binary's functions and grants. Line endings do not count, since Git may convert them.

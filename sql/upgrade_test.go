@@ -86,7 +86,7 @@ func TestFormat1IsUpgradedWholeWhileWritersRun(t *testing.T) {
 				(select string_agg(concat(id, seq, xid, topic, event, private, inserted_at, payload, binary_payload), '' order by seq) from realtime.messages where seq <= $1),
 				(select string_agg(concat(id, pattern, description, enabled, access), '' order by pattern) from realtime.channels),
 				(select string_agg(concat(policyname, roles, qual), '' order by policyname) from pg_policies where policyname ~ 'follow'),
-				(select string_agg(concat("table", topic, operations, columns, condition, private, skip_unchanged, paused), '' order by topic) from realtime.watches),
+				(select string_agg(concat("table", topic, array(select unnest(operations) order by 1), columns, condition, private, skip_unchanged, paused), '' order by topic) from realtime.watches),
 				(select string_agg(concat(id, channel, state, header_names, pending, dead_letters), '') from realtime.webhook_endpoints),
 				(select string_agg(concat(message_id, attempt, outcome), '' order by attempted_at) from realtime.webhook_log)]`
 			before := pgtest.Value[[]string](owner, stored, last)

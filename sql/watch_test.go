@@ -137,7 +137,7 @@ func TestWatchCoversPartitionsAndChildrenUnderTheParentsName(t *testing.T) {
 	db.Exec(`create table parts (id int) partition by list (id); select realtime.watch('parts', 'p');
 		create table parts_1 partition of parts for values in (1); create table parts_2 partition of parts for values in (2);
 		create table base (id int); select realtime.watch('base', 'b'); create table child () inherits (base)`)
-	require.Equal(t, "it has gained a parent or a child", pgtest.Value[string](db, "select problem from realtime.watches where topic = 'b'"))
+	require.Equal(t, "it has gained a child", pgtest.Value[string](db, "select problem from realtime.watches where topic = 'b'"))
 	require.ErrorContains(t, db.Try("select realtime.watch('parts_1')"), "covered by the triggers of its parent")
 	db.Exec("select realtime.watch('base', 'b'); insert into parts_1 values (1); update parts set id = 2; insert into child values (3)")
 	require.Equal(t, []string{"base", "parts"}, pgtest.Value[[]string](db, "select array_agg(distinct payload ->> 'table') from realtime.messages"))
@@ -164,7 +164,7 @@ func TestNoAlterTableFailsAWriteOrWidensTheList(t *testing.T) {
 			"insert into items values (2, 'a', 7); update items set note = 8", `r:a INSERT {"id": 1, "note": "n"}`, `r:a INSERT {"id": 2, "note": 7}`)
 		expectSent(t, db, `alter table items rename note to remark; alter table items rename secret to note; alter table items rename room to place;
 			alter table items rename rank to level; alter table items rename to things; insert into things values (3, 'a', 7)`, `r:a INSERT {"id": 3, "remark": 7}`)
-		require.Contains(t, pgtest.Value[string](db, "select problem from realtime.watches"), "renamed or dropped")
+		require.Contains(t, pgtest.Value[string](db, "select notice from realtime.watches where problem is null"), `its column "note" was renamed to "remark"`)
 		expectSent(t, db, "alter table things drop remark; alter table things owner to "+db.NewRole("heir", "")+"; insert into things values (4, 'a')", `r:a INSERT {"id": 4}`)
 
 		require.Contains(t, warningsOf(t, db, "insert into things values (5, repeat('x', 5000))")[0], "topic is over 1000 bytes")
@@ -207,7 +207,7 @@ func TestRenamingAParentFailsNoWriteToItsPartition(t *testing.T) {
 	require.NoError(t, err)
 
 	// The writer learns of the new name in the middle of its trigger, when it gets this lock.
-	commit := db.Begin("lock realtime.paused_tables; alter table parts rename to pieces")
+	commit := db.Begin("lock realtime.signals; alter table parts rename to pieces")
 	written := make(chan error)
 	go func() {
 		_, err := writer.Exec(t.Context(), "insert into parts_all values (2)")
@@ -253,7 +253,7 @@ func TestARestoreThatReusesTheTablesOidWidensNoList(t *testing.T) {
 	second.Exec("create table items (id int, secret text)")
 	first.Install().Exec("select realtime.watch('items', 't', '{insert}', '{id}')")
 	second.Install().Exec(pgtest.Value[string](first,
-		"select pg_get_functiondef(tgfoid) || ';' || pg_get_triggerdef(oid) from pg_trigger where tgname = 'pgcast_watch_insert'"))
+		"select pg_get_functiondef(tgfoid) || ';' || pg_get_triggerdef(oid) from pg_trigger where tgname = '~pgcast_watch:default'"))
 	const oid = "select 'items'::regclass::oid"
 	require.Equal(t, pgtest.Value[uint32](first, oid), pgtest.Value[uint32](second, oid))
 	expectSent(t, second, "insert into items values (1, 'hush')", `t INSERT {"id": 1}`)
@@ -280,20 +280,24 @@ func TestWatchingGivesNobodyARight(t *testing.T) {
 	require.Error(t, app.Try("select realtime.pause()"))
 
 	db.Exec("create table given (mood mood); select realtime.watch('given'); alter table given owner to " + role)
-	require.Contains(t, warningsOf(t, app, "insert into given values ('calm')")[0], "new owner")
+	expectSent(t, db, "insert into given values ('calm')", `public:given INSERT {"mood": "calm"}`)
 	app.Exec("select realtime.watch('given', 't')")
 	expectSent(t, db, "insert into given values ('calm')", `t INSERT {"mood": "`+role+`"}`)
 
 	db.Exec("create table base (); create table child (mood mood) inherits (base); select realtime.watch('base'); alter table child owner to " + role)
-	require.Contains(t, warningsOf(t, app, "insert into child values ('calm')")[0], "new owner")
+	expectSent(t, db, "insert into child values ('calm')", "public:base INSERT {}")
 
 	// A new owner could make the condition resolve to a function of its own.
 	db.Exec(`create table judged (n int); create function passes(bigint) returns bool language sql return true;
 		select realtime.watch('judged', 'j', condition => 'passes(n)')`)
 	expectSent(t, db, "insert into judged values (1)", `j INSERT {"n": 1}`)
 	db.Exec("alter table judged owner to " + other)
-	db.As(other).Exec("create function passes(int) returns bool language sql return true")
-	expectSent(t, db, "insert into judged values (2)")
+	db.As(other).Exec("create function passes(int) returns bool language sql return false")
+	expectSent(t, db, "insert into judged values (2)", `j INSERT {"n": 2}`)
+	db.As(other).Exec(`create type number as enum ('one'); create function to_bigint(number) returns bigint language sql return 1;
+		create cast (number as bigint) with function to_bigint; alter table judged alter n type number using null`)
+	require.Contains(t, warningsOf(t, db, "insert into judged values ('one')")[0], "new owner")
+	require.Empty(t, takeSent(db))
 }
 
 func TestWatchNamesWhatIsWrong(t *testing.T) {

@@ -617,7 +617,11 @@ components:
         condition: { type: [string, "null"] }
         private: { type: [boolean, "null"] }
         paused: { type: boolean, description: "This table's own pause" }
-        problem: { type: [string, "null"] }
+        problem: { type: [string, "null"], description: "What keeps changes from being sent" }
+        notice: { type: [string, "null"], description: "What is amiss, but harmless" }
+        name: { type: [string, "null"], description: "The watch's name" }
+        live: { type: boolean }
+        fix: { type: [string, "null"], description: "The call that makes the triggers again" }
     Found:
       type: object
       properties:

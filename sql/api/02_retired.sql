@@ -28,7 +28,7 @@ end;
 create or replace function realtime._retired_views() returns setof regclass
 language sql stable
 begin atomic
-  select oid::regclass from pg_class where relnamespace = to_regnamespace('realtime') and relkind = 'v' and relname = any ('{}');
+  select oid::regclass from pg_class where relnamespace = to_regnamespace('realtime') and relkind = 'v' and relname = any ('{capture}');
 end;
 
 -- Describes whatever else still uses something retired. Postgres tracks no dependencies for a body that is a string.

@@ -73,8 +73,7 @@ begin
   return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2],
     'source', source::bigint, 'topic', realtime._identity_of(source), 'partitions', partitions,
     'layout', realtime._layout_of(class.oid),
-    'enabled', published.relation is not null
-      or exists (select from realtime.generated_triggers where relation = source and kind = 'changes' and options = '{"by_name": true}'),
+    'enabled', realtime._is_captured(source),
     'readable', has_schema_privilege(role, class.relnamespace, 'usage') and has_any_column_privilege(role, class.oid, 'select'),
     'policies', case when secured then
       jsonb_build_object('columns', policy_columns, 'lookups', lookups, 'hasParents', has_parents, 'namesRow', names_row) end,

@@ -38,13 +38,21 @@ $$;
 
 -- A row for each watch, and for each table of postgres_changes. paused is the table's own pause.
 create or replace function realtime._sending_tables() returns table ("table" text, kind text, topic text, operations text[],
-  columns text[], condition text, private boolean, paused boolean, problem text)
+  columns text[], condition text, private boolean, paused boolean, problem text, notice text, name text, live boolean, fix text)
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
-  select t."table"::text, kind, topic, operations, columns, condition, private, t."table" in (select relation from realtime.paused_tables), problem
+  select coalesce(t."table"::text, table_name), kind, topic, operations, columns, condition, private,
+    exists (select from realtime.paused_tables where relation = t."table"), problem, notice, name, live, fix
   from (
-    select "table", 'watch' as kind, topic, operations, columns, condition, private, problem from realtime.watches
+    select "table", table_name, 'watch' as kind, topic, operations, columns, condition, private, problem, notice, name, live, fix from realtime.watches
     union all
-    select "table", 'changes', null, '{delete,insert,update}', null, null, null, problem from realtime.captured_tables where enabled) t
+    select "table", null, 'changes', null, '{delete,insert,update}', null, null, null, problem, notice, null, false,
+      case when coalesce(problem, notice) is not null then format('select realtime.enable_changes(%L);', "table") end
+    from realtime.captured_tables where enabled
+    union all
+    select null, table_name, kind, null, '{delete,insert,update}', null, null, null, problem, null, null, false, realtime._call_for(d, table_name)
+    from realtime.watch_definitions d, realtime._watch_status(d)
+    where kind = 'changes' and definition -> 'by_name' = 'true'
+      and not exists (select from realtime.captured_tables c where c."table" = d.relation or c."table"::text = table_name)) t
 $$;
 
 create or replace function realtime._partition_health()

@@ -94,7 +94,7 @@ $$;
 create or replace function realtime._pause_table(name text, paused boolean) returns boolean
 language plpgsql strict security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  relation regclass := (select g.relation from realtime.generated_triggers g where g.relation::text = name limit 1);
+  relation regclass := (select g.relation from realtime.generated_triggers g where g.relation::text = _pause_table.name limit 1);
 begin
   if relation is null then
     return false;

@@ -1,0 +1,288 @@
+-- What the generated trigger functions call. All of it runs with the rights of the trigger function's owner.
+
+-- Nobody calls this. The roles that may execute it are those that _record_watches has found entitled to
+-- a watch. A privilege costs no query to test, and is current under an old snapshot too.
+create or replace function realtime._may_report() returns boolean language sql return true;
+
+-- Whether the present role may report a table's changes: it owns the table, or did when it made the triggers.
+create or replace function realtime._reports_for(relation oid) returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  if not has_function_privilege('realtime._may_report()'::regprocedure::oid, 'execute') then
+    return false;
+  elsif has_table_privilege(relation, 'trigger with grant option') then
+    return not starts_with((realtime._address_of(relation))[1], 'pg_temp');
+  end if;
+  return exists (select from realtime.watch_definitions d where d.relation = _reports_for.relation and runs_as = current_user);
+end $$;
+
+-- The way into realtime.signals for trigger functions. The rule names the table, so the name cannot be forged;
+-- a policy would let a role with BYPASSRLS pass. It is made only where absent, since replacing it would make writers wait.
+do $$
+begin
+  if to_regclass('realtime.signal_inbox') is null then
+    create view realtime.signal_inbox as select null::oid as relation, null::boolean as for_watch, null::jsonb as payload where false;
+  end if;
+  if not exists (select from pg_rewrite where ev_class = 'realtime.signal_inbox'::regclass and rulename = 'store') then
+    create rule store as on insert to realtime.signal_inbox do instead
+      insert into realtime.signals (kind, topic, payload)
+      select case when new.for_watch then 'reload' else 'change' end, realtime._identity_of(new.relation), new.payload
+      where realtime._reports_for(new.relation) and realtime._wake_once(null);
+  end if;
+end $$;
+
+-- A regular expression for every topic that a watch could send to.
+create or replace function realtime._topic_pattern(definition jsonb) returns text
+language sql immutable
+return '(?s)^' || (select string_agg(realtime._quote_regex(literal), '.*') from unnest(realtime._text_array(definition -> 'literals')) literal) || '$';
+
+-- The signal that tells a watch's subscribers to load their rows again. literals is the fixed text of its template.
+create or replace function realtime._reload_payload(definition jsonb) returns jsonb
+language sql stable
+return case definition ->> 'kind' when 'watch'
+  then jsonb_build_object('literals', definition -> 'literals', 'private', definition -> 'private' = 'true') else '{"type": "GAP"}' end;
+
+-- For a change that events cannot describe. With a reason, the writer is warned, and a transaction asks only once.
+create or replace function realtime._ask_for_reload(relation oid, definition jsonb, reason text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  asked constant text := 'realtime.reload_' || to_hex(hashtextextended(relation || definition::text, 0));
+begin
+  if reason is not null then
+    if current_setting(asked, true) = 'on' then
+      return;
+    end if;
+    perform set_config(asked, 'on', true);
+    raise warning 'WarnSendingBroadcastMessage: subscribers to % are told to reload, because %', realtime._identity_of(relation), reason;
+  end if;
+  insert into realtime.signal_inbox values (relation, definition ->> 'kind' = 'watch', realtime._reload_payload(definition));
+end $$;
+
+-- The table that has a definition's name, or else its record. NULL also where the snapshot of a longer transaction shows
+-- catalog rows that have been replaced. This and _reading are volatile, so that they get a new snapshot where there is one.
+create or replace function realtime._current_table(definition jsonb) returns oid
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  return c.oid from pg_class c
+  where c.oid = coalesce(realtime._table_named(definition -> 'address' ->> 0, definition -> 'address' ->> 1),
+      (select min(relation::oid) from realtime.watch_definitions d where d.definition = _current_table.definition and runs_as = current_user))
+    and (current_setting('transaction_isolation') = 'read committed' or (c.xmax = 0 and not exists (select from pg_attribute a where attrelid = c.oid and a.xmax <> 0)));
+end $$;
+
+-- How to read a table's rows now: careful SQL for a row in $1, and the version that a trigger function's own SQL must have.
+create or replace function realtime._reading(relation oid, definition jsonb) returns jsonb
+language plpgsql strict set search_path = pg_catalog, pg_temp as $$
+begin
+  return to_jsonb(realtime._row_sql(relation, definition, '($1)', true))
+    || jsonb_build_object('version', (realtime._row_sql(relation, definition, 'new', false)).version, 'address', realtime._address_of(relation));
+end $$;
+
+-- These three are declared immutable so that Postgres calls them as it plans a trigger function, and not for each row.
+-- That is sound, because a plan that holds a table's oid as a constant is thrown away whenever the table is altered.
+create or replace function realtime._planned_table(definition jsonb) returns oid
+language plpgsql immutable as $$ begin return realtime._current_table(definition); end $$;
+
+create or replace function realtime._planned_family(definition jsonb) returns oid[]
+language plpgsql immutable as $$ begin return realtime._family(realtime._current_table(definition)); end $$;
+
+create or replace function realtime._planned_reading(definition jsonb) returns jsonb
+language plpgsql immutable as $$ begin return realtime._reading(realtime._current_table(definition), definition); end $$;
+
+-- The watched table that a trigger stands for, given the table or partition that it fired on. It is NULL if somebody
+-- has attached the function elsewhere. A renamed table is known by its record, or else by being the function's only table.
+create or replace function realtime._watched_table(fired_on oid, definition jsonb, role name) returns oid
+language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off as $$
+begin
+  return (
+    with recursive lineage(id) as (
+      select fired_on union select relid from pg_partition_ancestors(fired_on) union select inhparent from lineage join pg_inherits on inhrelid = id)
+    select id from lineage
+    where to_jsonb(realtime._address_of(id)) = definition -> 'address'
+      or exists (select from realtime.watch_definitions d where d.relation = id and d.definition = _watched_table.definition and runs_as = role)
+      or realtime._has_trusted_owner(id, role) and exists (
+        select from realtime.generated_triggers where options = definition::text and pg_get_userbyid(runs_as) = role
+        group by function having array_agg(relation::oid) = array[id])
+    limit 1);
+end $$;
+
+-- A table's owner can make a query on it run code, so only a role whose rights that owner has may query it.
+create or replace function realtime._has_trusted_owner(relation oid, role name) returns boolean
+language sql stable
+return exists (select from pg_class where oid = relation and pg_has_role(relowner, role, 'member')
+  and (xmax = 0 or current_setting('transaction_isolation') = 'read committed'));
+
+-- A new owner of the table could give a column a type that makes the condition run a cast or a function of theirs.
+create or replace function realtime._trusts_condition(relation oid, definition jsonb, role name) returns boolean
+language sql stable
+return definition ->> 'bound' is null or realtime._has_trusted_owner(relation, role) or not exists (
+  select from realtime._followed_columns(relation, definition) join pg_attribute a on (attrelid, attnum) = (relation, number)
+  where definition -> 'tested' ? written and (format_type(type, null) <> definition -> 'tested' ->> written and (type >= 16384 or definition ->> 'path' is not null)
+    or (a.xmax <> 0 and current_setting('transaction_isolation') <> 'read committed')));
+
+-- Whether a write during a pause may go unsent. If so, its transaction holds the advisory lock until it ends, which
+-- _close_pause looks for. The lock comes before the look at the pause, so one of the two always sees the other.
+create or replace function realtime._stays_paused(source oid) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  for look in 1..2 loop
+    -- An old snapshot may show a row that has been deleted.
+    if pg_sequence_last_value('realtime.ring_always') is distinct from 2 and not exists (
+      select from realtime.paused_tables where relation = source and (xmax = 0 or current_setting('transaction_isolation') = 'read committed'))
+      or not pg_try_advisory_xact_lock_shared(1885823861, source::integer) then
+      return false;
+    end if;
+  end loop;
+  return true;
+end $$;
+
+-- Reads a row with SQL that is made on the spot: for an altered table, and for a row that made the prepared SQL raise.
+-- A warning never quotes an error's message, which may contain a value that the writer is not allowed to read.
+create or replace function realtime._read_carefully(relation oid, definition jsonb, reading jsonb, operation text, changed anyelement,
+  out topic text, out image jsonb, out texts jsonb, out key text)
+language plpgsql set search_path = pg_catalog, pg_temp set jit = off as $$
+declare
+  query text;
+  passes boolean := true;
+  problem text;
+begin
+  if num_nulls(changed) = 1 or not reading -> 'operations' ? operation then
+    return;
+  elsif reading ->> 'topic' is null then
+    problem := 'a column of its topic is gone';
+  elsif not realtime._trusts_condition(relation, definition, current_user) then
+    problem := 'the table has a new owner, and a column of the condition has a new type';
+  elsif reading ->> 'condition' is not null then
+    begin
+      query := 'select ' || (reading ->> 'condition');
+      perform set_config('search_path', coalesce(reading ->> 'path', 'pg_catalog, pg_temp'), true);
+      execute query into passes using changed;
+      perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+    exception when others or assert_failure then
+      problem := 'its condition failed with SQLSTATE ' || sqlstate;
+    end;
+  end if;
+  if problem is not null then
+    raise warning 'WarnSendingBroadcastMessage: a row of % is not sent, because %', realtime._identity_of(relation), problem
+      using hint = 'See the view realtime.watches.';
+  end if;
+  execute format('select %s, topic, case when topic is not null then %s end, case when topic is not null then %s end from (select %s) t(topic)',
+    coalesce(reading ->> 'key', 'null'), reading ->> 'image', coalesce(reading ->> 'texts', 'null'),
+    case when passes and problem is null then reading ->> 'topic' else 'null' end)
+  into key, topic, image, texts using changed;
+exception when others or assert_failure then
+  perform realtime._ask_for_reload(relation, definition, 'reading a row failed with SQLSTATE ' || sqlstate);
+end $$;
+
+-- The columns that an oversize change leaves out: those over 8 KiB, and the largest of the rest past 100 KiB in all.
+create or replace function realtime._large_columns(relation oid, image jsonb, texts jsonb) returns text[]
+language sql stable
+return array(
+  select key from (
+    select key, size, sum(size) over (order by size, key) as total
+    from jsonb_each(image), lateral (select pg_column_size(value)::bigint + coalesce(pg_column_size(texts -> key), 0)) stored(bytes),
+      lateral (select case when bytes <= 8192 and realtime._numbers_too_large(value) then 8193 else bytes end) printed(size)) sizes
+  where (size > 8192 or total > 102400) and key not in (select name from realtime._key_of(relation)));
+
+-- Stores one change. A side without a topic is one that subscribers do not see, so a row that
+-- changes topic, or starts or stops meeting the condition, is a DELETE on one side and an INSERT on the other.
+create or replace function realtime._report_change(relation oid, fired_on oid, address jsonb, definition jsonb,
+  old_topic text, old_image jsonb, old_texts jsonb, new_topic text, new_image jsonb, new_texts jsonb) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  event constant text := case when old_topic is null then 'INSERT' when new_topic is null then 'DELETE' else 'UPDATE' end;
+  topic text := coalesce(new_topic, old_topic);
+  size constant bigint := coalesce(pg_column_size(old_image), 0)::bigint + coalesce(pg_column_size(new_image), 0)
+    + coalesce(pg_column_size(old_texts), 0) + coalesce(pg_column_size(new_texts), 0);
+  oversize boolean;
+  large text[];
+  id uuid;
+  payload jsonb;
+  outer_topic text;
+begin
+  if old_topic <> new_topic then
+    perform realtime._report_change(relation, fired_on, address, definition, old_topic, old_image, old_texts, null, null, null);
+    perform realtime._report_change(relation, fired_on, address, definition, null, null, null, new_topic, new_image, new_texts);
+    return;
+  elsif topic is null or (definition -> 'skip_unchanged' = 'true' and old_image = new_image) then
+    return;
+  elsif octet_length(topic) > realtime._max_name_bytes() then
+    perform realtime._warn_not_sent(format('topic is over %s bytes', realtime._max_name_bytes()));
+    return;
+  elsif size > realtime._max_payload_bytes() / 8 then
+    -- jsonb holds 256 MB at most. The padding stands for the rest of the payload.
+    oversize := size > 100000000 or realtime._is_too_large(jsonb_build_array(old_image, old_texts, new_image, new_texts, repeat(' ', 1000)));
+    large := case when oversize then realtime._large_columns(relation, old_image, old_texts) || realtime._large_columns(relation, new_image, new_texts) else '{}' end;
+    select old_image - large, old_texts - large, new_image - large, new_texts - large into old_image, old_texts, new_image, new_texts;
+  end if;
+
+  if definition ->> 'kind' = 'changes' then
+    payload := jsonb_build_object('type', event, 'oid', relation::bigint, 'tableoid', fired_on::bigint,
+      'old', old_image, 'new', new_image, 'old_text', old_texts, 'new_text', new_texts);
+    insert into realtime.signal_inbox values (relation, false, case when oversize then payload || '{"trimmed": true}' else payload end);
+    return;
+  end if;
+  id := gen_random_uuid();
+  payload := jsonb_build_object('id', id, 'table', address -> 1, 'record', new_image, 'schema', address -> 0, 'operation', event, 'old_record', old_image);
+  if oversize then
+    raise warning 'WarnSendingBroadcastMessage: a change of % is over % bytes; subscribers get only its key and its small columns',
+      realtime._identity_of(relation), realtime._max_payload_bytes();
+    payload := payload || '{"error": "payload_too_large"}';
+  end if;
+  if row_security_active('realtime.messages'::regclass) then -- Its policies may ask for realtime.topic().
+    outer_topic := coalesce(current_setting('realtime.topic', true), '');
+    topic := set_config('realtime.topic', topic, true);
+  end if;
+  insert into realtime.messages (id, topic, extension, event, payload, private, direct)
+  values (id, topic, 'broadcast', event, payload, definition -> 'private' = 'true', not realtime._wake_once(id));
+  if outer_topic is not null then
+    outer_topic := set_config('realtime.topic', outer_topic, true);
+  end if;
+end $$;
+
+-- Row triggers fire in the order of the changes, except that those of a nested statement fire first. To notice that, a
+-- transaction lists the row versions that it has reported: "+" before a new one, and "-" before one that was replaced.
+-- A long list becomes "*", or "*+" if it had a new version, and from then on the table itself is asked.
+create or replace function realtime._note_versions(reported text, old_version text, new_version text) returns text
+language sql immutable
+return case
+  when not starts_with(reported, '*') and octet_length(reported) < 4000
+    then coalesce(replace(reported, '+' || old_version, '') || '-' || old_version, reported) || coalesce('+' || new_version, '')
+  when new_version is not null or strpos(reported, '+') > 0 then '*+' else '*' end;
+
+-- Reports the final value of a row's key, after an event that may have come too late. version is the row's
+-- place if that event showed it as present, and NULL if it showed it as gone.
+create or replace function realtime._repeat_final_value(relation oid, fired_on oid, definition jsonb, reading jsonb,
+  changed anyelement, version tid, certain boolean) returns void
+language plpgsql set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+declare
+  operation text;
+  latest record;
+  before record;
+  after record;
+begin
+  begin
+    -- A search by key takes predicate locks. Where a nested statement has made that search already, they are no new ones.
+    if not (realtime._has_trusted_owner(relation, current_user) and realtime._has_trusted_owner(fired_on, current_user))
+       or (version is null and not certain and current_setting('transaction_isolation') = 'serializable') then
+      raise insufficient_privilege;
+    elsif version is not null and not certain then
+      execute format('select exists (select from only %s where ctid = $1)', fired_on::regclass) into certain using version;
+      if certain then
+        return; -- The row was only locked.
+      end if;
+    end if;
+    execute format('select coalesce(t.*) as image, t.tableoid from %s t where %s', relation::regclass,
+      (select string_agg(format('t.%I %s ($1).%1$I', name, equality), ' and ') from realtime._key_of(relation))) into latest using changed;
+    if latest.tableoid is null and row_security_active(relation) then
+      raise insufficient_privilege;
+    end if;
+  exception when others or assert_failure then
+    perform realtime._ask_for_reload(relation, definition, 'the final value of a row could not be read');
+    return;
+  end;
+  operation := case when version is null then 'INSERT' when latest.tableoid is null then 'DELETE' else 'UPDATE' end;
+  before := realtime._read_carefully(relation, definition, reading, operation, case when version is not null then changed end);
+  after := realtime._read_carefully(relation, definition, reading, operation, latest.image);
+  perform realtime._report_change(relation, coalesce(latest.tableoid, fired_on), reading -> 'address', definition,
+    before.topic, before.image, before.texts, after.topic, after.image, after.texts);
+end $$;

@@ -1,0 +1,168 @@
+-- The record of watches. Comparing it with the catalog shows what no trigger can report: a table or trigger that was
+-- dropped, replaced, disabled or altered. Subscribers are then told to reload.
+
+create or replace function realtime._signal_reload(table_name text, definition jsonb) returns void
+language sql
+begin atomic
+  insert into realtime.signals (kind, topic, payload)
+  select case definition ->> 'kind' when 'watch' then 'reload' else 'change' end, table_name, realtime._reload_payload(definition)
+  where realtime._wake_once(null);
+end;
+
+-- What a watch depends on. xmin shows a change that has been undone since, such as triggers that were off for a moment.
+-- A partition without a trigger for TRUNCATE gives that away by its new file.
+create or replace function realtime._table_state(relation oid, function oid, definition jsonb) returns jsonb
+language sql stable
+begin atomic
+  select jsonb_build_object(
+    'identity', realtime._identity_of(relation),
+    'structure', hashtextextended(concat_ws(' ', relation, definition - 'by_name', array_agg(attnum order by attnum) filter (where atthasmissing),
+      (select (proowner, case when definition ->> 'kind' = 'watch' then prosrc end) from pg_proc where oid = function),
+      (select string_agg(concat_ws(' ', c.oid, (select coalesce(string_agg(t.xmin::text, ' ' order by t.oid), '') || case when bool_or(tgtype & 32 <> 0) then '' else '/' || relfilenode end
+         from pg_trigger t where tgrelid = c.oid and tgfoid = function)), ',' order by c.oid) from pg_class c where c.oid = any (realtime._family(relation))),
+      case when definition ->> 'kind' = 'changes' then (
+        select string_agg(concat_ws(' ', p.oid, pubinsert, pubupdate, pubdelete, r.oid, n.oid), ',') from pg_publication p
+          left join pg_publication_rel r on prpubid = p.oid and prrelid = relation
+          left join pg_publication_namespace n on pnpubid = p.oid and pnnspid = (select relnamespace from pg_class where oid = relation)
+        where pubname = 'supabase_realtime') end), 0),
+    'columns', coalesce(jsonb_object_agg(attnum, attname || ' ' || atttypid), '{}'),
+    -- Together, these two show an ALTER TABLE that rewrote values.
+    'column_versions', hashtextextended(string_agg(a.xmin::text, ' ' order by attnum), 0),
+    'files', (select sum(relfilenode::bigint) from pg_class where oid = any (realtime._family(relation))))
+  from pg_attribute a
+  where attrelid = relation and attnum > 0 and not attisdropped
+    and (jsonb_typeof(definition -> 'columns') is distinct from 'array' or attnum in (select number from realtime._followed_columns(relation, definition)));
+end;
+
+-- The definition in a trigger function's first line. An earlier version wrote less there.
+create or replace function realtime._definition_of(found realtime.generated_triggers) returns jsonb
+language sql stable
+return found.options::jsonb || jsonb_build_object('kind', found.kind, 'name', found.name) || case when not found.outdated then '{}' else
+  jsonb_build_object('address', realtime._address_of(found.relation), 'operations', found.operations)
+    || coalesce(to_jsonb(realtime._split_template(coalesce(found.options::jsonb ->> 'topic', '-'))), '{}') end;
+
+-- Brings the record of one table's watches in line with the catalog. Any role may call it, since it takes nothing on the caller's word.
+create or replace function realtime._record_watches(relation oid) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off as $$
+#variable_conflict use_variable
+declare
+  g realtime.generated_triggers;
+  known realtime.watch_definitions;
+  latest realtime.watch_definitions;
+begin
+  if not pg_try_advisory_xact_lock(1885823860, relation::integer) then
+    return; -- The transaction that is changing these triggers records them itself.
+  end if;
+  for known in
+    update realtime.watch_definitions d set relation = null where d.relation = relation
+      and not exists (select from realtime.generated_triggers t where t.relation = relation and (t.kind, t.name) = (d.kind, d.name))
+    returning d.*
+  loop
+    perform realtime._signal_reload(known.state ->> 'identity', known.definition);
+  end loop;
+
+  for g in select t.* from realtime.generated_triggers t where t.relation = relation loop
+    select d.* into known from realtime.watch_definitions d where d.relation = relation and (d.kind, d.name) = (g.kind, g.name);
+    begin
+      latest := row(relation, g.kind, g.name, null, pg_get_userbyid(g.runs_as), realtime._definition_of(g), null, null, realtime._numbering(relation), null);
+      continue when (known.runs_as, known.definition) is distinct from (latest.runs_as, latest.definition) and (
+        realtime._watched_table(relation, latest.definition, latest.runs_as) is distinct from relation and known.definition is distinct from latest.definition
+        or (select relpersistence from pg_class where oid = relation) = 't'
+        or not (realtime._can_send(latest.runs_as) or g.kind = 'changes' and exists (select from realtime.published_tables p where p.relation = relation)));
+      latest.table_name := quote_ident(latest.definition -> 'address' ->> 0) || '.' || quote_ident(latest.definition -> 'address' ->> 1);
+      latest.pattern := case g.kind when 'watch' then realtime._topic_pattern(latest.definition) end;
+      latest.state := realtime._table_state(relation, g.function, latest.definition);
+      latest.columns := (select coalesce(jsonb_object_agg(written, jsonb_build_array(number, coalesce(f.name, ''))), '{}')
+        from realtime._followed_columns(relation, latest.definition) f);
+      if not has_function_privilege(g.runs_as, 'realtime._may_report()', 'execute') then
+        perform pg_advisory_xact_lock(1885823860, 0); -- Two grants at once would fail.
+        execute format('grant execute on function realtime._may_report() to %I', latest.runs_as);
+      end if;
+      continue when latest is not distinct from known;
+      perform realtime._row_sql(relation, latest.definition, 'new', false, latest.runs_as), '' ~ latest.pattern;
+      continue when latest.table_name is null;
+    exception when data_exception or invalid_parameter_value then
+      continue; -- pgcast did not write this definition.
+    end;
+
+    -- This also removes the record of a dropped table whose name and watch this one has taken over.
+    for known in
+      delete from realtime.watch_definitions d
+      where (d.kind, d.name) = (g.kind, g.name) and (d.relation = relation or (d.table_name = latest.table_name
+        and not exists (select from realtime.generated_triggers t where t.relation = d.relation and (t.kind, t.name) = (d.kind, d.name))))
+      returning d.*
+    loop
+      if (known.state -> 'structure', known.state -> 'identity') <> (latest.state -> 'structure', latest.state -> 'identity') or known.relation is null
+         or not latest.state -> 'columns' @> (known.state -> 'columns')
+         or (known.state -> 'files' <> latest.state -> 'files' and known.state -> 'column_versions' <> latest.state -> 'column_versions') then
+        perform realtime._signal_reload(s.identity, s.definition)
+        from (select distinct on (case g.kind when 'watch' then realtime._reload_payload(definition)::text else identity end) *
+              from (values (known.state ->> 'identity', known.definition), (latest.state ->> 'identity', latest.definition)) v(identity, definition)) s;
+      end if;
+    end loop;
+    if not found and g.kind = 'changes' then
+      perform realtime._signal_reload(latest.state ->> 'identity', latest.definition); -- A wildcard's subscribers have missed its rows so far.
+    end if;
+    insert into realtime.watch_definitions select latest.*;
+  end loop;
+end $$;
+
+-- Removes the record of a watch, given its table or the name of a table that is gone, and tells its subscribers.
+-- A definer function cannot see its caller's role, so the login must be able to act as the watch's or the table's owner.
+create or replace function realtime._forget_watch(relation oid, table_name text, kind text, name text) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+  known realtime.watch_definitions;
+begin
+  for known in
+    delete from realtime.watch_definitions d
+    where (d.kind, d.name) = (kind, name)
+      and (d.relation = relation or (d.table_name = table_name and not exists (select from pg_class where oid = d.relation)))
+      and exists (select from pg_roles r where pg_has_role(session_user, r.oid, 'member')
+        and (rolname in (d.runs_as, current_user) or r.oid = (select relowner from pg_class where oid = d.relation)))
+    returning d.*
+  loop
+    perform realtime._signal_reload(known.state ->> 'identity', known.definition);
+  end loop;
+  return found;
+end $$;
+
+-- This form also takes the name of a table that has been dropped.
+create or replace function realtime.unwatch("table" text, name text default 'default') returns boolean
+language sql
+return case when to_regclass("table") is not null then realtime.unwatch(to_regclass("table"), name)
+  when (select bool_or(realtime._forget_watch(null, qualified, 'watch', name)) from unnest(current_schemas(false)::text[] || null::text) s,
+    lateral (select string_agg(quote_ident(part), '.') from unnest(s || parse_ident("table")) part) q(qualified)) then true
+  else realtime.unwatch("table"::regclass, name) end;
+
+-- The reloads of watches are listed apart, so that a resume need not search realtime.signals for them.
+create or replace function realtime._list_reload() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  insert into realtime.reloads values (new.seq, new.xid, realtime._topic_pattern(new.payload), new.payload -> 'private' = 'true');
+  return null;
+end $$;
+
+select realtime._ensure_trigger('realtime.signals', 'list_reload', 'realtime._list_reload',
+  $$create trigger list_reload after insert on realtime.signals for each row when (new.kind = 'reload') execute function realtime._list_reload()$$);
+
+-- Before a resume: notices at once what has happened to the watches that could send to a topic.
+create or replace function realtime._review_topic(topic text, private boolean) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '100ms' as $$
+begin
+  perform realtime._record_watches(relation) from realtime.watch_definitions
+  where relation is not null and topic ~ pattern and (definition -> 'private' = 'true') = private;
+exception when lock_not_available then
+  null; -- A migration is at work, and the next review will tell the subscriber.
+end $$;
+
+-- Whether a topic was told to reload after a cursor. The arguments are those of _read_page.
+create or replace function realtime._was_reloaded(topic text, private boolean, after_seq bigint, late_first bigint[], late_end bigint[], late_after bigint[])
+returns boolean language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  return exists (
+    select from realtime.reloads r
+    where r.private = _was_reloaded.private and topic ~ pattern and (seq > after_seq
+      or exists (select from unnest(late_first, late_end, late_after) ended(first_xid, end_xid, seen_seq) where xid >= first_xid and xid < end_xid and seq > seen_seq)));
+end $$;
