@@ -79,6 +79,7 @@ func groups() []group {
 			watchedUpdate(), sharedChanges(),
 		}, webhookScenarios()...)},
 		{name: "features", scenarios: append([]scenario{storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(), ownChanges()}, watchedRowByRow()...)},
+		{name: "neighbours", scenarios: neighbourScenarios()},
 		{name: "nodes", scenarios: nodeScenarios()},
 		{"wide", wideScenarios(), costDetails},
 		{"growth", growthScenarios(), costDetails},

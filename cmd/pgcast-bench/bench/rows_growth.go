@@ -89,7 +89,6 @@ func storeRows(ctx context.Context, t *trial, rows int) error {
 }
 
 func inOneTransaction(label string, messages int) contender {
-	const batch = 10_000
 	return contender{label, pgcastProgram, func(ctx context.Context, t *trial) (figures, error) {
 		s, err := workload{}.start(ctx, t)
 		if err != nil {
@@ -99,21 +98,12 @@ func inOneTransaction(label string, messages int) contender {
 		if err != nil {
 			return nil, err
 		}
-		conn, err := t.connect(ctx)
+		commit, err := sendUncommitted(ctx, t, s.server, f.ledger, messages)
 		if err != nil {
 			return nil, err
 		}
-		if _, err := conn.Exec(ctx, "begin"); err != nil {
-			return nil, err
-		}
-		send := statementSender(conn, "", batchSQL(s.server.sendSQL))
-		for range messages / batch {
-			if err := send(ctx, f.ledger.next(batch)); err != nil {
-				return nil, err
-			}
-		}
 		err = t.measure(ctx, func() error {
-			if _, err := conn.Exec(ctx, "commit"); err != nil {
+			if err := commit(); err != nil {
 				return err
 			}
 			return f.awaitBacklog(ctx, 0)
