@@ -37,7 +37,7 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	dashboard, err := admin.NewHandler(s.services.AdminPool, s.sessions, s.sockets, config.Auth, log)
+	dashboard, err := admin.NewHandler(s.services.AdminPool, s.services.Explain, s.sessions, s.sockets, config.Auth, log)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pgcast/bridge/cursor"
+	"pgcast/server/admin"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
@@ -51,6 +52,8 @@ type Services struct {
 	Ready func(context.Context) error
 	// AdminPool is for the admin API.
 	AdminPool *pgxpool.Pool
+	// Explain tells the dashboard's inspector why a client is refused.
+	Explain admin.Explainer
 }
 
 // Server serves the clients of one node.

@@ -19,10 +19,12 @@ import (
 	"pgcast/bridge/hub"
 	"pgcast/bridge/store"
 	"pgcast/bridge/tail"
+	"pgcast/cmd/pgcast/diagnose"
 	"pgcast/internal/database"
 	"pgcast/internal/heap"
 	"pgcast/internal/metrics"
 	"pgcast/server"
+	"pgcast/server/admin"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/webhooks"
@@ -155,6 +157,12 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 			Health: reader.Health, Metrics: counts, Log: log,
 		},
 		Cursors: cursors, Ready: reader.Ready, AdminPool: pools.admin,
+		Explain: func(ctx context.Context, q admin.Question) (any, error) {
+			return diagnose.Explain(ctx, pools.admin, q.Authenticator, diagnose.Question{
+				Credential: q.Credential, Topic: q.Topic, Write: q.Write, Presence: q.Presence, Headers: q.Headers,
+				PrivateOnly: n.Server.Sessions.PrivateOnly,
+			})
+		},
 	})
 	if err != nil {
 		return err

@@ -19,9 +19,11 @@ const namespace = "pgcast"
 type Node struct {
 	// Messages that had a subscriber here, by what they are.
 	Stored, Ephemeral, Presence prometheus.Counter
-	Deliveries, CatchUps        prometheus.Counter
-	Frames, Bytes, Connections  prometheus.Counter
-	Sockets                     prometheus.Gauge
+	// Broadcasts are the unstored messages that this node accepted, whether or not they had a subscriber.
+	Broadcasts                 prometheus.Counter
+	Deliveries, CatchUps       prometheus.Counter
+	Frames, Bytes, Connections prometheus.Counter
+	Sockets                    prometheus.Gauge
 	// Drops, by the reason for which a subscriber was cut off from messages.
 	TooSlow, Stalled, Silent, Missed prometheus.Counter
 	ReadFailures                     prometheus.Counter
@@ -61,6 +63,7 @@ func New() *Node {
 
 	n.messages = labelled("messages_total", "kind", "Messages that had a subscriber on this node.")
 	n.Stored, n.Ephemeral, n.Presence = n.messages.WithLabelValues("stored"), n.messages.WithLabelValues("ephemeral"), n.messages.WithLabelValues("presence")
+	n.Broadcasts = counter("broadcasts_total", "Messages that this node accepted from clients or over HTTP and did not store.")
 	n.Deliveries = counter("deliveries_total", "Messages times the subscriptions that each was offered to, and row changes delivered.")
 	n.CatchUps = counter("catch_ups_total", "Times that a subscription began on a backlog: a resume, a replay or a full queue.")
 	n.Frames = counter("sent_frames_total", "Frames written to sockets, replies and pings included.")

@@ -15,6 +15,7 @@ const windowSamples = 5
 type Stats struct {
 	Sockets    int     `json:"sockets"`
 	Messages   float64 `json:"messages_per_second"`
+	Broadcasts float64 `json:"broadcasts_per_second"`
 	Deliveries float64 `json:"deliveries_per_second"`
 	Refusals   float64 `json:"refusals_per_second"`
 	Drops      float64 `json:"drops_per_second"`
@@ -25,9 +26,9 @@ type Stats struct {
 }
 
 type sample struct {
-	at                                    time.Time
-	messages, deliveries, refusals, drops float64
-	latency                               *dto.Histogram
+	at                                                time.Time
+	messages, broadcasts, deliveries, refusals, drops float64
+	latency                                           *dto.Histogram
 }
 
 type window struct {
@@ -45,11 +46,11 @@ func (w *window) add(s sample) sample {
 
 // Stats describes the time since a few calls ago. It reads the counters that Prometheus does.
 func (n *Node) Stats() Stats {
-	now := sample{time.Now(), total(n.messages), total(n.Deliveries), total(n.refusals), total(n.drops), read(n.Latency).GetHistogram()}
+	now := sample{time.Now(), total(n.messages), total(n.Broadcasts), total(n.Deliveries), total(n.refusals), total(n.drops), read(n.Latency).GetHistogram()}
 	then := n.recent.add(now)
 	seconds := max(now.at.Sub(then.at).Seconds(), 0.001)
 	return Stats{
-		Sockets: int(read(n.Sockets).GetGauge().GetValue()), Lag: n.lag(),
+		Sockets: int(read(n.Sockets).GetGauge().GetValue()), Lag: n.lag(), Broadcasts: (now.broadcasts - then.broadcasts) / seconds,
 		Messages: (now.messages - then.messages) / seconds, Deliveries: (now.deliveries - then.deliveries) / seconds,
 		Refusals: (now.refusals - then.refusals) / seconds, Drops: (now.drops - then.drops) / seconds,
 		LatencyP50: quantile(0.5, then.latency, now.latency), LatencyP99: quantile(0.99, then.latency, now.latency),

@@ -1,7 +1,7 @@
 // Package admin serves the dashboard and the REST API behind it.
 //
-// The API has no logic of its own: an operation is one statement on the SQL
-// package, which checks the input and words the errors. openapi.yaml describes it.
+// Each operation of the API checks the types of its fields, and then runs one
+// statement on the SQL package, which has the rules. openapi.yaml describes them all.
 package admin
 
 import (
@@ -45,8 +45,8 @@ type Handler struct {
 }
 
 // NewHandler returns a handler that runs its statements through pool.
-func NewHandler(pool *pgxpool.Pool, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
-	inspector, err := newInspector(sessions, sockets, tokens, log)
+func NewHandler(pool *pgxpool.Pool, explainer Explainer, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
+	inspector, err := newInspector(sessions, sockets, explainer, tokens, log)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +68,8 @@ func (h *Handler) Register(e *echo.Echo) {
 	}
 	e.GET(api+"/inspector/roles", h.forAdmins(h.inspector.roles), protect)
 	e.POST(api+"/inspector/watch", h.forAdmins(h.inspector.watch), protect)
+	e.GET(api+"/inspector/socket", h.inspector.watchSocket, protect)
+	e.POST(api+"/inspector/explain", h.forAdmins(h.inspector.explain), protect)
 	e.POST(api+"/inspector/send", h.forAdmins(h.inspector.send), protect)
 }
 
@@ -89,18 +91,24 @@ type action func(c echo.Context, admin session.Caller) error
 func (h *Handler) forAdmins(act action) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		r := c.Request()
-		caller, err := h.sessions.Authenticate(r, r.Header.Get(echo.HeaderAuthorization), r.Header.Get("Apikey"))
-		switch {
-		case err != nil:
-			err = refused(h.sessions.Refuse(err))
-		case caller.Role != auth.RoleService:
-			err = errNotAdmin
-		default:
+		caller, err := authenticate(h.sessions, r, r.Header.Get(echo.HeaderAuthorization), r.Header.Get("Apikey"))
+		if err == nil {
 			err = act(c, caller)
 		}
 		if p, ok := errors.AsType[*problem](err); ok {
-			return c.JSON(p.Status, p)
+			return p.send(c)
 		}
 		return err
 	}
+}
+
+// authenticate refuses every caller but an administrator.
+func authenticate(sessions *session.Manager, r *http.Request, credentials ...string) (session.Caller, error) {
+	caller, err := sessions.Authenticate(r, credentials...)
+	if err != nil {
+		return caller, refused(sessions.Refuse(err))
+	} else if caller.Role != auth.RoleService {
+		return caller, errNotAdmin
+	}
+	return caller, nil
 }

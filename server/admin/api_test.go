@@ -24,9 +24,9 @@ func TestChannels(t *testing.T) {
 
 	a.expect(409, "POST", "/channels", `{"pattern": "it's:%"}`)
 	for body, cause := range map[string]string{
-		`{"pattern": "room:*"}`: "not a wildcard", `{"pattern": "a", "access": "all"}`: "access_is_policies_subscribe_or_publish",
+		`{"pattern": "room:*"}`: "not a wildcard", `{"pattern": "a", "access": "all"}`: "must be policies, subscribe or publish",
 		`{"patern": "a"}`: `no field "patern"`, `{}`: "pattern is required", `[]`: "must be a JSON object", `{`: "not valid JSON",
-		`{"pattern": "a", "enabled": "maybe"}`: "boolean", `{"pattern": "\u0000"}`: "Unicode", `{"pattern": ["a"]}`: "must be a string",
+		`{"pattern": "a", "enabled": "maybe"}`: "true or false", `{"pattern": "\u0000"}`: "cannot store", `{"pattern": ["a"]}`: "must be a string",
 	} {
 		require.Contains(t, a.expect(422, "POST", "/channels", body).Get("error").Str, cause)
 	}
@@ -48,7 +48,7 @@ func TestWebhooks(t *testing.T) {
 		}
 	}))
 	defer endpoint.Close()
-	secret := a.expect(200, "POST", "/webhooks", `{"channel": "order:%", "url": "`+endpoint.URL+`/hidden", "headers": {"X-Key": "hidden"}}`).Get("secret").Str
+	secret := a.expect(200, "POST", "/webhooks", `{"channel": "order:%", "url": "`+endpoint.URL+`/hooks/T0hidden?hidden", "headers": {"X-Key": "hidden"}}`).Get("secret").Str
 	require.Equal(t, pgtest.Value[string](db, "select secret from realtime.webhooks"), secret)
 	requireShape(t, "Webhook", a.get("/webhooks/1"))
 	require.NotRegexp(t, "hidden|whsec_", a.get("/webhooks").Raw)
@@ -56,6 +56,7 @@ func TestWebhooks(t *testing.T) {
 	a.expect(204, "POST", "/messages", `{"topic": "order:1", "event": "paid", "payload": {}}`)
 	db.Await("select exists (select from realtime.webhook_dead_letters)")
 	requireShape(t, "DeadLetter", a.get("/webhooks/1/dead-letters").Get("items.0"))
+	requireShape(t, "DeadMessage", a.get("/webhooks/1/dead-letters/"+a.get("/messages").Get("items.0.id").Str))
 	require.EqualValues(t, 1, a.get("/status").Get("webhook_dead_letters").Int())
 	mended.Store(true)
 	require.EqualValues(t, 1, a.expect(200, "POST", "/webhooks/1/redeliver", "").Get("queued").Int())
@@ -152,7 +153,7 @@ func TestTablesPoliciesAndRetention(t *testing.T) {
 
 	requireShape(t, "Settings", a.expect(200, "PATCH", "/settings", `{"retention": "2 days"}`))
 	require.JSONEq(t, `["2 days", "30 days"]`, a.get("/settings").Get("[retention,webhook_retention]").Raw)
-	require.Contains(t, a.expect(422, "PATCH", "/settings", `{"retention": "1 minute"}`).Get("error").Str, "at_least_10_minutes")
+	require.Contains(t, a.expect(422, "PATCH", "/settings", `{"retention": "1 minute"}`).Get("error").Str, "at least 10 minutes")
 	for _, unitless := range []string{`7`, `"7"`} {
 		require.Contains(t, a.expect(422, "PATCH", "/settings", `{"webhook_log_retention": `+unitless+`}`).Get("error").Str, "with its unit")
 	}
@@ -183,7 +184,7 @@ func TestStatus(t *testing.T) {
 	require.JSONEq(t, `[3, 40, 0, 4, true]`, status.Get("[sockets,lag,webhook_overdue,webhook_expired,partitions_ahead]").Raw)
 	for _, role := range []string{"anon", "authenticated"} {
 		client := db.As(db.NewRole("client", "in role "+role))
-		for _, what := range []string{"status", "node_status", "search_messages()", "stored_message(1)", "sending_tables()", "busiest_topics()"} {
+		for _, what := range []string{"status", "node_status", "search_messages()", "_stored_message(1)", "_sending_tables()", "busiest_topics()", "_silent_nodes()", "_webhook_path(1)"} {
 			require.ErrorContains(t, client.Try("select from realtime."+what), "permission denied")
 		}
 	}

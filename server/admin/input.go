@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,13 +19,13 @@ import (
 
 const maxBodyBytes = bridge.MaxPayloadBytes + 64<<10
 
-// field is one that a request may have: in its path, and in the query of a GET or the body of anything else.
+// field describes one input of a request. It comes in the path, in the query of a GET, or in the body of any other method.
 type field struct {
 	sqlType  string
 	required bool
 }
 
-// fieldsOf reads a list of SQL columns, with ! after those that are required.
+// fieldsOf reads a list of SQL columns, with ! after those that are required. The type "object" is jsonb that must be an object.
 func fieldsOf(columns string) map[string]field {
 	fields := map[string]field{}
 	for column := range strings.SplitSeq(columns, ",") {
@@ -38,18 +37,11 @@ func fieldsOf(columns string) map[string]field {
 	return fields
 }
 
-// forms refuse JSON values at whose meaning Postgres would guess: a retention of 7 as seconds, or 01/02/2027 as January.
-var forms = map[string]struct {
-	pattern *regexp.Regexp
-	name    string
-}{
-	"text":        {regexp.MustCompile(`^"`), "a string"},
-	"interval":    {regexp.MustCompile(`^(0|"0"|".*[A-Za-z:].*")$`), `a time with its unit, such as "3 days"`},
-	"timestamptz": {regexp.MustCompile(`^"\s*\d{4}-`), `a time such as "2027-01-02T09:30:00Z"`},
-}
+// object holds a request's fields, each as it was written, so that no number is rounded.
+type object map[string]json.RawMessage
 
-// readInput gathers a request's fields into one JSON object. Values pass through as they were written.
-func readInput(c echo.Context, fields map[string]field) ([]byte, error) {
+// readInput gathers the fields of a request's body, query and path.
+func readInput(c echo.Context) (object, error) {
 	input, err := readBody(c)
 	if err != nil {
 		return nil, err
@@ -65,25 +57,38 @@ func readInput(c echo.Context, fields map[string]field) ([]byte, error) {
 	for _, name := range c.ParamNames() {
 		setText(name, web.PathParam(c, name))
 	}
-	for name := range input {
-		if _, known := fields[name]; !known {
-			return nil, invalid("There is no field %.100q; this takes: %s", name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(fields)), ", "), "nothing"))
-		}
-	}
-	for name, field := range fields {
-		value := input[name]
-		given := value != nil && string(value) != "null"
-		if field.required && !given {
-			return nil, invalid("%s is required", name)
-		}
-		if form, checked := forms[field.sqlType]; given && checked && !form.pattern.Match(value) {
-			return nil, invalid("%s must be %s", name, form.name)
-		}
-	}
-	return json.Marshal(input)
+	return input, nil
 }
 
-func readBody(c echo.Context) (map[string]json.RawMessage, error) {
+// check refuses unknown fields, missing ones and values of the wrong type. It returns the object as JSON.
+func (o object) check(fields map[string]field) ([]byte, error) {
+	names := slices.Sorted(maps.Keys(fields))
+	for name := range o {
+		if _, known := fields[name]; !known {
+			return nil, invalid("There is no field %.100q; this takes: %s", name, cmp.Or(strings.Join(names, ", "), "nothing"))
+		}
+	}
+	for _, name := range names {
+		value, field := string(o[name]), fields[name]
+		valueType, checked := valueTypes[field.sqlType]
+		switch given := value != "" && value != "null"; {
+		case !given && field.required:
+			return nil, invalidField(name, "is required")
+		case given && checked && !valueType.accepts(value):
+			return nil, invalidField(name, "must be %s", valueType.description)
+		}
+	}
+	return json.Marshal(o)
+}
+
+// given returns the fields that have a value.
+func (o object) given(fields map[string]field) map[string]field {
+	given := maps.Clone(fields)
+	maps.DeleteFunc(given, func(name string, _ field) bool { return o[name] == nil })
+	return given
+}
+
+func readBody(c echo.Context) (object, error) {
 	body, err := io.ReadAll(http.MaxBytesReader(c.Response().Writer, c.Request().Body, maxBodyBytes))
 	if err != nil {
 		tooLarge := invalid("The body is over %d bytes, or was cut short", maxBodyBytes)
@@ -93,7 +98,12 @@ func readBody(c echo.Context) (map[string]json.RawMessage, error) {
 	if body, err = web.DecodeText(c.Request().Header.Get(echo.HeaderContentType), body); err != nil {
 		return nil, refused(err)
 	}
-	fields := map[string]json.RawMessage{}
+	return parseObject(body)
+}
+
+// parseObject takes an empty body for an object with no fields.
+func parseObject(body []byte) (object, error) {
+	fields := object{}
 	if len(bytes.TrimSpace(body)) == 0 {
 		return fields, nil
 	}

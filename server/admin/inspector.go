@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/base64"
 	"encoding/json"
 	"log/slog"
 	"net/http"
@@ -14,86 +13,103 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"pgcast/bridge"
-	"pgcast/bridge/hub"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
 )
 
-const (
-	inspectionTime = time.Hour
-	maxShownBytes  = 64 << 10
-	streamOpening  = "HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\nCache-Control: no-store\r\nConnection: close\r\n" +
-		"X-Content-Type-Options: nosniff\r\nX-Accel-Buffering: no\r\n\r\n"
-)
+const inspectionTime = time.Hour
 
-var (
-	lines       = &bridge.Encoding{Encode: messageLine}
-	closeFrames = socket.CloseFrames{
-		TooSlow:  endLine(&session.Refusal{Code: "TooSlow", Text: "The inspector does not keep up with this topic"}),
-		Stopping: endLine(session.AsRefusal(socket.ErrStopping)),
-	}
-)
+// Question asks why a client may or may not use a topic.
+type Question struct {
+	// Credential is the client's token, which Authenticator accepts.
+	Credential    string
+	Authenticator *auth.Authenticator
+	Topic         bridge.Topic
+	// Write asks about sending, not receiving. Presence asks about presence, not broadcasts.
+	Write, Presence bool
+	// Headers are what policies see of the client's request.
+	Headers map[string]string
+}
+
+// Explainer answers a question as `pgcast explain` does. The report is sent as JSON.
+type Explainer func(context.Context, Question) (report any, err error)
 
 // inspector joins and sends as any client would, through the session layer.
 type inspector struct {
-	sessions *session.Manager
-	sockets  *socket.Group
-	// tokens applies the node's rules on claims to tokens signed with secret, which nothing else trusts.
+	sessions  *session.Manager
+	sockets   *socket.Group
+	explainer Explainer
+	// tokens accepts only tokens signed with secret, which nothing else trusts. It checks their claims as the node does.
 	tokens *auth.Authenticator
 	secret string
 }
 
-func newInspector(sessions *session.Manager, sockets *socket.Group, config auth.Config, log *slog.Logger) (*inspector, error) {
+func newInspector(sessions *session.Manager, sockets *socket.Group, explainer Explainer, config auth.Config, log *slog.Logger) (*inspector, error) {
 	config.JWTSecret = rand.Text() + rand.Text()
 	config.JWTRoleClaim, config.JWTIgnoreRole = []string{"role"}, false
 	tokens, err := auth.New(config, log)
-	return &inspector{sessions: sessions, sockets: sockets, tokens: tokens, secret: config.JWTSecret}, err
+	return &inspector{sessions: sessions, sockets: sockets, explainer: explainer, tokens: tokens, secret: config.JWTSecret}, err
 }
 
-// inspection is the body of both requests.
+// inspection is the body of each of the inspector's requests.
 type inspection struct {
 	Topic    string          `json:"topic"`
 	Private  *bool           `json:"private"`
 	Role     string          `json:"role"`
 	Claims   map[string]any  `json:"claims"`
 	Presence bool            `json:"presence"`
+	Write    bool            `json:"write"`
 	Event    string          `json:"event"`
 	Payload  json.RawMessage `json:"payload"`
+
+	// client has the role and claims above, and token is its credential.
+	client session.Caller
+	token  string
 }
 
 func (in *inspection) topic() bridge.Topic {
 	return bridge.Topic{Name: in.Topic, Private: in.Private == nil || *in.Private}
 }
 
-// read returns the request, and the client that it wants to be. That client does not outlast the administrator's own token.
-func (i *inspector) read(c echo.Context, caller session.Caller, moreFields string) (*inspection, session.Caller, error) {
-	input, err := readInput(c, fieldsOf("topic text!, private boolean, role text, claims jsonb, "+moreFields))
+func (i *inspector) read(c echo.Context, admin session.Caller, moreFields string) (*inspection, error) {
+	input, err := readInput(c)
 	if err != nil {
-		return nil, caller, err
+		return nil, err
 	}
-	var in inspection
-	decoder := json.NewDecoder(bytes.NewReader(input))
+	return i.parse(c.Request().Context(), input, admin, moreFields)
+}
+
+// parse checks a request and signs in the client that it describes. That client expires no later than the administrator's token.
+func (i *inspector) parse(ctx context.Context, input object, admin session.Caller, moreFields string) (*inspection, error) {
+	checked, err := input.check(fieldsOf("topic text!, private boolean, role text, claims object, " + moreFields))
+	if err != nil {
+		return nil, err
+	}
+	in := &inspection{client: admin}
+	decoder := json.NewDecoder(bytes.NewReader(checked))
 	decoder.UseNumber()
-	if err := decoder.Decode(&in); err != nil {
-		return nil, caller, invalid("private and presence must be true or false, and claims an object")
+	if err := decoder.Decode(in); err != nil {
+		return nil, invalid("Give true and false without quotes")
+	}
+	if in.Topic == "" || len(in.Topic) > bridge.MaxNameBytes {
+		return nil, invalidField("topic", "must have from 1 to %d bytes", bridge.MaxNameBytes)
 	}
 	expires := time.Now().Add(inspectionTime)
-	if !caller.Expires.IsZero() && caller.Expires.Before(expires) {
-		expires = caller.Expires
+	if !admin.Expires.IsZero() && admin.Expires.Before(expires) {
+		expires = admin.Expires
 	}
 	if in.Claims == nil {
 		in.Claims = map[string]any{}
 	}
 	in.Claims["role"], in.Claims["exp"] = cmp.Or(in.Role, auth.RoleService), expires.Unix()
-	token, err := auth.Sign(i.secret, in.Claims)
-	if err == nil {
-		caller.Identity, err = i.tokens.Authenticate(c.Request().Context(), token)
+	if in.token, err = auth.Sign(i.secret, in.Claims); err == nil {
+		in.client.Identity, err = i.tokens.Authenticate(ctx, in.token)
 	}
 	if err != nil {
-		return nil, caller, invalid("%s", session.AsRefusal(err).Text)
+		return nil, invalid("%s", session.AsRefusal(err).Text)
 	}
-	return &in, caller, nil
+	return in, nil
 }
 
 func (i *inspector) roles(c echo.Context, _ session.Caller) error {
@@ -101,14 +117,14 @@ func (i *inspector) roles(c echo.Context, _ session.Caller) error {
 }
 
 func (i *inspector) send(c echo.Context, admin session.Caller) error {
-	in, client, err := i.read(c, admin, "event text!, payload jsonb!")
+	in, err := i.read(c, admin, "event text!, payload jsonb!")
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), requestTimeout)
 	defer cancel()
 	outcome := make(chan error, 1)
-	i.sessions.Publisher(client).Publish(ctx, in.topic(), session.Broadcast{Event: in.Event, Payload: in.Payload}, func(err error) { outcome <- err })
+	i.sessions.Publisher(in.client).Publish(ctx, in.topic(), session.Broadcast{Event: in.Event, Payload: in.Payload}, func(err error) { outcome <- err })
 	select {
 	case err = <-outcome:
 	case <-ctx.Done():
@@ -120,69 +136,19 @@ func (i *inspector) send(c echo.Context, admin session.Caller) error {
 	return c.NoContent(http.StatusNoContent)
 }
 
-// watch answers with a line of JSON for everything that happens to the join, its refusal included.
-func (i *inspector) watch(c echo.Context, admin session.Caller) error {
-	in, client, err := i.read(c, admin, "presence boolean")
+func (i *inspector) explain(c echo.Context, admin session.Caller) error {
+	in, err := i.read(c, admin, "write boolean, presence boolean")
 	if err != nil {
 		return err
 	}
-	if err := i.sockets.Admit(); err != nil {
-		return refused(err)
-	}
-	stream, err := i.sockets.Stream(c.Response().Writer, &closeFrames)
-	if err != nil {
-		return nil //nolint:nilerr // The connection is gone, so there is nobody to answer.
-	}
-	stream.SendNow([]byte(streamOpening))
-	sess, watcher := i.sessions.Open(client, stream.Outbox), watcher{stream.Outbox}
-	if _, err := sess.Join(c.Request().Context(), session.Request{Topic: in.topic(), Presence: in.Presence}, watcher); err != nil {
-		watcher.Ended(session.AsRefusal(err))
-	}
-	stream.Serve([]byte("\n"), sess.Close)
-	return nil
-}
-
-// watcher is the inspector's side of a join.
-type watcher struct{ out *socket.Outbox }
-
-func (w watcher) Accepted(hub.Start)             { w.out.SendNow(line(echo.Map{"type": "joined"})) }
-func (w watcher) Frame(m *bridge.Message) []byte { return m.Encoded(lines) }
-func (w watcher) Checkpoint(string)              {}
-func (w watcher) Ended(reason *session.Refusal)  { w.out.Close(endLine(reason)) }
-
-func line(fields echo.Map) []byte {
-	text, _ := json.Marshal(fields)
-	return append(text, '\n')
-}
-
-func endLine(reason *session.Refusal) []byte {
-	return line(echo.Map{"type": "ended", "code": reason.Code, "error": reason.Text})
-}
-
-// messageLine gives the payload as a string, so that a browser rounds none of its numbers.
-func messageLine(m *bridge.Message) []byte {
-	kind, event, payload := "message", m.Event, m.Payload
-	if change := m.Presence; change != nil {
-		kind, event = "presence", "presence_diff"
-		if change.Snapshot {
-			event = "presence_state"
-		}
-		payload, _ = json.Marshal(echo.Map{"joins": states(change.Joins), "leaves": states(change.Leaves)})
-	}
-	shown := payload[:min(len(payload), maxShownBytes)]
-	if m.Binary {
-		shown = base64.StdEncoding.AppendEncode(nil, shown)
-	}
-	return line(echo.Map{
-		"type": kind, "event": event, "payload": string(shown), "bytes": len(payload), "truncated": len(payload) > maxShownBytes,
-		"binary": m.Binary, "stored": m.Resumable(), "id": m.ID, "sender": m.Sender,
+	ctx, cancel := context.WithTimeout(c.Request().Context(), requestTimeout)
+	defer cancel()
+	report, err := i.explainer(ctx, Question{
+		Credential: in.token, Authenticator: i.tokens, Topic: in.topic(),
+		Write: in.Write, Presence: in.Presence, Headers: session.PolicyHeaders(c.Request().Header),
 	})
-}
-
-func states(members []*bridge.Member) map[string][]json.RawMessage {
-	byKey := map[string][]json.RawMessage{}
-	for _, member := range members {
-		byKey[member.Key] = append(byKey[member.Key], member.State)
+	if err != nil {
+		return databaseProblem(err, nil)
 	}
-	return byKey
+	return c.JSON(http.StatusOK, report)
 }

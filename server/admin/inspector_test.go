@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gorilla/websocket"
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
@@ -54,6 +55,39 @@ func TestInspectorIsAClientLikeAnyOtherWithNoSharedSecret(t *testing.T) {
 	require.JSONEq(t, `["anon", "authenticated", "service_role"]`, a.get("/inspector/roles").Get("items").Raw)
 	require.Contains(t, a.expect(422, "POST", "/inspector/watch", `{"topic": "t", "role": "postgres"}`).Get("error").Str, "not allowed")
 	a.expect(422, "POST", "/inspector/watch", `{"topic": "t", "claims": []}`)
+}
+
+func TestInspectorSocketNeedsAnAdministrator(t *testing.T) {
+	_, a := start(t)
+	for first, answer := range map[string]string{
+		`{"topic": "t"}`: "MissingAPIKey", `{"topic": "t", "key": "` + apptest.PublishableKey + `"}`: "NotAdmin", `[`: "ended",
+		`{"topic": "", "key": "` + apptest.SecretKey + `"}`: "topic must have", `{"topic": "t", "key": "` + apptest.SecretKey + `"}`: "joined",
+	} {
+		ws, _, err := websocket.DefaultDialer.Dial("ws"+strings.TrimPrefix(a.URL, "http")+"/admin/api/inspector/socket", nil) //nolint:bodyclose // The socket is closed.
+		require.NoError(t, err)
+		require.NoError(t, ws.SetReadDeadline(time.Now().Add(pgtest.Patience)))
+		require.NoError(t, ws.WriteMessage(websocket.TextMessage, []byte(first)))
+		_, reply, err := ws.ReadMessage()
+		require.NoError(t, err)
+		require.Contains(t, string(reply), answer)
+		if answer != "joined" {
+			_, _, err = ws.ReadMessage()
+			require.True(t, websocket.IsCloseError(err, websocket.CloseNormalClosure), err)
+		}
+		require.NoError(t, ws.Close())
+	}
+}
+
+func TestInspectorExplainsWithTheHeadersAndSettingsOfAJoin(t *testing.T) {
+	db, a := start(t, "PGCAST_PRIVATE_ONLY=true")
+	db.Exec(`create policy tenant on realtime.messages for select to anon using (current_setting('request.headers')::jsonb ->> 'x-tenant' = 'a')`)
+	for tenant, code := range map[string]string{"a": "allowed", "b": "policy_false"} {
+		answer := a.Request("POST", "/admin/api/inspector/explain", `{"topic": "t", "role": "anon"}`, "Apikey", apptest.SecretKey, "X-Tenant", tenant)
+		require.Contains(t, gjson.Get(answer.Body, "findings.#.code").Raw, code)
+	}
+	report := a.expect(200, "POST", "/inspector/explain", `{"topic": "t", "private": false}`)
+	requireShape(t, "Report", report)
+	require.Contains(t, report.Raw, "private_only")
 }
 
 func TestInspectorShowsPresence(t *testing.T) {

@@ -21,7 +21,7 @@ type api struct {
 	t *testing.T
 }
 
-// start runs the node as it should run in production: with the bridge's role alone.
+// start runs the node as it should run in production: with a login that has only pgcast_bridge.
 func start(t *testing.T, settings ...string) (*pgtest.DB, api) {
 	t.Helper()
 	t.Parallel()

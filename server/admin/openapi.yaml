@@ -3,7 +3,7 @@ info:
   title: pgcast admin API
   version: "1"
   description: >-
-    Each operation calls the SQL package, so its checks and errors are those of psql.
+    Each operation is one transaction on the SQL package.
     Fields that are left out or null keep their value or their default. An unknown field is refused.
 servers:
   - url: /admin/api
@@ -32,7 +32,7 @@ paths:
 
   /topics:
     get:
-      summary: The ten busiest topics
+      summary: The ten topics with the most stored messages in the last five minutes
       responses:
         "200":
           description: Done
@@ -42,6 +42,19 @@ paths:
                 type: object
                 properties:
                   items: { type: array, items: { $ref: "#/components/schemas/Topic" } }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /duration:
+    get:
+      summary: How a duration is understood
+      parameters:
+        - { name: value, in: query, required: true, schema: { $ref: "#/components/schemas/Duration" } }
+      responses:
+        "200":
+          description: Done
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Understood" }
         default: { $ref: "#/components/responses/Problem" }
 
   /settings:
@@ -56,15 +69,17 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
     patch:
       summary: Change retention
+      description: A shorter time deletes what is older, for good.
       requestBody:
         content:
           application/json:
             schema:
               type: object
               properties:
-                retention: { type: string, description: "A Postgres interval, such as 3 days" }
-                webhook_retention: { type: string, description: "A Postgres interval, such as 3 days" }
-                webhook_log_retention: { type: string, description: "A Postgres interval, such as 3 days" }
+                expected: { $ref: "#/components/schemas/Expected" }
+                retention: { $ref: "#/components/schemas/Duration" }
+                webhook_retention: { $ref: "#/components/schemas/Duration" }
+                webhook_log_retention: { $ref: "#/components/schemas/Duration" }
       responses:
         "200":
           description: Done
@@ -109,6 +124,7 @@ paths:
       - { name: table, in: path, required: true, schema: { type: string, description: "As the list gives it" } }
     patch:
       summary: Pause or resume all that a table sends
+      description: Changes that are made during a pause are discarded.
       requestBody:
         content:
           application/json:
@@ -128,7 +144,7 @@ paths:
         - { name: topic, in: query, schema: { type: string, description: "% stands for any run of characters" } }
         - { name: event, in: query, schema: { type: string } }
         - { name: since, in: query, schema: { type: string, format: date-time } }
-        - { name: until, in: query, schema: { type: string, format: date-time } }
+        - { name: until, in: query, schema: { type: string, description: "Inclusive. A time without seconds covers its minute, and a date its day." } }
         - { name: id, in: query, schema: { type: string, format: uuid } }
         - { name: cursor, in: query, schema: { type: integer } }
       responses:
@@ -239,6 +255,7 @@ paths:
             schema:
               type: object
               properties:
+                expected: { $ref: "#/components/schemas/Expected" }
                 pattern: { type: string }
                 description: { type: string }
                 enabled: { type: boolean }
@@ -276,7 +293,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
     post:
       summary: Add a webhook
-      description: For a channel and URL that exist, it applies the settings and returns the secret that they have.
+      description: If the channel and URL have a webhook already, this answers 409 and changes nothing.
       requestBody:
         content:
           application/json:
@@ -287,8 +304,8 @@ paths:
                 channel: { type: string, description: "A pattern of topics" }
                 url: { type: string }
                 secret: { type: string }
-                events: { type: array, items: { type: string }, description: "Exact names; empty means all" }
-                headers: { type: object, additionalProperties: { type: string } }
+                events: { type: array, items: { type: string }, description: "Exact names; empty means every event. A name that looks like a list, a pattern or a keyword is refused." }
+                headers: { type: object, additionalProperties: { type: string }, description: "All of its headers" }
                 concurrency: { type: integer, minimum: 1, maximum: 1000 }
                 ordered: { type: boolean }
                 envelope: { type: boolean }
@@ -302,6 +319,7 @@ paths:
               schema:
                 type: object
                 properties:
+                  id: { type: integer }
                   secret: { type: string }
         default: { $ref: "#/components/responses/Problem" }
 
@@ -325,9 +343,14 @@ paths:
             schema:
               type: object
               properties:
+                expected: { $ref: "#/components/schemas/Expected" }
+                header_changes:
+                  type: object
+                  additionalProperties: { type: [string, "null"] }
+                  description: Sets these headers, removes those that are null, and keeps the others
                 url: { type: string }
-                events: { type: array, items: { type: string }, description: "Exact names; empty means all" }
-                headers: { type: object, additionalProperties: { type: string } }
+                events: { type: array, items: { type: string }, description: "Exact names; empty means every event. A name that looks like a list, a pattern or a keyword is refused." }
+                headers: { type: object, additionalProperties: { type: string }, description: "All of its headers" }
                 concurrency: { type: integer, minimum: 1, maximum: 1000 }
                 ordered: { type: boolean }
                 envelope: { type: boolean }
@@ -381,13 +404,15 @@ paths:
       - { name: id, in: path, required: true, schema: { type: integer } }
     post:
       summary: Make a new secret
+      description: While an earlier rotation's overlap runs, this answers 409 unless end_overlap is true or overlap is 0.
       requestBody:
         content:
           application/json:
             schema:
               type: object
               properties:
-                overlap: { type: string, description: "A Postgres interval, such as 3 days", default: 24 hours }
+                overlap: { $ref: "#/components/schemas/Duration", default: 24 hours }
+                end_overlap: { type: boolean, description: "End the secret that an earlier rotation still keeps" }
       responses:
         "200":
           description: Done
@@ -461,6 +486,20 @@ paths:
                   next: { $ref: "#/components/schemas/Next" }
         default: { $ref: "#/components/responses/Problem" }
 
+  /webhooks/{id}/dead-letters/{message_id}:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: integer } }
+      - { name: message_id, in: path, required: true, schema: { type: string, format: uuid } }
+    get:
+      summary: A dead letter's own copy of its message, which outlasts the stored one
+      responses:
+        "200":
+          description: Done
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/DeadMessage" }
+        default: { $ref: "#/components/responses/Problem" }
+
   /inspector/roles:
     get:
       summary: The roles that a client can have
@@ -489,7 +528,7 @@ paths:
                 topic: { type: string }
                 private: { type: boolean, default: true }
                 role: { type: string, default: service_role }
-                claims: { type: object, description: "The server sets role and exp" }
+                claims: { type: object, description: "The node sets role and exp" }
                 presence: { type: boolean }
       responses:
         "200":
@@ -497,6 +536,40 @@ paths:
           content:
             application/x-ndjson:
               schema: { $ref: "#/components/schemas/Line" }
+        default: { $ref: "#/components/responses/Problem" }
+
+  /inspector/socket:
+    get:
+      summary: Join a topic as a client, over a WebSocket
+      description: >-
+        Within 10 seconds, send one message: the body of /inspector/watch, with the credential as "key".
+        Each message that comes back is a Line. A refusal, of the credential too, is a Line of type ended.
+      security: []
+      responses:
+        "101": { description: Switching protocols }
+
+  /inspector/explain:
+    post:
+      summary: What pgcast explain finds for a client
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [topic]
+              properties:
+                topic: { type: string }
+                private: { type: boolean, default: true }
+                role: { type: string, default: service_role }
+                claims: { type: object, description: "The node sets role and exp" }
+                write: { type: boolean, description: "Ask about sending, not receiving" }
+                presence: { type: boolean, description: "Ask about presence, not broadcasts" }
+      responses:
+        "200":
+          description: Done
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Report" }
         default: { $ref: "#/components/responses/Problem" }
 
   /inspector/send:
@@ -512,7 +585,7 @@ paths:
                 topic: { type: string }
                 private: { type: boolean, default: true }
                 role: { type: string, default: service_role }
-                claims: { type: object, description: "The server sets role and exp" }
+                claims: { type: object, description: "The node sets role and exp" }
                 event: { type: string }
                 payload: { description: "Any JSON but null" }
       responses:
@@ -535,13 +608,51 @@ components:
               code: { type: string, description: "A SQLSTATE, or a name such as InvalidRequest" }
               error: { type: string }
               hint: { type: string }
+              field: { type: string, description: "The input that is at fault, if one is" }
   schemas:
     Next:
       type: [string, integer, "null"]
       description: Pass it as cursor for the next page. Only null means the end; a page before it may be empty.
+    Duration:
+      type: string
+      description: Amounts with their units, such as "1 day 12 hours", or 72:00:00, or ISO 8601. What has two readings, such as 12m, is refused.
+    Understood:
+      type: object
+      properties:
+        text: { type: string, description: "As Postgres prints it" }
+        seconds: { type: number }
+    Expected:
+      type: object
+      description: Fields as you last read them. If one has changed since, the answer is 409 and nothing is saved.
+    Report:
+      type: object
+      properties:
+        ok: { type: boolean }
+        findings:
+          type: array
+          items:
+            type: object
+            properties:
+              code: { type: string }
+              level: { enum: [ok, warning, failure] }
+              summary: { type: string }
+              fix: { type: string }
+    SilentNode:
+      type: object
+      properties:
+        id: { type: string, format: uuid }
+        host: { type: string }
+        version: { type: string }
+        started_at: { type: string, format: date-time }
+        last_seen: { type: string, format: date-time }
     Status:
       type: object
       properties:
+        stored_per_second: { type: number, description: "Messages stored, over the last five seconds" }
+        silent_nodes:
+          type: array
+          items: { $ref: "#/components/schemas/SilentNode" }
+          description: Nodes that stopped reporting from 4 seconds to 5 minutes ago, without a clean stop. For 10 seconds they are in nodes too.
         nodes: { type: array, items: { $ref: "#/components/schemas/Node" } }
         sockets: { type: integer }
         lag: { type: [number, "null"] }
@@ -572,6 +683,7 @@ components:
         last_seen: { type: string, format: date-time }
         sockets: { type: [integer, "null"] }
         messages_per_second: { type: [number, "null"] }
+        broadcasts_per_second: { type: [number, "null"] }
         deliveries_per_second: { type: [number, "null"] }
         refusals_per_second: { type: [number, "null"] }
         drops_per_second: { type: [number, "null"] }
@@ -584,15 +696,17 @@ components:
         topic: { type: string }
         private: { type: boolean }
         messages: { type: integer }
-        per_second: { type: number }
-        bytes: { type: integer }
+        estimated: { type: boolean, description: "The figures come from a sample of the five minutes" }
+        per_second: { type: number, description: "Over the last five seconds" }
+        bytes: { type: integer, description: "The space that the payloads take, after compression" }
+        payload_bytes: { type: [integer, "null"], description: "The size of the newest payload counted, as subscribers get it" }
         last_at: { type: string, format: date-time }
     Settings:
       type: object
       properties:
-        retention: { type: string, description: "A Postgres interval, such as 3 days" }
-        webhook_retention: { type: string, description: "A Postgres interval, such as 3 days" }
-        webhook_log_retention: { type: string, description: "A Postgres interval, such as 3 days" }
+        retention: { $ref: "#/components/schemas/Duration" }
+        webhook_retention: { $ref: "#/components/schemas/Duration" }
+        webhook_log_retention: { $ref: "#/components/schemas/Duration" }
         notify: { enum: [auto, always, never] }
         paused: { type: boolean }
     Policy:
@@ -617,6 +731,7 @@ components:
         condition: { type: [string, "null"] }
         private: { type: [boolean, "null"] }
         paused: { type: boolean, description: "This table's own pause" }
+        all_paused: { type: boolean, description: "Whether all sending is paused" }
         problem: { type: [string, "null"], description: "What keeps changes from being sent" }
         notice: { type: [string, "null"], description: "What is amiss, but harmless" }
         name: { type: [string, "null"], description: "The watch's name" }
@@ -665,6 +780,8 @@ components:
         id: { type: integer }
         channel: { type: string }
         origin: { type: string, description: "The scheme, host and port of the URL" }
+        path: { type: string, description: "The rest of the URL, with *** for each part that may be a credential" }
+        events_problem: { type: [string, "null"], description: "Set if one of events is unlikely to match any message" }
         description: { type: [string, "null"] }
         state: { enum: [active, paused, disabled] }
         events: { type: array, items: { type: string } }
@@ -691,9 +808,21 @@ components:
         duration_ms: { type: number }
         error: { type: [string, "null"] }
         response: { type: [string, "null"] }
+    DeadMessage:
+      type: object
+      properties:
+        id: { type: string, format: uuid }
+        inserted_at: { type: string, format: date-time }
+        topic: { type: string }
+        event: { type: string }
+        private: { type: boolean }
+        sender: { type: [string, "null"] }
+        payload: { type: [string, "null"], description: "JSON, as text" }
+        binary_payload: { type: [string, "null"], contentEncoding: base64 }
     DeadLetter:
       type: object
       properties:
+        webhook_id: { type: integer }
         failed_at: { type: string, format: date-time }
         message_id: { type: string, format: uuid }
         topic: { type: string }

@@ -90,6 +90,8 @@ func TestEveryRouteNeedsAnAdministrator(t *testing.T) {
 		if path == "/admin/api/openapi.yaml" {
 			require.Equal(t, string(openAPI), a.Request(route.Method, path, "").Body)
 			continue
+		} else if path == "/admin/api/inspector/socket" {
+			continue // TestInspectorSocketNeedsAnAdministrator has it.
 		}
 		for credential, status := range map[string]int{
 			"": 401, "sb_secret_wrong": 401, apptest.PublishableKey: 403, apptest.Token(t, "ada"): 403,

@@ -17,9 +17,9 @@ import (
 const (
 	// requestTimeout includes the wait for a connection.
 	requestTimeout = 10 * time.Second
-	// All of it is local to the transaction, so a pooler passes none of it on.
+	// The settings are local to the transaction, so a pooler passes none of them on to another client.
 	begin = "begin isolation level read committed; set local statement_timeout = '5s'; set local lock_timeout = '2s'; set local jit = off; " +
-		"set local timezone = 'UTC'; set local intervalstyle = 'postgres'; set local search_path = ''"
+		"set local timezone = 'UTC'; set local intervalstyle = 'postgres'; set local search_path = pg_catalog, pg_temp"
 )
 
 // operation is a route that one statement answers.
@@ -27,15 +27,15 @@ type operation struct {
 	method, path string
 	// input declares the fields, as [fieldsOf] reads them. The statement finds them in the table "input".
 	input string
-	// asBridge is for webhooks and the status, on which service_role has no rights.
-	asBridge bool
-	// with is more common table expressions. query gives one JSON value; no row means 404.
+	// asNode keeps the node's own role. It is for webhooks and the status, on which service_role has no rights.
+	asNode bool
+	// with adds common table expressions. query gives one JSON value, or no row for 404.
 	with, query string
 	status      int
 }
 
 func (op *operation) statement() string {
-	columns := cmp.Or(strings.ReplaceAll(op.input, "!", ""), "nothing text")
+	columns := cmp.Or(strings.NewReplacer("!", "", " object", " jsonb").Replace(op.input), "nothing text")
 	statement := "with input as (select * from jsonb_to_record($1::text::jsonb) fields(" + columns + "))"
 	if op.with != "" {
 		statement += ", " + op.with
@@ -45,12 +45,16 @@ func (op *operation) statement() string {
 
 func (h *Handler) perform(op operation) action {
 	statement, options := op.statement(), pgx.TxOptions{BeginQuery: begin}
-	if !op.asBridge {
+	if !op.asNode {
 		options.BeginQuery += "; set local role " + auth.RoleService
 	}
 	fields := fieldsOf(op.input)
 	return func(c echo.Context, _ session.Caller) error {
-		input, err := readInput(c, fields)
+		input, err := readInput(c)
+		if err != nil {
+			return err
+		}
+		checked, err := input.check(fields)
 		if err != nil {
 			return err
 		}
@@ -58,10 +62,10 @@ func (h *Handler) perform(op operation) action {
 		defer cancel()
 		var answer []byte
 		err = pgx.BeginTxFunc(ctx, h.pool, options, func(tx pgx.Tx) error {
-			return tx.QueryRow(ctx, statement, string(input)).Scan(&answer)
+			return tx.QueryRow(ctx, statement, string(checked)).Scan(&answer)
 		})
 		if err != nil {
-			p := databaseProblem(err)
+			p := databaseProblem(err, input.given(fields))
 			if p.Status >= http.StatusInternalServerError && c.Request().Context().Err() == nil {
 				h.sessions.Warn("an admin request failed", "route", c.Path(), "error", err)
 			}

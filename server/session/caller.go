@@ -31,17 +31,21 @@ func (s *Session) principal(identity *auth.Identity) authz.Principal {
 // Authenticate identifies the sender of a request by the first credential that is not empty.
 func (m *Manager) Authenticate(r *http.Request, credentials ...string) (Caller, error) {
 	identity, err := m.services.Auth.Authenticate(r.Context(), cmp.Or(credentials...))
-	return Caller{identity, policyHeaders(r.Header)}, err
+	return Caller{identity, encodeHeaders(PolicyHeaders(r.Header))}, err
 }
 
-// policyHeaders returns the x- headers, except the one that holds a credential.
-func policyHeaders(header http.Header) string {
+// PolicyHeaders returns what policies see of a request: its x- headers, except the one that holds a credential.
+func PolicyHeaders(header http.Header) map[string]string {
 	visible := map[string]string{}
 	for name, values := range header {
 		if strings.HasPrefix(name, "X-") && name != "X-Api-Key" {
 			visible[strings.ToLower(name)] = strings.Join(values, ", ")
 		}
 	}
+	return visible
+}
+
+func encodeHeaders(visible map[string]string) string {
 	if len(visible) == 0 {
 		return "{}"
 	}

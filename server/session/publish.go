@@ -65,7 +65,7 @@ func (p topicPublisher) publish(ctx context.Context, b Broadcast, done func(erro
 	case b.PersistSeconds != 0:
 		p.persist(ctx, b, done)
 	default:
-		p.manager.services.Hub.Publish(p.message(&b))
+		p.broadcast(&b)
 		done(nil)
 	}
 }
@@ -76,6 +76,12 @@ func (p topicPublisher) message(b *Broadcast) *bridge.Message {
 		Topic: p.topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, ID: b.ID, Envelope: b.Envelope,
 		FromClient: p.sender.Role != auth.RoleService, Sender: p.sender.Subject, Origin: p.origin,
 	}
+}
+
+// broadcast delivers a message without storing it.
+func (p topicPublisher) broadcast(b *Broadcast) {
+	p.manager.services.Metrics.Broadcasts.Inc()
+	p.manager.services.Hub.Publish(p.message(b))
 }
 
 // store leaves delivery to the tail, so a message that fails to be stored reaches nobody.
@@ -107,7 +113,7 @@ func (p topicPublisher) persist(ctx context.Context, b Broadcast, done func(erro
 			done(err)
 			return
 		}
-		p.manager.services.Hub.Publish(p.message(&b))
+		p.broadcast(&b)
 		if errors.Is(err, ErrWriteDenied) {
 			done(ErrPersistDenied)
 		} else {

@@ -1,7 +1,7 @@
--- Looking through stored messages, for the dashboard and for psql. An index on time or event would
--- slow every send, so these go by seq, which follows time, and read a bounded number of rows.
+-- Searching stored messages, and the admin API's small commands. An index on time or event would slow
+-- every send. So a search uses the index on seq, which rises with time, and reads a bounded number of rows.
 
--- The seq from which messages are no older than a moment, by bisection.
+-- Finds, by bisection, the first seq whose message was inserted at or after a moment.
 create or replace function realtime._seq_at(moment timestamptz) returns bigint
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -20,7 +20,7 @@ begin
   return low;
 end $$;
 
--- The start of a payload, without the id that send adds. Only a small one is printed for that.
+-- The start of a payload, without the id that send adds. A large payload is not converted to text, which would be slow.
 create or replace function realtime._preview(payload jsonb, binary_payload bytea, id uuid) returns text
 language sql stable
 return case
@@ -30,8 +30,8 @@ return case
   else left(payload::text, 200)
 end;
 
--- Up to 50 messages, newest first, out of at most 100,000 rows, or what a slow disk gives in a second.
--- topic may be a pattern. Unless next is NULL there are more rows to look at: pass it as before.
+-- Returns up to 50 messages, newest first. It stops reading after 100,000 rows or one second. topic may be
+-- a pattern. If next is not NULL, there are more rows to search: pass it as the argument before.
 create or replace function realtime.search_messages(topic text default null, event text default null,
   since timestamptz default null, until timestamptz default null, id uuid default null, before bigint default null,
   out items jsonb, out next bigint)
@@ -54,19 +54,24 @@ begin
   loop
     if (realtime._pattern_matches(topic, m.topic) and m.event = event and m.id = id
         and m.inserted_at >= since and m.inserted_at <= until) is not false and m.event is not null then
+      -- A full page has a next one only if a further message matches.
+      if jsonb_array_length(items) = 50 then
+        next := m.seq + 1;
+        exit;
+      end if;
       items := items || jsonb_build_object('seq', m.seq, 'id', m.id, 'inserted_at', m.inserted_at, 'topic', m.topic, 'event', m.event,
         'private', m.private, 'sender', m.sender, 'preview', realtime._preview(m.payload, m.binary_payload, m.id));
       exit when id is not null;
     end if;
     scanned := scanned + 1;
-    if scanned = 100000 or jsonb_array_length(items) = 50 or (scanned % 100 = 0 and clock_timestamp() > deadline) then
+    if scanned = 100000 or (scanned % 100 = 0 and clock_timestamp() > deadline) then
       next := m.seq;
       exit;
     end if;
   end loop;
 end $$;
 
--- One message, with its payload as subscribers get it: left out if it is too large.
+-- One message with its payload. A payload that is too large to deliver is left out.
 create or replace function realtime._stored_message(at_seq bigint) returns setof jsonb
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select jsonb_build_object('seq', seq, 'id', id, 'inserted_at', inserted_at, 'topic', topic, 'event', event, 'private', private,
@@ -75,22 +80,8 @@ language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   from realtime.messages, realtime._read_payload(seq, inserted_at) where seq = at_seq limit 1
 $$;
 
--- The topics with the most stored messages in the last five minutes. Where those are over 20,000,
--- the newest stand for them. Rates run from the first message counted.
-create or replace function realtime.busiest_topics()
-returns table (topic text, private boolean, messages bigint, per_second float8, bytes bigint, last_at timestamptz)
-language sql stable security definer set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off as $$
-  with recent as (
-    select topic, private, inserted_at, coalesce(pg_column_size(payload), pg_column_size(binary_payload)) as bytes
-    from realtime.messages where seq >= (select realtime._seq_at(now() - interval '5 minutes')) order by seq desc limit 20000),
-  span as (
-    select greatest(extract(epoch from now() - min(inserted_at)), case when count(*) < 20000 then 10 else 0.001 end) as seconds from recent)
-  select topic, private, count(*), (count(*) / (select seconds from span))::float8, sum(bytes), max(inserted_at)
-  from recent group by topic, private order by count(*) desc, topic limit 10
-$$;
-
--- realtime.pause and realtime.unpause with the owner's rights, which they need. It takes a name from
--- sending_tables, since making a regclass takes rights on the table's schema. False if there is no such table.
+-- Calls realtime.pause or realtime.unpause with the owner's rights. It takes the table's name as _sending_tables
+-- gives it, because a cast to regclass needs rights on the table's schema. It returns false if there is no such table.
 create or replace function realtime._pause_table(name text, paused boolean) returns boolean
 language plpgsql strict security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -119,5 +110,17 @@ begin
     raise exception 'the %', problem using errcode = 'invalid_parameter_value';
   elsif (select paused from realtime.settings) then
     raise exception 'all sending is paused' using errcode = 'object_not_in_prerequisite_state', hint = 'Run: select realtime.unpause();';
+  end if;
+end $$;
+
+-- Refuses a change that was based on old values. expected has the fields that the caller saw, and present is the row now.
+create or replace function realtime._require_unchanged(present jsonb, expected jsonb) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  field text := (select min(key) from jsonb_each(expected) where present -> key is distinct from value);
+begin
+  if field is not null then
+    raise exception '% has meanwhile been changed to %', field, coalesce(present -> field, 'null')
+      using errcode = 'object_not_in_prerequisite_state', column = field, hint = 'Nothing was saved. Start again from the present value.';
   end if;
 end $$;

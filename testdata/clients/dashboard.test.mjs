@@ -1,35 +1,16 @@
-// The dashboard in Chromium. With SCREENSHOTS set to a folder, each test leaves pictures there.
+// A tour of the dashboard in Chromium, under `pgcast dev`.
 import assert from 'node:assert/strict'
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import test, { afterEach } from 'node:test'
-import { defer, dev, Inbox, listen, openPage, publishableKey, secretKey, serve, sql, subscribe } from './harness.mjs'
+import test from 'node:test'
+import { dialog, page, picture, press, region, see, type, visit } from './dashboard.mjs'
+import { defer, dev, Inbox, listen, publishableKey, secretKey, serve, sql, subscribe } from './harness.mjs'
 
 const devDir = await mkdtemp(join(tmpdir(), 'pgcast-'))
 defer(() => rm(devDir, { recursive: true }))
 const node = await dev({ PGCAST_DEV_DIR: devDir, PGCAST_WEBHOOK_RETRIES: '10ms', PGCAST_ALLOWED_ORIGINS: 'https://app.example.com' })
-const page = await openPage('about:blank')
-await page.setViewportSize({ width: 1280, height: 800 })
-
-const faults = []
-page.on('pageerror', (error) => faults.push(error.message))
-page.on('console', (entry) => entry.type() === 'error' && !entry.text().includes('status of 4') && faults.push(entry.text()))
-page.on('request', (request) => (!request.url().startsWith(node.url) || request.url().split('#')[0].includes(secretKey)) && faults.push(request.url()))
-afterEach(() => assert.deepEqual(faults.splice(0), []))
-
 const markup = '<img src=x onerror=alert(1)>'
-const see = (text, within = page) => within.getByText(text).first().waitFor()
-const press = (name, within = page) => within.getByRole('button', { name, exact: true }).first().click()
-const type = (label, text) => page.getByLabel(label, { exact: true }).fill(text)
-const region = (name) => page.getByRole('region', { name })
-const dialog = page.getByRole('dialog')
-const picture = (name) => process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` })
-
-async function visit(name) {
-  await page.getByRole('navigation').getByRole('link', { name }).click()
-  await page.getByRole('heading', { name, exact: true }).waitFor()
-}
 
 test('signing in takes the secret key, typed or in the link that dev prints', async () => {
   await page.goto(`${node.url}/admin`)
@@ -51,7 +32,7 @@ test('signing in takes the secret key, typed or in the link that dev prints', as
 })
 
 test('keys lead to every page, and each says what to do first', async () => {
-  const firstSteps = ['No messages in the last five minutes', 'You get what a client', 'No messages yet', 'No channels yet', 'No webhooks yet', 'No table is watched']
+  const firstSteps = ['No stored messages in the last five minutes', 'You get what a client', 'No stored messages', 'No channels yet', 'No webhooks yet', 'No table is watched']
   for (const [i, text] of firstSteps.entries()) {
     await page.keyboard.press(String(i + 1))
     await see(text)
@@ -71,7 +52,7 @@ test('a channel opens a topic that the inspector was refused, and payloads stay 
   await page.keyboard.type('room:7')
   await page.getByLabel('Role').selectOption('authenticated')
   await press('Join')
-  await see('authenticated may not read this topic')
+  await see('No policy lets role authenticated')
   await picture('refused')
 
   await visit('Channels')
@@ -154,7 +135,7 @@ test('a message is followed to its webhook attempts, and redelivered', async () 
   await type('Events', 'paid\nshipped')
   await picture('webhook-form')
   await press('Save')
-  await see('paid, shipped')
+  await see('Onlypaidshipped', region('Settings'))
   await press('Delete')
   await press('Delete', dialog)
   await see('No webhooks yet')
@@ -176,14 +157,15 @@ test('tables that send are listed and paused, and retention changed', async () =
   await see('postgres_changes', page.getByRole('row').filter({ hasText: 'public.pages' }))
   await see('built in', region('Policies'))
   await press('Pause')
+  await press('Pause and discard changes')
   await see('paused', region('Tables that send'))
   await picture('database')
-  await type('Messages', '2 days')
+  await type('Messages', '4 days')
   // A toast goes by itself, so the page keeps what it said.
   await page.locator('#toasts').evaluate((toasts) => new MutationObserver(() => (toasts.dataset.said += toasts.textContent)).observe(toasts, { childList: true }))
   await press('Save')
   await page.locator('#toasts[data-said*=Saved]').waitFor({ state: 'attached' })
-  assert.deepEqual(await sql('select retention::text, (select paused from realtime.watches) from realtime.settings'), [{ retention: '2 days', paused: true }])
+  assert.deepEqual(await sql('select retention::text, (select paused from realtime.watches) from realtime.settings'), [{ retention: '4 days', paused: true }])
 })
 
 test('the overview has the busiest topics, warns, and fits a phone', async () => {

@@ -146,6 +146,11 @@ class Node {
     return (this.log.all.find(matches) ?? (await this.log.next(matches))).split(' ').at(-1)
   }
 
+  /** Sends a signal that does not end the node, such as SIGSTOP. */
+  signal(name) {
+    this.#child?.kill(name)
+  }
+
   async restart() {
     await this.stop()
     await this.start()

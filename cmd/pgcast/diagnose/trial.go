@@ -111,16 +111,27 @@ func (t *trial) noPolicy(policies []policy) Finding {
 	if t.Write {
 		command, clause, access = "insert", "with check", "publish"
 	}
+	// The suggested policy admits as few as the question allows, and says who they are.
+	who, condition := t.Role, "realtime.topic() = "+literal(t.Topic)
+	admits := "every client with role " + t.Role
+	switch {
+	case t.Subject != "":
+		who, admits = t.Subject, fmt.Sprintf("only the subject %q", t.Subject)
+		condition += " and realtime.subject() = " + literal(t.Subject)
+	case t.Role == "anon":
+		admits = "anyone who has the publishable key, signed in or not"
+	}
 	finding := failure("No policy lets role %s %s.", t.Role, t.action()).as("no_policy").
-		fix("As the owner: create policy %s on realtime.messages for %s to %s %s (realtime.topic() = %s);",
-			identifier(fmt.Sprintf("%s may %s %s", t.Role, command, t.Topic)), command, identifier(t.Role), clause, literal(t.Topic))
+		fix("As the owner: create policy %s on realtime.messages for %s to %s %s (%s); That admits %s.",
+			identifier(fmt.Sprintf("%s %s: %s", command, t.Topic, who)), command, identifier(t.Role), clause, condition, admits)
 	if others := only(policies, func(p policy) bool { return p.Permissive && !p.shipped() }); others != nil {
 		finding.Summary += " For other roles there is " + names(others) + "."
 	}
 	if t.Role == "anon" {
 		finding.Fix += " If the user is signed in, the client sent its key in place of their token."
 	} else {
-		finding.Fix += fmt.Sprintf(" Or give the topic a channel with access '%s' that the role may see, or list it in the token's pgcast claim.", access)
+		finding.Fix += fmt.Sprintf(" Or list the topic in the token's pgcast claim. A channel with access '%s' would admit every signed-in user, "+
+			"unless a policy on realtime.channels limits who sees it.", access)
 	}
 	return finding
 }

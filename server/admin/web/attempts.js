@@ -3,7 +3,8 @@ import { h } from './dom.js'
 import { duration } from './format.js'
 import { badge, code, time } from './parts.js'
 
-/** @import { Column, Tone } from './parts.js' */
+/** @import { Tone } from './parts.js' */
+/** @import { Column } from './tables.js' */
 /**
  * @typedef {{attempted_at: string, webhook_id: number, message_id: string, topic: string, event: string, attempt: number,
  *   outcome: string, status: number | null, duration_ms: number, error: string | null, response: string | null}} Attempt

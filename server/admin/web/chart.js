@@ -32,6 +32,7 @@ function runsOf(samples, series, x, top) {
 
 /**
  * The first series is the headline. Pointing at the chart shows that moment's values.
+ * A chart that is not live shows no present value.
  * @param {string} title @param {Series[]} series @param {(value: number) => string} format @param {number} leastTop
  */
 export function chart(title, series, format, leastTop) {
@@ -41,6 +42,7 @@ export function chart(title, series, format, leastTop) {
   let samples = []
   /** @type {number | null} */
   let pointer = null
+  let live = true
 
   function draw() {
     const newest = samples.at(-1)
@@ -51,11 +53,11 @@ export function chart(title, series, format, leastTop) {
     const shown = samples.find((sample) => pointer !== null && x(sample.at) >= pointer) ?? newest
 
     fill(figures, ...series.map(({ name, value }, i) => {
-      const number = value(shown)
+      const number = live || shown !== newest ? value(shown) : null
       return h('span', { class: `series-${i}` }, h('b', {}, number === null ? '–' : format(number)), name)
     }))
     fill(scale, format(top))
-    fill(axis, h('span', {}, moment(newest.at - span)), h('span', {}, shown === newest ? 'now' : moment(shown.at)))
+    fill(axis, h('span', {}, moment(newest.at - span)), h('span', {}, live && shown === newest ? 'now' : moment(shown.at)))
     fill(plot,
       svg('path', { class: 'grid', d: [0, height / 2, height].map((y) => `M0 ${y}H${width}`).join('') }),
       ...series.flatMap((one, i) => runsOf(samples, one, x, top).flatMap((run) => [
@@ -69,6 +71,11 @@ export function chart(title, series, format, leastTop) {
   plot.onpointerleave = () => ((pointer = null), draw())
   return {
     element: h('section', { class: 'card chart', 'aria-label': title }, h('h2', {}, title), figures, scale, plot, axis),
-    show: (/** @type {Sample[]} */ latest) => ((samples = latest), draw()),
+    /** @param {Sample[]} latest @param {boolean} isLive */
+    show(latest, isLive) {
+      samples = latest
+      live = isLive
+      draw()
+    },
   }
 }

@@ -7,7 +7,7 @@ const nodesOf = (children) => children.flatMap((child) => (child === false || ch
 
 /**
  * @template {Element} E
- * @param {E} element @param {Record<string, any>} attributes Those named on… are listeners. @param {Child[]} children
+ * @param {E} element @param {Record<string, any>} attributes Those whose names start with "on" are event listeners. @param {Child[]} children
  */
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -29,10 +29,17 @@ export const h = (tag, attributes = {}, ...children) => build(document.createEle
 /** @param {string} tag @param {Record<string, any>} attributes @param {Child[]} children */
 export const svg = (tag, attributes, ...children) => build(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children)
 
-/** Runs work now and then again after each pause, while the tab is in view. @param {number} ms @param {AbortSignal} signal @param {() => Promise<unknown>} work */
+/** Gives an element these children, and leaves in place those that it has: a button that is moved loses its focus and its click. @param {Element} parent @param {Element[]} children */
+export function arrange(parent, children) {
+  for (const child of [...parent.children]) if (!children.includes(child)) child.remove()
+  for (const [i, child] of children.entries()) if (parent.children[i] !== child) parent.insertBefore(child, parent.children[i] ?? null)
+}
+
+/** Runs work now, and again after each pause while the tab is visible. @param {number} ms @param {AbortSignal} signal @param {() => Promise<unknown>} work */
 export async function every(ms, signal, work) {
-  for (let first = true; !signal.aborted; first = false) {
-    if (first || !document.hidden) await work()
+  while (!signal.aborted) {
+    await work()
     await new Promise((resolve) => setTimeout(resolve, ms))
+    if (document.hidden) await new Promise((resolve) => document.addEventListener('visibilitychange', resolve, { once: true }))
   }
 }

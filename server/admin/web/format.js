@@ -24,6 +24,10 @@ export function duration(seconds) {
   return `${Number(amount.toFixed(amount < 10 ? 1 : 0))} ${unit}`
 }
 
+/** Spells out an interval that Postgres printed, such as "1 mon 72:00:00". @param {string} interval */
+export const spoken = (interval) => interval.replace(/\bmon/, 'month').replace(/(\d+):(\d\d):([\d.]+)$/, (_, ...amounts) =>
+  ['hour', 'minute', 'second'].flatMap((unit, i) => (+amounts[i] ? `${+amounts[i]} ${unit}${+amounts[i] === 1 ? '' : 's'}` : [])).join(' ') || '0')
+
 /** The local time, with the day unless that is today. @param {string | number} when */
 export function moment(when) {
   const date = new Date(when)

@@ -1,114 +1,119 @@
-import { change, get, queryOf, RawJson, stream } from './api.js'
+import { call, get, RawJson, Refusal, sessionSignal, watchTopic } from './api.js'
 import { fill, h } from './dom.js'
-import { bytes, counted, indented, moment, sqlText } from './format.js'
+import { sqlText } from './format.js'
 import { checkbox, form, input, select, submit, textarea, valuesOf } from './forms.js'
-import { badge, button, card, code, empty, failure, heading, row, snippet, toast } from './parts.js'
+import { messageFeed } from './inspector-feed.js'
+import { badge, button, card, empty, failure, heading, notice, row, snippet, toast } from './parts.js'
+import { recall, remember } from './route.js'
 
 /** @import { Values } from './forms.js' */
 /**
- * @typedef {{type: 'joined'} | {type: 'ended', code: string, error: string} | Received} Line
- * @typedef {{type: 'message' | 'presence', event: string, payload: string, bytes: number, truncated: boolean, binary: boolean,
- *   stored: boolean, id: string, sender: string}} Received
+ * @typedef {{type: 'joined'} | {type: 'ended', code: string, error: string} | import('./inspector-feed.js').Received} Line
+ * @typedef {{level: 'ok' | 'warning' | 'failure', code: string, summary: string, fix?: string}} Finding
+ * @typedef {ReturnType<typeof clientOf>} Client
  */
 
-const keptMessages = 200
 const exampleClaims = '{"sub": "00000000-0000-0000-0000-000000000001"}'
 
 /** @param {Values} values */
-const clientOf = (values) => ({ topic: values.topic.trim(), private: 'private' in values, role: values.role, claims: new RawJson('Claims', values.claims) })
+const clientOf = (values) => ({ topic: values.topic.trim(), private: 'private' in values, role: values.role, claims: new RawJson('claims', values.claims) })
 
-/** @param {Received} message @param {string} topic */
-function entry(message, topic) {
-  const details = h('details', {}, h('summary', {},
-    h('time', {}, moment(Date.now())), h('b', {}, message.event), code(message.payload.slice(0, 300)),
-    message.binary && badge('binary'), message.stored && badge('stored')))
-  details.addEventListener('toggle', () => details.append(
-    snippet(message.binary || message.truncated ? message.payload : indented(message.payload)),
-    row(h('span', { class: 'muted' }, bytes(message.bytes), message.truncated && ', of which 64 kB are shown', message.sender && `, from ${message.sender}`),
-      message.stored && h('a', { href: `#/messages?${queryOf({ topic, id: message.id })}` }, 'Follow it to its webhooks'))), { once: true })
-  return details
+/**
+ * The failures and warnings that `pgcast explain` finds for a client. That a topic has no messages yet is no news here.
+ * @param {Client} client @param {{write?: boolean, presence?: boolean}} [question]
+ */
+async function explain(client, question) {
+  try {
+    /** @type {{findings: Finding[]}} */
+    const { findings } = await call('POST', 'inspector/explain', { ...client, ...question })
+    return findings.filter(({ level, code }) => level !== 'ok' && code !== 'no_messages')
+      .map(({ level, summary, fix }) => notice(level === 'failure' ? 'bad' : 'warn', summary, fix))
+  } catch (error) {
+    return [notice('warn', 'The cause could not be looked up.', /** @type {Error} */ (error).message)]
+  }
 }
 
-/** @param {{code: string, error: string}} reason @param {ReturnType<typeof clientOf>} client */
-const refusal = (reason, client) => reason.code === 'Unauthorized'
-  ? empty(`${client.role} may not read this topic`, 'A private topic is closed until a policy or a channel opens it. This policy would:',
-    snippet(`create policy "may read" on realtime.messages for select to "${client.role}"\n  using (realtime.topic() = ${sqlText(client.topic)});`),
-    h('a', { href: '#/channels' }, 'Or open it to signed-in users with a channel'))
-  : failure(`${reason.error} (${reason.code})`)
+/** @param {Client} client */
+const waitingFor = (client) => empty('Waiting for messages', 'Send one with the form, or from psql:',
+  snippet(`select realtime.send('{"text": "Hi"}', 'greeting', ${sqlText(client.topic)}, ${client.private});`))
 
-/** @type {import('./main.js').View} */
-export async function inspector({ query }, signal) {
-  /** @type {string[]} */
-  const roles = (await get('inspector/roles')).items
-  const state = h('span', { role: 'status' }, badge('not joined'))
+/** Builds the page. Its join lasts until the session ends, whichever page is shown. @param {string[]} roles @param {AbortSignal} session */
+function build(roles, session) {
+  const feed = messageFeed()
+  const [state, target] = [h('span', { role: 'status' }, badge('not joined')), h('span')]
+  const [joinFindings, sendFindings] = [h('div', { class: 'stack findings' }), h('div', { class: 'stack findings' })]
   const note = h('div', {}, empty('Join a topic', 'You get what a client with that role and those claims would get, under the same policies.'))
-  const [feed, tally] = [h('div', { class: 'feed' }), h('span')]
-  let [watching, received, frozen] = [new AbortController(), 0, false]
-  signal.addEventListener('abort', () => watching.abort())
+  let join = new AbortController()
+  /** @type {Client | null} */
+  let joined = null
 
-  /** @param {Received[]} messages @param {string} topic */
-  function show(messages, topic) {
-    if (!messages.length) return
-    fill(tally, counted((received += messages.length), 'message'))
-    if (frozen) return
-    fill(note)
-    feed.prepend(...messages.slice(-keptMessages).reverse().map((message) => entry(message, topic)))
-    while (feed.childElementCount > keptMessages) feed.lastChild?.remove()
+  /** @param {Client | null} client @param {HTMLElement} label */
+  function setJoined(client, label) {
+    joined = client
+    fill(state, label)
+    fill(target, client && `to the ${client.private ? 'private' : 'public'} topic ${client.topic}`)
   }
 
-  /** @param {ReturnType<typeof clientOf>} client @param {boolean} presence @param {AbortSignal} left */
+  /** @param {Client} client @param {boolean} presence @param {AbortSignal} left */
   async function watch(client, presence, left) {
-    let [joined, ending] = [false, failure('The connection was lost. Join again.')]
-    try {
-      /** @type {AsyncGenerator<Line[]>} */
-      const arrivals = stream('inspector/watch', { ...client, presence }, left)
-      for await (const lines of arrivals) {
-        if (lines[0]?.type === 'joined') {
-          joined = true
-          fill(state, badge(`joined as ${client.role}`, 'good'))
-          fill(note, empty('Waiting for messages', 'Send one with the form, or from psql:',
-            snippet(`select realtime.send('{"text": "Hi"}', 'greeting', ${sqlText(client.topic)}, ${client.private});`)))
-        }
-        show(lines.filter((line) => 'payload' in line), client.topic)
-        for (const line of lines) if (line.type === 'ended') ending = refusal(line, client)
-      }
-    } catch (error) {
-      if (!joined) ending = failure(error)
+    let reason = new Refusal({ error: 'The connection was lost', hint: 'Join again. A proxy must pass WebSockets on to /admin.' })
+    /** @param {boolean} aboutPresence */
+    async function showFindings(aboutPresence) {
+      const found = [...await explain(client), ...(aboutPresence ? await explain(client, { presence }) : [])]
+      if (!left.aborted) fill(joinFindings, ...new Map(found.map((finding) => [finding.textContent, finding])).values())
     }
+    let explained = Promise.resolve()
+    await watchTopic({ ...client, presence }, left, (/** @type {Line} */ line) => {
+      if (line.type === 'ended') {
+        reason = new Refusal({ ...line, hint: line.code })
+      } else if (line.type === 'joined') {
+        setJoined(client, badge(`joined as ${client.role}`, 'good'))
+        fill(note, waitingFor(client))
+        explained = showFindings(presence)
+      } else {
+        fill(note)
+        feed.add(line, client.topic)
+      }
+    })
     if (left.aborted) return
-    fill(state, badge(joined ? 'ended' : 'refused', 'bad'))
-    fill(note, ending)
+    setJoined(null, badge(joined ? 'ended' : reason.code ? 'refused' : 'not joined', 'bad'))
+    fill(note, failure(reason))
+    if (reason.code === 'Unauthorized') await explained.then(() => showFindings(false))
   }
 
   function leave() {
-    watching.abort()
-    fill(state, badge('not joined'))
-    fill(note)
-  }
-  function clear() {
-    received = 0
-    for (const part of [feed, tally]) fill(part)
+    join.abort()
+    setJoined(null, badge('not joined'))
+    for (const part of [note, joinFindings, sendFindings]) fill(part)
   }
 
   const who = form((values) => {
     const client = clientOf(values)
     leave()
-    clear()
-    watching = new AbortController()
-    watch(client, 'presence' in values, watching.signal)
+    feed.clear()
+    fill(state, badge('joining'))
+    join = new AbortController()
+    watch(client, 'presence' in values, AbortSignal.any([join.signal, session]))
   },
-  input('Topic', 'topic', { required: true, value: query.topic, placeholder: 'room:7', 'data-search': true }),
-  select('Role', 'role', roles.map((role) => [role, role]), query.role ?? 'service_role'),
+  input('Topic', 'topic', { required: true, placeholder: 'room:7', 'data-search': true }),
+  select('Role', 'role', roles.map((role) => [role, role]), 'service_role'),
   textarea('Claims', 'claims', { rows: 5, value: exampleClaims, help: 'What policies see in auth.jwt().' }),
-  row(checkbox('Private', 'private', query.public === undefined), checkbox('Presence', 'presence', false)),
+  row(checkbox('Private', 'private', true), checkbox('Presence', 'presence', false)),
   row(submit('Join'), button('Leave', leave)))
+  who.onchange = () => remember('client', valuesOf(who))
 
   const what = form(async (values) => {
-    if (!who.reportValidity()) return
-    const client = clientOf(valuesOf(who))
-    const message = { topic: client.topic, private: client.private, event: values.event.trim(), payload: new RawJson('Payload', values.payload) }
-    await (values.via === 'sql' ? change('POST', 'messages', message) : change('POST', 'inspector/send', { ...client, ...message }))
-    toast('Sent')
+    if (!joined && !who.reportValidity()) return
+    const client = joined ?? clientOf(valuesOf(who))
+    const message = { topic: client.topic, private: client.private, event: values.event.trim(), payload: new RawJson('payload', values.payload) }
+    fill(sendFindings)
+    try {
+      await (values.via === 'sql' ? call('POST', 'messages', message) : call('POST', 'inspector/send', { ...client, ...message }))
+    } catch (error) {
+      if (error instanceof Refusal && error.code === 'Unauthorized') fill(sendFindings, ...await explain(client, { write: true }))
+      throw error
+    }
+    toast(`Sent to ${client.topic}`)
   },
   input('Event', 'event', { required: true, value: 'greeting' }),
   select('From', 'via', [['client', 'This client, under its policies'], ['sql', 'The database, with realtime.send']], 'client'),
@@ -116,11 +121,43 @@ export async function inspector({ query }, signal) {
   row(submit('Send'), h('small', {}, 'or Ctrl+Enter')))
   what.className = 'compose'
 
-  const freeze = button('Freeze', () => (freeze.ariaPressed = String((frozen = !frozen))), 'small')
-  return [
-    heading('Inspector', 'Join a topic as any role, watch it, and send to it.'),
-    h('div', { class: 'bench' },
-      card('Client', state, who),
-      h('div', { class: 'stack' }, card('Send', '', what), card('Received', row(tally, freeze, button('Clear', clear, 'small')), note, feed))),
-  ]
+  /** @param {Values} values */
+  function setClient(values) {
+    for (const control of /** @type {NodeListOf<HTMLInputElement>} */ (who.querySelectorAll('[name]'))) {
+      if (control.type === 'checkbox') control.checked = control.name in values
+      else control.value = values[control.name]
+    }
+  }
+
+  /** @param {import('./route.js').Route['query']} query */
+  function open(query) {
+    const remembered = recall('client')
+    if (remembered) return setClient(remembered)
+    if (!query.topic) return
+    // A link to a topic starts anew.
+    leave()
+    feed.clear()
+    const { claims } = valuesOf(who)
+    setClient({ topic: query.topic, role: query.role ?? 'service_role', claims, ...(query.public === undefined && { private: 'on' }) })
+    remember('client', valuesOf(who))
+  }
+
+  const element = h('div', { class: 'bench' },
+    card('Client', state, who),
+    h('div', { class: 'stack' }, card('Send', target, what, sendFindings), card('Received', feed.controls, note, joinFindings, feed.element)))
+  return { element, open, session }
+}
+
+/** @type {ReturnType<typeof build> | undefined} */
+let page
+
+/** @type {import('./main.js').View} */
+export async function inspector({ query }, signal) {
+  if (!page || page.session.aborted) {
+    const { items: roles } = await get('inspector/roles')
+    signal.throwIfAborted()
+    page = build(roles, sessionSignal())
+  }
+  page.open(query)
+  return [heading('Inspector', 'Join a topic as any role, watch it, and send to it.'), page.element]
 }

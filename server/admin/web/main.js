@@ -1,14 +1,14 @@
 // Signing in, the frame around the pages, and the keyboard.
-import { isSignedIn, signIn, signOut } from './api.js'
+import { isSignedIn, sessionSignal, signIn, signOut, wasCancelled } from './api.js'
 import { channels } from './channels.js'
 import { database } from './database.js'
 import { fill, h, svg } from './dom.js'
-import { counted } from './format.js'
+import { counted, moment } from './format.js'
 import { dialog, form, input, submit } from './forms.js'
 import { inspector } from './inspector.js'
 import { messages } from './messages.js'
 import { overview } from './overview.js'
-import { badge, button, code, facts, failure } from './parts.js'
+import { badge, button, code, facts, failure, ignoreRepeats, notice, refill } from './parts.js'
 import { currentRoute, go } from './route.js'
 import { concerns, followStatus, onStatus, status } from './status.js'
 import { webhooks } from './webhooks.js'
@@ -26,7 +26,7 @@ const pages = [
 ]
 const app = /** @type {HTMLElement} */ (document.getElementById('app'))
 const brand = () => h('div', { class: 'brand' }, h('img', { src: 'icon.svg', alt: '' }), 'pgcast')
-let [session, visit] = [new AbortController(), new AbortController()]
+let visit = new AbortController()
 let showPage = async () => {}
 
 function switchTheme() {
@@ -65,33 +65,43 @@ function health() {
   return found ? badge(counted(found, 'warning'), 'warn') : badge(`${counted(now.nodes.length, 'node')} up`, now.nodes.length ? 'good' : 'warn')
 }
 
-function closeEverything() {
+/** Says, above every page, that what the page shows is no longer current. */
+function outage() {
+  const last = status.samples.at(-1)
+  return status.error && notice('bad', status.error.message, last && `What you see is from ${moment(last.at)} or earlier. The dashboard keeps trying.`)
+}
+
+function leavePage() {
   visit.abort()
   for (const open of document.querySelectorAll('dialog')) open.close()
 }
 
 function showDashboard() {
-  session.abort()
-  session = new AbortController()
-  const [main, state] = [h('main'), h('a', { href: '#/overview' })]
+  const session = sessionSignal()
+  const [banner, content, state] = [h('div', { class: 'stack' }), h('div', { class: 'stack' }), h('a', { href: '#/overview' })]
   const links = pages.map(([title, , icon], i) => h('a', { href: `#/${title.toLowerCase()}` },
     svg('svg', { viewBox: '0 0 20 20', 'aria-hidden': 'true' }, svg('path', { d: icon })), title, h('kbd', { 'aria-hidden': 'true' }, i + 1)))
   fill(app, h('aside', {}, brand(), h('nav', { 'aria-label': 'Pages' }, ...links),
-    h('footer', {}, state, button('Light or dark', switchTheme, 'quiet'), button('Keyboard', showShortcuts, 'quiet'), button('Sign out', () => signOut(), 'quiet'))), main)
-  followStatus(session.signal)
-  onStatus(session.signal, () => fill(state, health()))
-  addEventListener('keydown', onKey, { signal: session.signal })
+    h('footer', {}, state, button('Light or dark', switchTheme, 'quiet'), button('Keyboard', showShortcuts, 'quiet'), button('Sign out', () => signOut(), 'quiet'))),
+  h('main', {}, banner, content))
+  followStatus(session)
+  onStatus(session, () => {
+    refill(state, health())
+    refill(banner, outage())
+    content.classList.toggle('stale', !!status.error)
+  })
+  addEventListener('keydown', onKey, { signal: session })
 
   showPage = async () => {
-    closeEverything()
+    leavePage()
     const [route, { signal }] = [currentRoute(), (visit = new AbortController())]
     const index = Math.max(0, pages.findIndex(([title]) => title.toLowerCase() === route.page))
     const wasSearching = !!document.activeElement?.closest('.filters')
     links.forEach((link, i) => (link.ariaCurrent = i === index ? 'page' : null))
     document.title = `${pages[index][0]} · pgcast`
-    const content = await Promise.resolve(pages[index][1](route, signal)).catch((error) => [failure(error), button('Try again', () => go())])
+    const parts = await Promise.resolve(pages[index][1](route, signal)).catch((error) => [failure(error), button('Try again', () => go())])
     if (signal.aborted) return
-    const start = fill(main, ...content).querySelector('h1')
+    const start = fill(content, ...parts).querySelector('h1')
     ;((wasSearching && searchField()) || start)?.focus()
   }
   showPage()
@@ -99,8 +109,8 @@ function showDashboard() {
 
 /** @param {unknown} [reason] */
 function showSignIn(reason) {
-  session.abort()
-  closeEverything()
+  leavePage()
+  document.getElementById('toasts')?.replaceChildren()
   showPage = async () => {}
   fill(app, h('div', { class: 'card sign-in' }, brand(), !!reason && failure(reason),
     form(({ key }) => signIn(key).then(showDashboard),
@@ -111,14 +121,16 @@ function showSignIn(reason) {
 
 /** Takes the key out of a link that signs in, and reports whether there was one. */
 function followKeyLink() {
-  const key = location.hash.startsWith('#key=') && new URLSearchParams(location.hash.slice(1)).get('key')
-  if (!key) return false
+  if (!location.hash.startsWith('#key=')) return false
+  const key = new URLSearchParams(location.hash.slice(1)).get('key') ?? ''
   history.replaceState(null, '', '#/overview')
-  signIn(key).then(showDashboard, showSignIn)
+  showSignIn()
+  signIn(key).then(showDashboard, (error) => wasCancelled(error) || showSignIn(error))
   return true
 }
 
 document.documentElement.dataset.theme = localStorage.getItem('pgcast.theme') ?? ''
+ignoreRepeats()
 addEventListener('hashchange', () => followKeyLink() || showPage())
 addEventListener('signedout', (event) => showSignIn(/** @type {CustomEvent} */ (event).detail))
 if (!followKeyLink()) (isSignedIn() ? showDashboard : showSignIn)()

@@ -1,10 +1,9 @@
 // The pieces that pages are made of.
-import { ApiError, get } from './api.js'
+import { Refusal, wasCancelled } from './api.js'
 import { fill, h } from './dom.js'
 import { moment } from './format.js'
 
 /** @import { Child } from './dom.js' */
-/** @import { Page } from './api.js' */
 /** @typedef {'good' | 'warn' | 'bad' | 'plain'} Tone */
 
 /** @param {string} title @param {string} about @param {Child[]} actions */
@@ -33,10 +32,15 @@ export const facts = (pairs) => h('dl', {}, ...pairs.flatMap(([name, value]) => 
 /** Says what would be here, and how to get it. @param {string} title @param {string} text @param {Child[]} next */
 export const empty = (title, text, ...next) => h('div', { class: 'empty' }, h('h3', {}, title), h('p', {}, text), ...next)
 
+/** @param {Tone} tone @param {string} title @param {Child[]} advice */
+export const notice = (tone, title, ...advice) => h('div', { class: `notice ${tone}`, role: tone === 'bad' && 'alert' }, h('strong', {}, title), ...advice)
+
 /** @param {unknown} error */
-export const failure = (error) =>
-  h('div', { class: 'notice bad', role: 'alert' },
-    h('strong', {}, error instanceof Error ? error.message : String(error)), error instanceof ApiError && error.hint)
+export const failure = (error) => notice('bad', error instanceof Error ? error.message : String(error), error instanceof Refusal && error.hint)
+
+/** A name with its description under it, so that a long description takes no room from the name. @param {Child} name @param {string | null} description */
+export const described = (name, description) =>
+  h('div', {}, h('div', { class: 'wrap' }, name), description && h('div', { class: 'muted ellipsis', title: description }, description))
 
 /** @param {Child} message */
 export function toast(message) {
@@ -48,11 +52,11 @@ export function toast(message) {
 /** A button that ignores clicks while its work runs, and shows what goes wrong. @param {string} label @param {() => unknown} work @param {string} [kind] */
 export function button(label, work, kind) {
   const element = h('button', { type: 'button', class: kind }, label)
-  element.onclick = () => whileBusy(element, work).catch((error) => toast(failure(error)))
+  element.onclick = () => whileBusy(element, work).catch((error) => wasCancelled(error) || toast(failure(error)))
   return element
 }
 
-/** Disabling the element would take the keyboard's focus away. @param {Element} element @param {() => unknown} work */
+/** Runs work unless the element's last work is still running. It does not disable the element, which would lose the focus. @param {Element} element @param {() => unknown} work */
 export async function whileBusy(element, work) {
   if (element.ariaBusy) return
   element.ariaBusy = 'true'
@@ -75,64 +79,29 @@ export function snippet(text) {
   return h('div', { class: 'snippet' }, block, button('Copy', copy, 'small'))
 }
 
-/** Replaces what an element holds, and keeps the keyboard at the same control of it. @param {Element} element @param {Child[]} children */
+/** @param {Element} element */
+export const controlsOf = (element) => [.../** @type {NodeListOf<HTMLElement>} */ (element.querySelectorAll('a, button'))]
+
+/** Replaces an element's children if they differ, and keeps the focus on the control in the same position. @param {Element} element @param {Child[]} children */
 export function refill(element, ...children) {
-  const controls = () => [.../** @type {NodeListOf<HTMLElement>} */ (element.querySelectorAll('a, button'))]
-  const focused = controls().findIndex((control) => control === document.activeElement)
-  fill(element, ...children)
-  controls()[focused]?.focus({ preventScroll: true })
+  const latest = h('div', {}, ...children)
+  if (latest.innerHTML === element.innerHTML) return
+  const focused = controlsOf(element).findIndex((control) => control === document.activeElement)
+  fill(element, ...latest.childNodes)
+  controlsOf(element)[focused]?.focus({ preventScroll: true })
 }
 
 /**
- * A heading, how to show a row's cell, and a class for both.
- * @template T
- * @typedef {[string, (item: T) => Child, ('number' | 'wide' | 'actions')?]} Column
+ * Drops the second click of a double click, and the repeats of a held Enter key. By then the first has
+ * changed the page, so they would act on something else: the opposite action, the next row, or a dialog.
  */
-
-/** @template T @param {Column<T>[]} columns @param {T[]} items */
-export const table = (columns, items) =>
-  h('div', { class: 'scroll' }, h('table', {},
-    h('thead', {}, h('tr', {}, ...columns.map(([name, , kind]) => h('th', { class: kind, scope: 'col' }, name)))),
-    h('tbody', {}, ...items.map((item) => h('tr', {}, ...columns.map(([, cell, kind]) => h('td', { class: kind }, cell(item))))))))
-
-/**
- * A table of one of the API's lists, a page at a time.
- * @template T
- * @param {string} path @param {Column<T>[]} columns @param {() => Child} whenEmpty @param {Record<string, unknown>} [params]
- * @param {AbortSignal} [searching] Until this ends, the list reads on past pages that have no match.
- */
-export function listing(path, columns, whenEmpty, params = {}, searching) {
-  const element = h('div', {}, h('p', { class: 'loading' }, 'Loading…'))
-  /** @type {Page<T>['next'][]} */
-  const cursors = []
-  let [shown, requests] = ['', 0]
-
-  /** @param {number} request @returns {Promise<Page<T>>} */
-  async function read(request) {
-    let [cursor, stopped] = [cursors.at(-1), !searching]
-    for (let first = true; ; first = false) {
-      const page = await get(path, { ...params, cursor })
-      if (page.items.length || page.next == null || stopped || searching?.aborted || request !== requests) return page
-      cursor = page.next
-      shown = ''
-      if (first) refill(element, empty('Searching…', 'An exact topic or a time range is quicker.', button('Stop', () => (stopped = true))))
-    }
+export function ignoreRepeats() {
+  /** @param {Event} event */
+  function drop(event) {
+    if (!(event.target instanceof Element) || !event.target.closest('button, a') || event.target.closest('.pager')) return
+    event.preventDefault()
+    event.stopPropagation()
   }
-
-  async function reload() {
-    const request = ++requests
-    /** @type {Page<T> | Error} */
-    const page = await read(request).catch((error) => error)
-    const text = page instanceof Error ? page.message : JSON.stringify([page, cursors])
-    // Redrawing the same rows would lose the reader's selection.
-    if (request !== requests || text === shown) return
-    shown = text
-    if (page instanceof Error) return refill(element, failure(page), h('footer', {}, button('Try again', reload)))
-    const previous = cursors.length > 0 && button('Previous', () => (cursors.pop(), reload()))
-    const next = page.next != null && button('Next', () => (cursors.push(page.next), reload()))
-    const nothing = () => (next ? empty('No match yet', 'Next goes on to older rows.') : whenEmpty())
-    refill(element, page.items.length ? table(columns, page.items) : nothing(), (previous || next) && h('footer', {}, previous, next))
-  }
-  reload()
-  return { element, reload }
+  for (const type of /** @type {const} */ (['mousedown', 'click'])) addEventListener(type, (event) => event.detail > 1 && drop(event), { capture: true })
+  addEventListener('keydown', (event) => event.repeat && event.key === 'Enter' && drop(event), { capture: true })
 }

@@ -8,8 +8,15 @@ export function currentRoute() {
   return { page, id, query: Object.fromEntries(new URLSearchParams(query)) }
 }
 
-/** Shows a page afresh, even if it is the present one. @param {string} [hash] */
+/** Goes to a page. If it is the present one, it is loaded again from its start. @param {string} [hash] */
 export function go(hash = location.hash) {
-  if (hash === location.hash) dispatchEvent(new Event('hashchange'))
-  else location.hash = hash
+  if (hash !== location.hash) return void (location.hash = hash)
+  history.replaceState(null, '')
+  dispatchEvent(new Event('hashchange'))
 }
+
+/** Keeps a value with the present entry of the history, where it outlasts a reload and Back. @param {string} name @param {unknown} value */
+export const remember = (name, value) => history.replaceState({ ...history.state, [name]: value }, '')
+
+/** @param {string} name */
+export const recall = (name) => history.state?.[name]

@@ -1,20 +1,20 @@
-import { change, get, queryOf } from './api.js'
+import { call, get, queryOf } from './api.js'
 import { answer, attemptColumns } from './attempts.js'
 import { every, h } from './dom.js'
 import { count, counted } from './format.js'
-import { badge, button, card, code, empty, facts, failure, heading, listing, refill, row, time, toast } from './parts.js'
-import { createWebhook, deleteWebhook, editWebhook, rotateSecret } from './webhook-forms.js'
+import { openMessage } from './message-dialog.js'
+import { badge, button, card, code, described, empty, facts, failure, heading, refill, row, time, toast } from './parts.js'
+import { listing, refreshMs } from './tables.js'
+import { createWebhook, deleteWebhook, editWebhook, endpointOf, eventNames, rotateSecret } from './webhook-forms.js'
 
-/** @import { Column } from './parts.js' */
+/** @import { Column } from './tables.js' */
 /** @import { Webhook } from './webhook-forms.js' */
 /** @typedef {{failed_at: string, message_id: string, topic: string, event: string, attempts: number, status: number | null, error: string | null}} DeadLetter */
-
-const refreshMs = 2000
 
 /** @param {Webhook} hook */
 const stateOf = ({ state }) => badge(state, state === 'active' ? 'good' : state === 'paused' ? 'warn' : 'bad')
 
-/** A test is no stored message, so it has no link. @param {{topic: string, event: string, message_id: string}} delivery */
+/** A test event is not stored, so it gets no link. @param {{topic: string, event: string, message_id: string}} delivery */
 const messageOf = ({ topic, event, message_id }) =>
   h(event === 'pgcast:test' ? 'span' : 'a', { class: 'clip', href: `#/messages?${queryOf({ topic, id: message_id })}` }, code(topic), ' ', event)
 
@@ -24,15 +24,16 @@ function all(signal) {
   const create = () => button('New webhook', () => createWebhook(list.reload), 'primary')
   /** @type {Column<Webhook>[]} */
   const columns = [
+    ['Id', (w) => h('a', { href: `#/webhooks/${w.id}` }, `#${w.id}`)],
     ['Topics', (w) => h('a', { class: 'clip', href: `#/webhooks/${w.id}` }, code(w.channel))],
-    ['Endpoint', (w) => row(code(w.origin), h('span', { class: 'muted' }, w.description)), 'wide'],
-    ['State', stateOf],
+    ['Endpoint', (w) => described(code(endpointOf(w)), w.description), 'wide'],
+    ['State', (w) => row(stateOf(w), w.old_secret_until && badge('two secrets'), w.events_problem && badge('check events', 'warn'))],
     ['Pending', (w) => count(w.pending), 'number'],
     ['Dead letters', (w) => (w.dead_letters ? badge(count(w.dead_letters), 'bad') : 0), 'number'],
   ]
   const list = listing('webhooks', columns,
-    () => empty('No webhooks yet', 'A webhook posts each stored message of some topics to your URL: signed, in order, and retried.', create()))
-  every(refreshMs, signal, list.reload)
+    () => empty('No webhooks yet', 'A webhook posts each stored message of some topics to your URL: signed, in order, and retried.', create()),
+    { signal, key: (w) => w.id })
   return [heading('Webhooks', 'Messages, posted to your servers.', create()), h('section', { class: 'card' }, list.element)]
 }
 
@@ -40,9 +41,10 @@ function all(signal) {
 const summary = (hook) => facts([
   ['State', row(stateOf(hook), hook.state === 'disabled' && 'The endpoint answered 410 Gone.', hook.state !== 'active' && 'Deliveries wait until you resume.')],
   ['Topics', code(hook.channel)],
-  ['Endpoint', row(code(hook.origin), hook.description)],
-  ['Events', hook.events.join(', ') || 'all'],
-  ['Headers', hook.header_names.join(', ') || 'none'],
+  ['Endpoint', row(code(endpointOf(hook)), hook.description)],
+  ['Events', h('div', {}, eventNames(hook.events), hook.events_problem && h('div', { class: 'toned warn' }, `${hook.events_problem}.`))],
+  ['Secret', hook.old_secret_until ? row('Rotated. The old secret also signs until', time(hook.old_secret_until)) : 'One secret signs.'],
+  ['Headers', hook.header_names.length ? code(hook.header_names.join(', ')) : 'No headers of its own'],
   ['Delivery', [`${hook.concurrency} at a time`, hook.ordered && 'in order', hook.envelope && 'in an envelope', hook.client_messages && 'with client messages'].filter(Boolean).join(', ')],
   ['Backlog', `${count(hook.pending)} pending, ${counted(hook.dead_letters, 'dead letter')}`],
 ])
@@ -57,7 +59,7 @@ function one(id, signal) {
 
   /** @param {string} name @param {(result: any) => string} done @param {object} [body] */
   const command = (name, done, body) => async () => {
-    toast(done(await change('POST', `${path}/${name}`, body)))
+    toast(done(await call('POST', `${path}/${name}`, body)))
     await reload()
   }
   /** @param {object} [which] */
@@ -67,7 +69,7 @@ function one(id, signal) {
   function show(hook) {
     const before = shown
     shown = hook
-    if (JSON.stringify(hook) !== JSON.stringify(before)) refill(about, summary(hook))
+    refill(about, summary(hook))
     // A button that is replaced while it is pressed loses the click.
     if (hook.state === before?.state) return
     refill(toggle, hook.state === 'active' ? button('Pause', command('pause', () => 'Paused')) : button('Resume', command('resume', () => 'Resumed')))
@@ -80,7 +82,7 @@ function one(id, signal) {
       button('Delete', () => deleteWebhook(shown ?? hook)))
   }
 
-  /** An answer that a later request has overtaken would bring back the old state. */
+  /** Only the latest request's answer is shown, since an earlier one would bring back the old state. */
   async function reloadSettings() {
     const request = ++requests
     /** @type {Webhook | Error} */
@@ -88,6 +90,7 @@ function one(id, signal) {
     if (request !== requests) return
     if (!(hook instanceof Error)) return show(hook)
     shown = undefined
+    refill(actions)
     refill(about, failure(hook))
   }
 
@@ -97,12 +100,15 @@ function one(id, signal) {
     ['Message', messageOf],
     ['Tries', (d) => d.attempts, 'number'],
     ['Last answer', answer, 'wide'],
-    ['', (d) => button('Redeliver', redeliver({ message_id: d.message_id }), 'small'), 'actions'],
+    ['', (d) => row(
+      button('Open', () => openMessage('Dead letter', `${path}/dead-letters/${d.message_id}`), 'small'),
+      button('Redeliver', redeliver({ message_id: d.message_id }), 'small')), 'actions'],
   ]
-  const letters = listing(`${path}/dead-letters`, letterColumns, () => h('p', { class: 'muted padded' }, 'None. A message lands here when its last retry has failed.'))
-  const log = listing(`${path}/log`, attemptColumns(['Message', messageOf]), () => empty('No attempts yet', 'Send a test to see how the endpoint answers.'))
+  const letters = listing(`${path}/dead-letters`, letterColumns, () => h('p', { class: 'muted padded' }, 'None. A message lands here when its last retry has failed.'),
+    { signal, key: (d) => d.message_id })
+  const log = listing(`${path}/log`, attemptColumns(['Message', messageOf]), () => empty('No attempts yet', 'Send a test to see how the endpoint answers.'), { signal })
   const reload = () => Promise.all([reloadSettings(), letters.reload(), log.reload()])
-  every(refreshMs, signal, reload)
+  every(refreshMs, signal, reloadSettings)
 
   return [
     heading(`Webhook #${id}`, 'Its settings, and what became of each request.', actions),
