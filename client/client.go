@@ -1,9 +1,10 @@
-// Package client holds the npm package that adds resume to supabase-js.
+// Package client holds the npm package "pgcast". Its source is in src, and its documented API in types.
 package client
 
 import _ "embed"
 
-// Module is the source of the ES module.
+// Module is src/index.js and its imports as one ES module. It is committed so that building a node
+// needs only Go. To update it, run `npm run bundle` in testdata/clients.
 //
-//go:embed pgcast.js
+//go:embed pgcast.min.js
 var Module []byte

@@ -40,6 +40,10 @@ export class Network {
     return this.sent.all.filter((frame) => frame.event === event).map((frame) => frame.payload)
   }
 
+  get openSockets() {
+    return this.#sockets.filter((socket) => socket.readyState === WebSocket.OPEN).length
+  }
+
   goOffline() {
     this.#offline = true
     for (const socket of this.#sockets.splice(0)) socket.terminate()

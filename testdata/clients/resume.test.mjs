@@ -1,12 +1,13 @@
 import assert from 'node:assert/strict'
 import { randomUUID } from 'node:crypto'
 import { describe, test } from 'node:test'
-import { resume } from '../../client/pgcast.js'
+import { resume } from '../../client/src/index.js'
 import { Inbox, inSeconds, patience, pool, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
+import { closeTopic, openTopics } from './live-harness.mjs'
 import { Network } from './network.mjs'
 
 const node = await serve()
-await sql('create policy signed_in on realtime.messages for select to authenticated using (true)')
+await openTopics()
 
 const range = (first, last) => Array.from({ length: last - first + 1 }, (_, i) => first + i)
 const sendRange = `select realtime.send(jsonb_build_object('n', n), 'event', $1, $4) from generate_series($2::int, $3::int) n`
@@ -185,6 +186,29 @@ function testsOn(vsn) {
     visit.network.release()
     assert.deepEqual(await visit.statuses.take(2), ['SUBSCRIBED', 'CLOSED'])
     assert.deepEqual(visit.client.getChannels(), [])
+  })
+
+  test('a member who was removed while offline is closed', async () => {
+    const visit = await new Visit(vsn).join()
+    visit.network.goOffline()
+    await closeTopic(visit.topic)
+    visit.network.goOnline()
+    await visit.reaches('CLOSED')
+    assert.deepEqual(visit.client.getChannels(), [])
+  })
+
+  test('a cursor is reported only when the async listeners up to it have finished', async () => {
+    const [visit, jobs] = [new Visit(vsn), new Inbox()]
+    const channel = await visit.open()
+    await subscribe(channel.on('broadcast', { event: 'event' }, ({ meta }) => new Promise((finish) => jobs.push({ finish, cursor: meta.cursor }))))
+    await visit.cursors.next()
+    await visit.send(1, 2)
+    const [first, second] = await jobs.take(2)
+    second.finish()
+    await new Promise(setImmediate)
+    assert.equal(visit.cursors.all.length, 1)
+    first.finish()
+    assert.deepEqual(await visit.cursors.take(2), [first.cursor, second.cursor])
   })
 
   test('a public topic reports a gap for what is over five minutes old, and delivers the rest', async () => {

@@ -1,23 +1,10 @@
-/**
- * @typedef {object} ResumeOptions
- * @property {() => void} [onGap] Called when some missed messages can no longer be delivered: load your state afresh.
- * @property {string | null} [cursor] Where to start: a value that `onCursor` got for this topic. By default, now.
- * @property {(cursor: string) => void} [onCursor] Called with each new position, after the listeners of its message.
- */
+// supabase-js has no hooks for resuming, so this works on the Phoenix channel inside its own.
+/** @import * as Api from '../types/index.js' */
+import { guarded, Progress } from './callbacks.js'
+import { saysExpired } from './errors.js'
 
-const tokenExpired = /Token has expired/
-
-/**
- * Makes a supabase-js channel get every stored message once and in order, across
- * lost connections, server restarts and expired tokens. Call it before `subscribe()`.
- *
- * @template {{ topic: string, subscribe: Function }} Channel
- * @param {Channel} channel
- * @param {ResumeOptions} [options]
- * @returns {Channel} The same channel.
- */
+/** @type {typeof Api.resume} */
 export function resume(channel, options = {}) {
-  // supabase-js has no hooks for this, so the helper works on the Phoenix channel inside.
   const outer = /** @type {any} */ (channel)
   const inner = outer?.joinPush?.channel
   if (typeof inner?.trigger !== 'function') {
@@ -34,7 +21,7 @@ export function resume(channel, options = {}) {
 /**
  * @param {any} outer
  * @param {any} inner
- * @param {ResumeOptions} options
+ * @param {Api.ResumeOptions} options
  */
 function followCursor(outer, inner, { cursor, onCursor, onGap }) {
   // Every join is encoded from this object. The copies keep it from channels that share their options.
@@ -44,18 +31,38 @@ function followCursor(outer, inner, { cursor, onCursor, onGap }) {
   // After a gap, a replay would repeat messages that were already delivered.
   if (cursor) delete broadcast.replay
 
+  const progress = new Progress(onCursor)
+  /** @type {(Promise<unknown> | undefined)[]} What the listeners of the present message have yet to finish. */
+  const work = []
+  const watched = new WeakSet()
+
   /** @param {string | undefined} position */
   function advance(position) {
-    if (!position || position === broadcast.resume.after) return
-    broadcast.resume.after = position
-    delete broadcast.replay
-    notify(() => onCursor?.(position))
+    const isNew = position && position !== broadcast.resume.after
+    if (isNew) {
+      broadcast.resume.after = position
+      delete broadcast.replay
+    }
+    progress.add(work.splice(0), isNew ? position : undefined)
+  }
+
+  // Phoenix drops what a listener returns, and the cursor must wait for it.
+  function watchListeners() {
+    for (const binding of inner.bindings) {
+      if (binding.event !== 'broadcast' || watched.has(binding)) continue
+      watched.add(binding)
+      const listener = binding.callback
+      binding.callback = (/** @type {unknown[]} */ ...args) => {
+        const result = listener(...args)
+        work.push(guarded(() => result))
+      }
+    }
   }
 
   inner.joinPush
     .receive('ok', (/** @type {{ cursor?: string, gap?: boolean }} */ reply) => {
       // The gap comes first: once the new cursor is saved, nothing would report it again.
-      if (reply.gap || lostCursor) notify(() => onGap?.())
+      if (reply.gap || lostCursor) work.push(guarded(() => onGap?.()))
       lostCursor = false
       advance(reply.cursor)
     })
@@ -71,6 +78,7 @@ function followCursor(outer, inner, { cursor, onCursor, onGap }) {
     // A join that the client has given up on can still deliver. The next one brings those messages again.
     if (!inner.isJoined()) return
     const position = event === 'broadcast' ? payload.meta?.cursor : payload.cursor
+    watchListeners()
     try {
       trigger(event, payload, ...refs)
     } finally {
@@ -94,7 +102,7 @@ function outliveTokens(outer, inner) {
 
   const trigger = inner.trigger.bind(inner)
   inner.trigger = (/** @type {string} */ event, /** @type {any} */ payload, /** @type {unknown[]} */ ...refs) => {
-    if (event === 'system') expiring = payload.status === 'error' && tokenExpired.test(payload.message)
+    if (event === 'system') expiring = payload.status === 'error' && saysExpired(payload.message)
     if (event !== 'phx_close' || !expiring || !inner.isJoined()) return trigger(event, payload, ...refs)
     // A closed channel is gone for good, while one with an error rejoins with a back-off.
     trigger('phx_error', new Error('Token has expired'), ...refs)
@@ -127,20 +135,12 @@ function outliveTokens(outer, inner) {
       // supabase-js never sends a token that changed while the join was under way.
       if (token() !== joinedWith) inner.push('access_token', { access_token: token() })
     })
-    .receive('error', (/** @type {{ reason?: string }} */ { reason = '' }) => {
-      if (tokenExpired.test(reason)) stale = joinedWith
+    .receive('error', async (/** @type {{ reason?: string }} */ { reason = '' }) => {
+      if (saysExpired(reason)) stale = joinedWith
+      if (!reason.startsWith('Unauthorized') || !outer.params.config.broadcast.resume.after) return
+      // The right was lost while the client was away, unless the join only lacked the present token.
+      const refused = joinedWith
+      await client.setAuth()
+      if (token() === refused && !inner.isJoined()) outer.unsubscribe()
     })
-}
-
-/**
- * Keeps a callback's failure, such as full storage, from breaking the join.
- *
- * @param {() => void} callback
- */
-function notify(callback) {
-  try {
-    callback()
-  } catch (error) {
-    console.error('pgcast: a callback of resume() failed', error)
-  }
 }

@@ -1,0 +1,114 @@
+/** Makes a client. It opens one socket when something first subscribes, and closes it when nothing does. */
+export function connect(url: string | URL, options?: ConnectOptions): Client
+
+export interface ConnectOptions {
+  /** The node's publishable key. It may be left out when there is always a token. */
+  key?: string
+  /** The user's JWT, or a function that gives the present one, or null when signed out. */
+  token?: string | (() => string | null | undefined | PromiseLike<string | null | undefined>)
+  /** A WebSocket class, for Node 20, which has none. */
+  WebSocket?: new (url: string) => unknown
+}
+
+export interface Client {
+  /** The rows of a table that belong to a topic. Nothing is loaded until something subscribes. */
+  live<Row extends object = Record<string, any>>(topic: string, table: string, options?: LiveOptions<Row>): Live<Row>
+  /** A topic's messages and presence. It joins when it is first used. */
+  channel(topic: string, options?: ChannelOptions): Channel
+  /** Asks for the token again, as after a sign-in or sign-out, and retries the live tables that were refused. */
+  refresh(): Promise<void>
+  /** Ends every subscription. */
+  close(): void
+}
+
+export class PgcastError extends Error {
+  constructor(code: string, message: string, temporary?: boolean)
+  /** The server's code, such as `Unauthorized`, or `Disconnected`, `Closed`, `Gap` or `Timeout`. */
+  code: string
+  /** Whether trying again may succeed. Subscriptions do so by themselves. */
+  temporary: boolean
+}
+
+export interface LiveOptions<Row> {
+  /** True by default. */
+  private?: boolean
+  /** Rows and the `realtime.cursor` of the statement that read them. `key` is `['id']` by default. */
+  initial?: { rows: readonly Row[]; cursor: string; key?: readonly string[] }
+}
+
+export interface LiveState<Row> {
+  /** In the order of the primary key. A row that has not changed is the same object as before: do not modify it. */
+  rows: readonly Row[]
+  /** While `loading` or `reconnecting`, the rows may be behind. With `error` there are none. */
+  status: 'loading' | 'live' | 'reconnecting' | 'error'
+  /** Why the table is not live, if something has failed. */
+  error: PgcastError | null
+}
+
+export interface Live<Row> {
+  readonly state: LiveState<Row>
+  /** The state before anything is loaded, which is what a server renders. */
+  readonly initialState: LiveState<Row>
+  /** Calls the listener now and after each change. Returns a function that unsubscribes. */
+  subscribe(listener: (state: LiveState<Row>) => void): () => void
+  /** Resolves once the rows show all that a transaction did. The timeout is 30,000 ms by default. */
+  waitFor(xid: string | number | bigint, options?: { timeout?: number }): Promise<void>
+}
+
+export interface CursorOptions {
+  /** Where to start: a value from `onCursor` or `realtime.cursor` for this topic. By default, now. */
+  cursor?: string | null
+  /** Called with each new position, once every message up to it has been handled. */
+  onCursor?: (cursor: string) => unknown
+  /** Called when some missed messages can no longer be delivered: load your state afresh. */
+  onGap?: () => unknown
+}
+
+export interface ChannelOptions extends CursorOptions {
+  /** True by default. */
+  private?: boolean
+  /** Whether listeners get the channel's own messages. */
+  self?: boolean
+  /** This client's key among the members. By default it is random. */
+  presenceKey?: string
+  onStatus?: (status: 'live' | 'reconnecting' | 'closed', error: PgcastError | null) => void
+}
+
+export interface Message<Payload = any> {
+  event: string
+  /** JSON, or a Uint8Array. */
+  payload: Payload
+  meta: {
+    id?: string
+    /** The position after a stored message, and the transaction that stored it. */
+    cursor?: string
+    xid?: string
+  }
+}
+
+/** The states that are tracked under each presence key. */
+export type Members<State = Record<string, any>> = Record<string, (State & { phx_ref: string })[]>
+
+/** A `for await` loop moves the cursor past a message only when it asks for the next. */
+export interface Channel extends AsyncIterable<Message> {
+  /** Listens to an event, or with `*` to all. Returns a function that stops listening. */
+  on<Payload = any>(event: string, listener: (message: Message<Payload>) => unknown): () => void
+  /** Calls the listener with all members whenever they change. Returns a function that stops listening. */
+  onPresence<State = Record<string, any>>(listener: (members: Members<State>) => void): () => void
+  /** Resolves once the channel has joined, and rejects if it is closed. */
+  ready(): Promise<void>
+  /** Resolves once the server has accepted the message. `persist` stores it. */
+  send(event: string, payload: unknown, options?: { persist?: boolean | { ttl: number } }): Promise<void>
+  /** Sets this client's presence, and sets it again after each reconnection. */
+  track(state: object): Promise<void>
+  untrack(): Promise<void>
+  close(): void
+}
+
+export type ResumeOptions = CursorOptions
+
+/**
+ * Makes a supabase-js channel get every stored message once and in order, across lost connections,
+ * server restarts and expired tokens. Call it before `subscribe()`. It returns the same channel.
+ */
+export function resume<Channel extends { topic: string; subscribe: Function }>(channel: Channel, options?: ResumeOptions): Channel
