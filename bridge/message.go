@@ -54,16 +54,28 @@ const (
 	KindChange = "change"
 )
 
+// KindCommit is no row. It follows the last message of a read, for subscribers that apply whole transactions.
+const KindCommit = "commit"
+
+// Commit returns the message which says that a topic has been delivered up to a snapshot.
+func Commit(topic Topic, at cursor.Snapshot) *Message {
+	return &Message{Topic: topic, Kind: KindCommit, Window: &cursor.Window{To: at}}
+}
+
 // Resumable reports whether the message came from the table in order, and so has a cursor.
 func (m *Message) Resumable() bool { return m.Window != nil }
 
 // Cursor returns the position just after a resumable message.
-func (m *Message) Cursor() cursor.Cursor { return m.Window.After(m.Seq, m.Xid, m.Time.UnixMicro()) }
+func (m *Message) Cursor() cursor.Cursor {
+	if m.Kind == KindCommit {
+		return cursor.At(m.Window.To)
+	}
+	return m.Window.After(m.Seq, m.Xid, m.Time.UnixMicro())
+}
 
 // CommittedBy reports whether a stored message is visible in a snapshot.
 func (m *Message) CommittedBy(s *cursor.Snapshot) bool {
-	return m.Seq <= s.Seq &&
-		(m.Seq <= s.Floor || !slices.ContainsFunc(s.Running, func(r cursor.Range) bool { return r.First <= m.Xid && m.Xid < r.End }))
+	return m.Seq <= s.Seq && (m.Seq <= s.Floor || !s.Running.Contains(m.Xid))
 }
 
 // Size is about how much memory the message holds.

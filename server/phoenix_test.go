@@ -51,9 +51,9 @@ func TestChannelLifeCycleOnTheWire(t *testing.T) {
 	exchange(old, `{"topic":"realtime:a","event":"phx_join","payload":{},"ref":"1","join_ref":"1"}`,
 		`{"topic":"realtime:a","event":"phx_reply","payload":{"status":"ok","response":{"postgres_changes":[]}},"ref":"1"}`)
 	db.Exec(`select realtime.send('{"id": 1}', 'e', 'a', false)`)
-	id := pgtest.Value[string](db, "select id::text from realtime.messages where event = 'e'")
+	meta := pgtest.Value[string](db, "select json_build_object('id', id, 'xid', xid::text)::text from realtime.messages where event = 'e'")
 	require.JSONEq(t, `{"topic":"realtime:a","event":"broadcast","ref":null,
-		"payload":{"type":"broadcast","event":"e","payload":{"id":1},"meta":{"id":"`+id+`"}}}`, string(old.Next().Raw))
+		"payload":{"type":"broadcast","event":"e","payload":{"id":1},"meta":`+meta+`}}`, string(old.Next().Raw))
 }
 
 func TestEachPayloadGetsTheFrameThatClientsCanRead(t *testing.T) {

@@ -22,23 +22,39 @@ const (
 var (
 	// ErrMalformed means that the text is no cursor at all.
 	ErrMalformed = errors.New("not a cursor")
-	// ErrForeign means that this installation did not issue the cursor.
-	ErrForeign = errors.New("the cursor is from another installation, or was altered")
+	// ErrForeign means that this installation did not issue the cursor for this topic.
+	ErrForeign = errors.New("the cursor is of another topic or installation, or was altered")
 )
 
 // Codec turns cursors into the text that clients hold, and back. The text is
 // signed, because a made-up cursor could send the database through every row.
-type Codec struct{ signers sync.Pool }
+// realtime.cursor writes the same text in SQL.
+type Codec struct {
+	signers *sync.Pool
+	// scope is signed with each cursor, but is not part of its text.
+	scope []byte
+}
 
 // NewCodec returns a codec that signs with key.
 func NewCodec(key []byte) *Codec {
-	return &Codec{signers: sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}}
+	return &Codec{signers: &sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}}
+}
+
+// For returns a codec whose cursors are valid for one topic only. Otherwise an old cursor
+// from any topic would open the past of one that its holder has only just been let into.
+func (c *Codec) For(topic string, private bool) *Codec {
+	kind := "public:"
+	if private {
+		kind = "private:"
+	}
+	return &Codec{signers: c.signers, scope: []byte(kind + topic + "\x00")}
 }
 
 func (c *Codec) signature(data []byte) []byte {
 	signer, _ := c.signers.Get().(hash.Hash)
 	defer c.signers.Put(signer)
 	signer.Reset()
+	signer.Write(c.scope)
 	signer.Write(data)
 	return signer.Sum(nil)[:signatureSize]
 }

@@ -76,6 +76,23 @@ func TestCursorsSurviveEncoding(t *testing.T) {
 	}
 }
 
+func TestACursorIsValidOnlyForItsTopic(t *testing.T) {
+	random, codec := rand.New(rand.NewPCG(5, 5)), NewCodec([]byte("key"))
+	codecs := []*Codec{codec, codec.For("", false), codec.For("a", false), codec.For("a", true), codec.For("ab", true)}
+	for range 200 {
+		at := randomCursor(random)
+		for _, maker := range codecs {
+			for _, reader := range codecs {
+				if _, err := reader.Decode(maker.Encode(at)); reader == maker {
+					require.NoError(t, err)
+				} else {
+					require.ErrorIs(t, err, ErrForeign)
+				}
+			}
+		}
+	}
+}
+
 func TestAlteredAndForeignCursorsAreRefused(t *testing.T) {
 	random, codec := rand.New(rand.NewPCG(3, 3)), NewCodec([]byte("key"))
 	for range 2000 {

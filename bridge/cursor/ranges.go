@@ -2,6 +2,7 @@ package cursor
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -45,6 +46,11 @@ func (rs Ranges) extend(r Range) Ranges {
 	default:
 		return append(rs, r)
 	}
+}
+
+// Contains reports whether a transaction is in one of the ranges.
+func (rs Ranges) Contains(xid int64) bool {
+	return slices.ContainsFunc(rs, func(r Range) bool { return r.First <= xid && xid < r.End })
 }
 
 func (rs Ranges) minus(others Ranges) Ranges {

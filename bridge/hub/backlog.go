@@ -80,6 +80,9 @@ func (b *backlog) deliverStored(ctx context.Context) error {
 		taken++
 		return b.deliverOrStall(ctx, m)
 	})
+	if err == nil && b.s.wantsCommits.Load() {
+		err = b.deliverOrStall(ctx, bridge.Commit(b.s.topic, *b.to))
+	}
 	if errors.Is(err, errStalled) {
 		for _, m := range b.replayed {
 			m.Unload()

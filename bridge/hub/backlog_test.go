@@ -91,7 +91,7 @@ func TestAStalledBacklogIsLetGoAndReadAgain(t *testing.T) {
 	db.Exec("select realtime.send(jsonb_build_object('x', repeat('x', n % 2 * 20000)), n::text, 'a') from generate_series(1, $1::int) n", count)
 
 	for name, past := range map[string]Past{
-		"resume": {Resume: true, After: h.cursors.Encode(cursor.At(start))},
+		"resume": {Resume: true, After: h.cursors.For("a", true).Encode(cursor.At(start))},
 		"replay": {Replay: &Replay{Since: time.Unix(0, 0), Limit: count}},
 	} {
 		t.Run(name, func(t *testing.T) {

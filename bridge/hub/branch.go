@@ -63,7 +63,6 @@ func (b *branch) has(s *Subscription) (has bool) {
 func (b *branch) Idle() bool                          { return !slices.ContainsFunc(b.members, b.has) }
 func (b *branch) Wants(topic bridge.Topic) bool       { return b.topics[topic] }
 func (b *branch) Messages(messages []*bridge.Message) { b.hub.deliver(b, messages) }
-func (b *branch) Reached(tail.Progress)               {}
 
 func (b *branch) Missed(match func(bridge.Topic) bool, reason error) {
 	for _, s := range b.members {

@@ -17,6 +17,7 @@ func (h *Hub) Publish(m *bridge.Message) {
 func (h *Hub) publish(from *branch, m *bridge.Message) {
 	if r := h.room(m.Topic); r != nil {
 		r.publish(from, m)
+		h.noteRead(r, m)
 	}
 }
 
@@ -73,6 +74,7 @@ func (h *Hub) deliver(from *branch, messages []*bridge.Message) {
 	for _, run := range runs {
 		if r := h.room(run.messages[0].Topic); r != nil {
 			shared = r.publishRun(from, run, shared)
+			h.noteRead(r, run.messages[0])
 		}
 	}
 	var scratch []uint64

@@ -25,6 +25,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
@@ -67,6 +68,8 @@ type Hub struct {
 	cursors  *cursor.Codec
 	metrics  *metrics.Node
 	catchUps sync.WaitGroup
+	// uncommitted has the topics that are due a commit when the present read ends.
+	uncommitted map[bridge.Topic]struct{}
 
 	mu    sync.RWMutex
 	rooms map[bridge.Topic]*room
@@ -76,7 +79,7 @@ type Hub struct {
 func New(config Config) *Hub {
 	return &Hub{
 		tail: config.Tail, bus: config.Bus, history: config.History, cursors: config.Cursors, metrics: config.Metrics,
-		rooms: map[bridge.Topic]*room{},
+		rooms: map[bridge.Topic]*room{}, uncommitted: map[bridge.Topic]struct{}{},
 	}
 }
 
@@ -93,6 +96,8 @@ type room struct {
 	// The first subscriber has the bus listen to the topic, and the others wait for that.
 	listen        sync.Once
 	stopListening func()
+	// wantsCommits is set once any subscriber has asked for commits.
+	wantsCommits atomic.Bool
 
 	mu          sync.RWMutex
 	subscribers []*Subscription
@@ -167,9 +172,6 @@ func (h *Hub) Idle() bool {
 
 // Wants reports whether a topic has a subscription.
 func (h *Hub) Wants(topic bridge.Topic) bool { return h.room(topic) != nil }
-
-// Reached does nothing: a subscription that needs a snapshot asks the tail for one.
-func (h *Hub) Reached(tail.Progress) {}
 
 // Revoked passes a revocation on to the subscribers of its topics.
 func (h *Hub) Revoked(revocation tail.Revocation) {

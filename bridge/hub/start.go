@@ -15,6 +15,8 @@ type Past struct {
 	// Resume asks for a cursor to start from, and with After for what followed that cursor.
 	Resume bool
 	After  string
+	// Commits asks for a [bridge.KindCommit] after the past, and after each later read that has messages.
+	Commits bool
 	// Replay asks for the newest messages. A usable After takes its place.
 	Replay *Replay
 }
@@ -39,7 +41,11 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 	if !past.wanted() {
 		return start, nil, nil
 	}
-	history, cursors := s.hub.history, s.hub.cursors
+	if past.Commits {
+		s.wantsCommits.Store(true)
+		s.room.wantsCommits.Store(true)
+	}
+	history, cursors := s.hub.history, s.cursors()
 	var from cursor.Cursor
 	if past.After != "" {
 		from, err = cursors.Decode(past.After)
@@ -65,9 +71,12 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 	}
 
 	start.Cursor = cursors.Encode(cursor.At(snapshot))
-	if past.Replay == nil {
+	if past.Replay == nil && !past.Commits {
 		return start, nil, nil
 	}
-	replayed, err := history.Replay(ctx, s.topic, past.Replay.Since, past.Replay.Limit, snapshot)
+	var replayed []*bridge.Message
+	if past.Replay != nil {
+		replayed, err = history.Replay(ctx, s.topic, past.Replay.Since, past.Replay.Limit, snapshot)
+	}
 	return start, &backlog{s: s, replayed: replayed, from: cursor.At(snapshot), to: &snapshot}, err
 }

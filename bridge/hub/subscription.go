@@ -47,6 +47,8 @@ type Subscription struct {
 	started  bool
 	// branch is where stored messages come from, or nil for the tail's main reader.
 	branch *branch
+	// wantsCommits is set by Start, before the first stored message is held.
+	wantsCommits atomic.Bool
 
 	sink   Sink
 	origin int64
@@ -131,13 +133,24 @@ func (s *Subscription) fail(err error) {
 // Checkpoint soon calls tell with the present position, if the sink has had every message up to it.
 // Without it the cursor of a quiet topic would expire. No stored message is delivered while tell runs.
 func (s *Subscription) Checkpoint(tell func(cursor string)) {
-	s.hub.tail.AtNextSnapshot(func(snapshot cursor.Snapshot, err error) {
-		var upToDate bool
-		s.follower.IfOpen(func() { upToDate = s.mode == live && s.branch == nil })
-		if err == nil && upToDate {
-			tell(s.hub.cursors.Encode(cursor.At(snapshot)))
+	s.atNextSnapshot(func(snapshot cursor.Snapshot, upToDate bool) {
+		if upToDate {
+			tell(s.cursors().Encode(cursor.At(snapshot)))
 		}
 	})
+}
+
+// atNextSnapshot calls tell with the tail's next snapshot, and whether the sink has had every message up to it.
+func (s *Subscription) atNextSnapshot(tell func(snapshot cursor.Snapshot, upToDate bool)) {
+	s.hub.tail.AtNextSnapshot(func(snapshot cursor.Snapshot, err error) {
+		var isLive bool
+		s.follower.IfOpen(func() { isLive = s.mode == live && s.branch == nil })
+		tell(snapshot, isLive && err == nil)
+	})
+}
+
+func (s *Subscription) cursors() *cursor.Codec {
+	return s.hub.cursors.For(s.topic.Name, s.topic.Private)
 }
 
 // Share says that the sink's connection has other subscriptions.

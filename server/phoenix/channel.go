@@ -29,12 +29,13 @@ type channel struct {
 	changes  *rowChanges
 }
 
-func (c *connection) join(ctx context.Context, p push, name string) {
+func (c *connection) join(ctx context.Context, p push, name string, slot int) {
 	config := p.payload.Get("config")
 	broadcast := config.Get("broadcast")
 	ch := &channel{address: p.address, encoding: &c.handler.plain[c.version], conn: c, ack: flag(broadcast.Get("ack"))}
 	request := session.Request{
 		Topic:       bridge.Topic{Name: name, Private: flag(config.Get("private"))},
+		Slot:        slot,
 		Token:       p.payload.Get("access_token").Str,
 		Self:        flag(broadcast.Get("self")),
 		Presence:    flag(config.Get("presence.enabled")),
@@ -49,6 +50,11 @@ func (c *connection) join(ctx context.Context, p push, name string) {
 	if request.Past, err = pastOf(broadcast); request.Past.Resume {
 		ch.encoding = &c.handler.resuming[c.version]
 	}
+	if slot >= slots || (slot > 0 && ch.encoding != &c.handler.resuming[v2]) {
+		err = errSlot
+	} else if slot > 0 {
+		ch.encoding = &c.handler.slotted[slot]
+	}
 	if err == nil {
 		request.Changes, err = ch.askForChanges(p.payload, request.Topic.Name)
 	}
@@ -56,7 +62,7 @@ func (c *connection) join(ctx context.Context, p push, name string) {
 		join, err = c.session.Join(ctx, request, ch)
 	}
 	if err != nil {
-		c.refuseJoin(p.address, joinError(err))
+		c.refuseJoin(p.address, joinError(err), request.Past.Resume)
 		return
 	}
 	if flag(broadcast.Get("replication_ready")) {
@@ -79,7 +85,7 @@ func presenceKey(value gjson.Result) string {
 
 func pastOf(broadcast gjson.Result) (hub.Past, error) {
 	resume, replay := broadcast.Get("resume"), broadcast.Get("replay")
-	past := hub.Past{Resume: resume.IsObject() || flag(resume), After: resume.Get("after").String()}
+	past := hub.Past{Resume: resume.IsObject() || flag(resume), After: resume.Get("after").String(), Commits: flag(resume.Get("commits"))}
 	if !replay.IsObject() {
 		return past, nil
 	}
@@ -95,11 +101,16 @@ func pastOf(broadcast gjson.Result) (hub.Past, error) {
 	return past, nil
 }
 
-func (c *connection) refuseJoin(to address, err error) {
+// refuseJoin gives a client that resumes the status too, so that it knows whether to retry.
+func (c *connection) refuseJoin(to address, err error, withStatus bool) {
 	topic := strings.Clone(to.topic[:min(len(to.topic), bridge.MaxNameBytes)])
 	refusal := c.handler.sessions.Refuse(err)
 	c.handler.sessions.Warn("refused a join", "topic", topic, "reason", err)
-	frame := c.replyFrame(to, "error", object("reason", refusal.Error()))
+	response := object("reason", refusal.Error())
+	if withStatus {
+		response = `{"status":` + strconv.Itoa(refusal.Status) + "," + response[1:]
+	}
+	frame := c.replyFrame(to, "error", response)
 	// Only one reply at a time is delayed: a client that does not wait for it meets the rate limit instead.
 	last, now := &c.lastRefusal, time.Now()
 	switch since := now.Sub(last.sent); {
@@ -127,6 +138,9 @@ func (ch *channel) Accepted(start hub.Start) {
 func (ch *channel) Frame(m *bridge.Message) []byte {
 	if m.Replayed || (m.Presence != nil && m.Presence.Snapshot) {
 		return ch.encoding.encodeFor(ch.joinRef, m)
+	}
+	if len(m.Payload) > maxSlotSharedBytes && ch.encoding.prefix != topicPrefix {
+		return ch.encoding.encode(m)
 	}
 	frame := m.Encoded(ch.encoding.shared)
 	if frame == nil {
@@ -157,7 +171,7 @@ func (ch *channel) close(event string) {
 }
 
 func (ch *channel) system(extension, status, message string) {
-	ch.push("system", object("extension", extension, "status", status, "message", message, "channel", ch.topic[len(topicPrefix):]))
+	ch.push("system", object("extension", extension, "status", status, "message", message, "channel", ch.topic[len(ch.encoding.prefix):]))
 }
 
 // complain reports an error that the protocol has no reply for, in an event that stock clients ignore.

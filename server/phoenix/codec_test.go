@@ -46,7 +46,7 @@ func checkFrame(t *testing.T, data []byte) {
 				continue
 			}
 			topic := bridge.Topic{Name: p.topic}
-			for _, f := range []format{{v1, nil}, {v2, nil}, {v2, cursor.NewCodec(nil)}} {
+			for _, f := range []format{{v1, topicPrefix, nil}, {v2, topicPrefix, nil}, {v2, topicPrefix, cursor.NewCodec(nil)}} {
 				if frame := f.encode(&bridge.Message{Topic: topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, Envelope: b.Envelope}); frame != nil {
 					requireJSONFrame(t, frame)
 				}

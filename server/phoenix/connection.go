@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"time"
 
@@ -41,18 +42,18 @@ func (c *connection) Receive(data []byte, binary bool) {
 
 	// No time limit is needed here: whatever waits for the database has its own.
 	ctx := context.Background()
-	name, isRealtime := strings.CutPrefix(p.topic, topicPrefix)
-	switch join := c.session.Joined(name); {
+	name, slot, isRealtime := parseTopic(p.topic)
+	switch join := c.session.JoinedIn(slot, name); {
 	case isRealtime && join != nil && p.event == "broadcast":
 		c.broadcast(ctx, join, p)
 	case p.fault != nil && p.event == "phx_join":
-		c.refuseJoin(p.address, p.fault)
+		c.refuseJoin(p.address, p.fault, false)
 	case p.fault != nil:
 		c.refuse(p.address, p.fault)
 	case p.topic == "phoenix" && p.event == "heartbeat":
 		c.reply(p.address, "ok", "{}")
 	case isRealtime && p.event == "phx_join":
-		c.join(ctx, p, name)
+		c.join(ctx, p, name, slot)
 	case isRealtime && join != nil:
 		c.pushTo(ctx, join, p)
 	case p.event == "phx_leave":
@@ -74,6 +75,8 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 		if token := p.payload.Get("access_token"); token.Type == gjson.String {
 			join.Refresh(ctx, token.Str)
 		}
+	case "pgcast:sync":
+		c.sync(join, p)
 	case "phx_leave":
 		// A late leave of an earlier join must not end this one.
 		if !ch.joinRef.isSet() || !p.joinRef.isSet() || p.joinRef == ch.joinRef {
@@ -115,6 +118,19 @@ func (c *connection) broadcast(ctx context.Context, join *session.Join, p push) 
 		return
 	}
 	join.Publish(ctx, *b, done)
+}
+
+func (c *connection) sync(join *session.Join, p push) {
+	asker := p.address // The answer comes later, and must not hold the frame meanwhile.
+	xid, err := strconv.ParseInt(p.payload.Get("xid").String(), 10, 64)
+	if err != nil {
+		err = session.Invalid("The xid must be a transaction id")
+	} else {
+		err = join.Sync(xid, func(ended bool) { c.out.Send(c.replyFrame(asker, "ok", `{"ended":`+strconv.FormatBool(ended)+`}`)) })
+	}
+	if err != nil {
+		c.refuse(asker, err)
+	}
 }
 
 var broadcastErrorCodes = map[*session.Refusal]string{

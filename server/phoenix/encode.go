@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/tidwall/gjson"
 
@@ -11,8 +12,6 @@ import (
 	"pgcast/bridge/cursor"
 	"pgcast/server/socket"
 )
-
-const topicPrefix = "realtime:"
 
 // begin starts a text frame; the payload follows, and then end.
 func (v version) begin(joinRef, reference ref, topic, event string, payloadSize int) socket.Frame {
@@ -59,6 +58,8 @@ func object(namesAndValues ...string) string {
 // format is how one kind of client gets messages.
 type format struct {
 	version version
+	// prefix precedes a topic's name on the wire.
+	prefix string
 	// cursors is set for clients that resume.
 	cursors *cursor.Codec
 }
@@ -67,13 +68,16 @@ type format struct {
 func (f format) encode(m *bridge.Message) []byte { return f.encodeFor(noRef, m) }
 
 func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
-	topic := topicPrefix + m.Topic.Name
+	topic := f.prefix + m.Topic.Name
 	if m.Presence != nil {
 		return f.version.presence(joinRef, topic, m.Presence)
 	}
 	var position string
 	if f.cursors != nil && m.Resumable() {
-		position = f.cursors.Encode(m.Cursor())
+		position = f.cursors.For(m.Topic.Name, m.Topic.Private).Encode(m.Cursor())
+	}
+	if m.Kind == bridge.KindCommit {
+		return f.version.frame(noRef, noRef, topic, "pgcast:commit", object("cursor", position))
 	}
 	meta := metaOf(m, position)
 	namesFit := f.version == v2 && max(len(topic), len(m.Event)) <= math.MaxUint8
@@ -148,7 +152,10 @@ func metaOf(m *bridge.Message, position string) []byte {
 	if m.ID == "" {
 		return nil
 	}
-	meta := gjson.AppendJSONString(append(make([]byte, 0, 64+len(position)), `{"id":`...), m.ID)
+	meta := gjson.AppendJSONString(append(make([]byte, 0, 96+len(position)), `{"id":`...), m.ID)
+	if m.Xid != 0 {
+		meta = append(strconv.AppendInt(append(meta, `,"xid":"`...), m.Xid, 10), '"')
+	}
 	if m.Replayed {
 		meta = append(meta, `,"replayed":true`...)
 	}

@@ -18,6 +18,8 @@ type Handler struct {
 	sockets  *socket.Group
 	// The encodings of each version, for stock clients and for those that resume.
 	plain, resuming [2]encoding
+	// slotted has those of the further slots, which are for clients of version 2.0.0 that resume.
+	slotted [slots]encoding
 }
 
 type encoding struct {
@@ -30,7 +32,10 @@ func NewHandler(sessions *session.Manager, sockets *socket.Group, cursors *curso
 	h := &Handler{sessions: sessions, sockets: sockets}
 	newEncoding := func(f format) encoding { return encoding{f, &bridge.Encoding{Encode: f.encode}} }
 	for _, v := range []version{v1, v2} {
-		h.plain[v], h.resuming[v] = newEncoding(format{v, nil}), newEncoding(format{v, cursors})
+		h.plain[v], h.resuming[v] = newEncoding(format{v, topicPrefix, nil}), newEncoding(format{v, topicPrefix, cursors})
+	}
+	for slot := range h.slotted {
+		h.slotted[slot] = newEncoding(format{v2, prefixOf(slot), cursors})
 	}
 	return h
 }

@@ -76,7 +76,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 }
 
 // isAccepted reports whether the join has succeeded, and is still its session's join to the topic.
-func (j *Join) isAccepted() bool { return j.session.Joined(j.topic.Name) == j }
+func (j *Join) isAccepted() bool { return j.session.JoinedIn(int(j.slot), j.topic.Name) == j }
 
 // refreshChanges checks the bindings again for a new token.
 func (j *Join) refreshChanges(ctx context.Context) error {

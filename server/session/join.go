@@ -48,6 +48,7 @@ type Join struct {
 	topic          bridge.Topic
 	subscription   *hub.Subscription
 	self, resume   bool
+	slot           uint8
 	changesRequest *ChangesRequest
 	// presenceKey belongs to [Join.Track].
 	presenceKey string

@@ -24,6 +24,8 @@ type Client interface {
 // Request asks to join a topic.
 type Request struct {
 	Topic bridge.Topic
+	// Slot tells apart several joins of one topic name in a session. Most clients have only slot 0.
+	Slot int
 	// Token takes the place of the connection's credential.
 	Token string
 	Past  hub.Past
@@ -35,9 +37,9 @@ type Request struct {
 	Changes     *ChangesRequest
 }
 
-// Join joins a topic in place of any earlier join of its name. Calls must not overlap.
+// Join joins a topic in place of any earlier join of its name and slot. Calls must not overlap.
 func (s *Session) Join(ctx context.Context, request Request, client Client) (*Join, error) {
-	if earlier := s.Joined(request.Topic.Name); earlier != nil {
+	if earlier := s.JoinedIn(request.Slot, request.Topic.Name); earlier != nil {
 		earlier.Leave()
 	}
 	if err := s.checkRequest(&request); err != nil {
@@ -49,7 +51,7 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 	}
 
 	j := &Join{
-		client: client, out: s.out, session: s, topic: request.Topic,
+		client: client, out: s.out, session: s, topic: request.Topic, slot: uint8(request.Slot),
 		self: request.Self, resume: request.Past.Resume, presenceKey: request.PresenceKey, changesRequest: request.Changes,
 		identity: identity, candidate: identity, wanted: authz.ReadBroadcast, awaitsMembers: request.Presence,
 	}
@@ -158,7 +160,7 @@ func (j *Join) release() {
 func (j *Join) WhenLive(timeout time.Duration, tell func(live bool)) {
 	const pause = 250 * time.Millisecond
 	switch live := j.session.manager.services.Health() == nil; {
-	case j.session.Joined(j.topic.Name) != j:
+	case !j.isAccepted():
 	case live || timeout <= 0:
 		tell(live)
 	default:

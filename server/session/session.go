@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -61,11 +62,22 @@ func (s *Session) Close() {
 	}
 }
 
-// Joined returns the join of a topic, or nil. A session has one join for a name, public or private.
-func (s *Session) Joined(name string) *Join {
+// Joined returns the join of a topic in slot 0, or nil.
+func (s *Session) Joined(name string) *Join { return s.JoinedIn(0, name) }
+
+// JoinedIn returns a join, or nil. A slot has one join for a name, public or private.
+func (s *Session) JoinedIn(slot int, name string) *Join {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.joins[name]
+	return s.joins[joinKey(slot, name)]
+}
+
+// joinKey cannot confuse two joins, because no topic's name has a NUL.
+func joinKey(slot int, name string) string {
+	if slot == 0 {
+		return name
+	}
+	return name + "\x00" + strconv.Itoa(slot)
 }
 
 func (s *Session) allJoins() []*Join {
@@ -89,14 +101,14 @@ func (s *Session) add(join *Join) {
 		join.subscription.Share(&s.connection)
 		break
 	}
-	s.joins[join.topic.Name] = join
+	s.joins[joinKey(int(join.slot), join.topic.Name)] = join
 }
 
 func (s *Session) remove(join *Join) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.joins[join.topic.Name] == join {
-		delete(s.joins, join.topic.Name)
+	if s.joins[joinKey(int(join.slot), join.topic.Name)] == join {
+		delete(s.joins, joinKey(int(join.slot), join.topic.Name))
 	}
 }
 

@@ -141,7 +141,7 @@ func encode(cursors *cursor.Codec, m *bridge.Message) []byte {
 	}
 	event := make([]byte, 0, len(m.Event)+len(m.Payload)+100)
 	if m.Resumable() {
-		event = append(append(append(event, "id: "...), cursors.Encode(m.Cursor())...), '\n')
+		event = append(append(append(event, "id: "...), cursors.For(m.Topic.Name, m.Topic.Private).Encode(m.Cursor())...), '\n')
 	}
 	event = append(append(append(event, "event: "...), eventNames.Replace(m.Event)...), "\ndata: "...)
 	if m.Binary {
