@@ -62,7 +62,7 @@ func countChecks(t *testing.T, db *pgtest.DB) (*pgtest.DB, *atomic.Int64) {
 func TestRoundTripsGrowWithBatchesAndNotWithSubscribers(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	db.Exec(notesTable + ownNotes)
+	db.Exec(notesTable + ownNotes + "alter table notes drop constraint notes_pkey")
 	counted, trips := countChecks(t, db)
 	node := apptest.Serve(t, db, onlyURL(counted)...)
 	var sockets []*apptest.Socket
@@ -74,7 +74,7 @@ func TestRoundTripsGrowWithBatchesAndNotWithSubscribers(t *testing.T) {
 		// Preparing statements, or a check that takes long, adds trips to some batches.
 		pgtest.Until(t, "a batch takes a trip each for its rows, table, filters and policies", func() bool {
 			before := trips.Load()
-			db.Exec(fmt.Sprintf("truncate notes; insert into notes select n, n from generate_series(0, %d) n", subscribers-1))
+			db.Exec(fmt.Sprintf("insert into notes select n, n from generate_series(0, %d) n", subscribers-1))
 			for n, s := range sockets {
 				expectIDs(t, s, n)
 			}

@@ -181,7 +181,7 @@ func (o *oracle) compare() {
 	for _, s := range o.subscribers {
 		for {
 			frame := s.socket.Next()
-			require.Equal(o, "postgres_changes", frame.Event, frame.Raw)
+			require.Equal(o, "postgres_changes", frame.Event, "%s", frame.Raw)
 			if frame.Get("data.table") == "marks" {
 				break
 			}

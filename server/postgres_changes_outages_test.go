@@ -58,8 +58,8 @@ func TestChangesAreReadAgainAfterTheirConnectionsEnd(t *testing.T) {
 	for id := range 3 {
 		db.Exec("insert into notes values ($1, 'ann')", id)
 		expectIDs(t, s, id)
-		db.Exec(`select pg_terminate_backend(pid, 10000) from pg_stat_activity
-			where datname = current_database() and application_name = 'pgcast' and pid <> pg_backend_pid() and query = 'commit'`)
+		db.Await(`select true = any (select pg_terminate_backend(pid, 10000) from pg_stat_activity
+			where datname = current_database() and application_name = 'pgcast')`)
 	}
 }
 

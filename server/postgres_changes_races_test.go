@@ -36,14 +36,14 @@ func TestAWriteThatOutlastsItsPauseIsToldOf(t *testing.T) {
 
 func TestAValueIsNeverShownUnderAnotherColumnsName(t *testing.T) {
 	db, node := start(t)
-	db.Exec(`create table people (id int primary key, name text, secret text); grant select (id, name) on people to anon;
+	db.Exec(`create table people (id int, name text, secret text); grant select (id, name) on people to anon;
 		select realtime.enable_changes('people')`)
 	for _, alter := range []string{
 		"alter table people rename name to spare; alter table people rename secret to name; alter table people rename spare to secret",
 		"alter table people drop name, add name text; grant select (name) on people to anon",
 	} {
 		sockets := []*apptest.Socket{follow(t, node, "", object{"table": "people"}), follow(t, node, "", object{})}
-		db.Exec("insert into people values (1); truncate people; alter table people add if not exists extra int")
+		db.Exec("insert into people values (1); alter table people add if not exists extra int")
 		for _, s := range sockets {
 			expectIDs(t, s, 1)
 		}

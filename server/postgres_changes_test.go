@@ -201,7 +201,6 @@ func TestPoliciesAgreeWithAQuery(t *testing.T) {
 		create table shares (note int, subject text); grant select on shares to authenticated; insert into shares values (1, 'ann'), (2, 'bob'), (4, 'ann');
 		alter table shares enable row level security; create policy own on shares using (subject = realtime.subject());
 		create schema private; create function private.is_open(notes) returns bool language sql security definer return $1.body = 'open';`)
-	sockets := map[string]*apptest.Socket{"ann": follow(t, node, apptest.Token(t, "ann"), notes), "bob": follow(t, node, apptest.Token(t, "bob"), notes)}
 	for _, policy := range []string{
 		"shared on notes for select using (exists (select from shares where note = notes.id))",
 		"writes on notes for update using (true)",
@@ -210,6 +209,7 @@ func TestPoliciesAgreeWithAQuery(t *testing.T) {
 		"not_four on notes as restrictive using (id <> 4)",
 	} {
 		db.Exec("truncate notes; create policy " + policy)
+		sockets := map[string]*apptest.Socket{"ann": follow(t, node, apptest.Token(t, "ann"), notes), "bob": follow(t, node, apptest.Token(t, "bob"), notes)}
 		db.Exec("insert into notes values (1, null, ''), (3, null, 'open'), (4, null, ''), (5, null, null), (2, null, ''); insert into shares values (9, 'ann'), (9, 'bob'); insert into notes values (9)")
 		for subject, s := range sockets {
 			conn := db.Conn()

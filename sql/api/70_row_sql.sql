@@ -168,7 +168,7 @@ begin
   select array_agg(name order by attnum), array_agg(case when plain then value else format('realtime._json_of(%s)', value) end order by attnum), bool_and(plain),
     case when not is_watch then realtime._object_sql(array_agg(name order by attnum), array_agg(format(case
       when base.oid = 'jsonb'::regtype then $f$case when jsonb_typeof(%s) = 'null' then 'null' end$f$
-      when base.typtype <> 'e' and base.oid <> all ('{bool,int2,int4,int8,numeric,text,varchar,bpchar,uuid,date,time,timetz,timestamp,timestamptz,bytea}'::regtype[])
+      when base.oid <> all ('{bool,int2,int4,int8,numeric,text,varchar,bpchar,uuid,date,time,timetz,timestamp,timestamptz,bytea}'::regtype[])
         then 'case when num_nulls(%1$s) = 0 then concat(%1$s) end' end, value) order by attnum)) end
   into names, images, all_plain, texts
   from pg_attribute join pg_type t on t.oid = atttypid join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid),
