@@ -21,8 +21,13 @@ var (
 func TestNoMessageOvertakesTheAcknowledgement(t *testing.T) {
 	withSession(t, func(f *fixture) {
 		f.onAccepted = func() {
-			go f.sendStored("first")
-			for range 100 {
+			sending := make(chan struct{})
+			go func() {
+				close(sending)
+				f.sendStored("first")
+			}()
+			<-sending
+			for range 10_000 {
 				runtime.Gosched() // The sender blocks on a mutex, which synctest cannot wait for.
 			}
 		}
