@@ -42,12 +42,6 @@ func (l listener) Accept() (net.Conn, error) {
 	return &tcpConn{Conn: tcp, tcp: tcp, raw: raw}, nil
 }
 
-// RemoteAddr is the first thing that net/http calls on a connection's goroutine, while there is little to move.
-func (c *tcpConn) RemoteAddr() net.Addr {
-	growStack(0)
-	return c.tcp.RemoteAddr()
-}
-
 // CloseWrite lets net/http end a response before it has read the whole request.
 func (c *tcpConn) CloseWrite() error { return c.tcp.CloseWrite() }
 
