@@ -29,18 +29,6 @@ const (
 		at_seq => $1, at_time => $2, floor => $3, known_removals => $4, oldest_late_xid => $5)`
 )
 
-// RehearseResume has a new backend compile and plan a page before a client waits for one.
-func RehearseResume(ctx context.Context, conn *pgx.Conn) error {
-	for _, query := range []string{pageQuery, checkQuery} {
-		if _, err := conn.Prepare(ctx, query, query); err != nil {
-			return err
-		}
-	}
-	var batch pgx.Batch
-	queuePage(&batch, cursor.At(cursor.Snapshot{}).Until(cursor.Snapshot{Seq: 1}), Selection{Topic: &bridge.Topic{}, MaxRows: 1})
-	return conn.SendBatch(ctx, &batch).Close()
-}
-
 // Feed reads the stored rows. It holds no session state, so a pooler may swap backends under it.
 type Feed struct {
 	pool     *pgxpool.Pool

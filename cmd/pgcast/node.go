@@ -52,7 +52,7 @@ func (n *nodeSettings) openPools(config *pgxpool.Config) (*pools, error) {
 	for pool, options := range map[**pgxpool.Pool]database.PoolOptions{
 		// Clients wait for these four, so each keeps a connection open.
 		&p.tail:     {Size: 1, KeptOpen: 1, Prepare: feed.PreparePoll},
-		&p.history:  {Size: n.HistoryConnections, KeptOpen: 1, Prepare: feed.RehearseResume},
+		&p.history:  {Size: n.HistoryConnections, KeptOpen: 1},
 		&p.policies: {Size: n.ProbeConnections, KeptOpen: 1},
 		&p.writes:   {Size: 3, KeptOpen: 1}, // Clients' messages, upkeep, heartbeats and test notifications.
 
