@@ -14,7 +14,7 @@ type writeAttempt struct {
 func (a *writeAttempt) write(raw syscall.RawConn, p []byte) int {
 	if a.callback == nil {
 		a.callback = func(fd uintptr) bool {
-			a.written = writeOnce(fd, a.data)
+			a.written, _ = syscall.Write(int(fd), a.data)
 			return true
 		}
 	}
