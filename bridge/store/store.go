@@ -145,7 +145,7 @@ func (s *Store) insert(ctx context.Context, batch []request) error {
 		if m.Binary {
 			binaries[i] = append([]byte{}, m.Payload...) // Empty, not NULL.
 		} else {
-			texts[i] = new(string(m.Payload))
+			texts[i] = new(database.JSONText(m.Payload))
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, database.QueryTimeout)

@@ -17,9 +17,14 @@ var fileSyntax = regexp.MustCompile(`^".*"$|^'.*'$|\s#`)
 // files, and points out variables that are probably typing errors.
 func tidyEnvironment(model *kong.Application) {
 	known := []string{"PGCAST_POSTGRES_BIN"}
+	// Quotes have a meaning in the name of a NOTIFY channel, and are removed from a URL.
+	mayBeQuoted := []string{"PGCAST_FORWARD"}
 	_ = kong.Visit(model, func(node kong.Visitable, next kong.Next) error {
 		if flag, ok := node.(*kong.Flag); ok {
 			known = append(known, flag.Envs...)
+			if isURLFlag(flag) {
+				mayBeQuoted = append(mayBeQuoted, flag.Envs...)
+			}
 		}
 		return next(nil)
 	})
@@ -33,8 +38,7 @@ func tidyEnvironment(model *kong.Application) {
 		case value == "":
 			_ = os.Unsetenv(name)
 		default:
-			// Quotes have a meaning in the name of a NOTIFY channel.
-			if name != "PGCAST_FORWARD" && fileSyntax.MatchString(value) {
+			if !slices.Contains(mayBeQuoted, name) && fileSyntax.MatchString(value) {
 				fmt.Fprintf(os.Stderr, "pgcast: %s has quotes around it or a # comment, which count as part of its value\n", name)
 			}
 			_ = os.Setenv(name, value)

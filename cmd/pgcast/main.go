@@ -74,9 +74,10 @@ func main() {
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "pgcast: %v\nRun pgcast --help for the commands and settings.\n", err)
+		fmt.Fprintf(os.Stderr, "pgcast: %v\nRun pgcast --help for the commands and settings.\n", withoutCredentials(err.Error()))
 		os.Exit(2)
 	}
+	unwrapURLs(command)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.

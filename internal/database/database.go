@@ -32,11 +32,10 @@ func ParseURL(setting, url string) (*pgxpool.Config, error) {
 	if url == "" {
 		return nil, fmt.Errorf("%s is not set: give a URL like postgres://user:password@host:5432/database", setting)
 	}
-	config, err := pgxpool.ParseConfig(url)
+	config, err := parse(url)
 	if err != nil {
-		// pgx's error quotes the string, and cannot always find the password in a broken one.
-		return nil, fmt.Errorf("%s is not a valid connection string (%s): give a URL like "+
-			"postgres://user:password@host:5432/database, with special characters percent-encoded", setting, parseProblem(err))
+		return nil, fmt.Errorf("%s is not a valid connection string (%w): give a URL like "+
+			"postgres://user:password@host:5432/database, with special characters percent-encoded", setting, err)
 	}
 	conn := config.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
@@ -50,7 +49,7 @@ func ParseURL(setting, url string) (*pgxpool.Config, error) {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	config.PingTimeout = 2 * time.Second
-	config.AfterConnect = useUTF8
+	conn.BuildFrontend, config.AfterConnect = newTranscodingFrontend, chooseEncoding
 	return config, nil
 }
 
@@ -59,22 +58,6 @@ func hasSeveralHosts(config *pgconn.Config) bool {
 	return slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
 		return other.Host != config.Host || other.Port != config.Port
 	})
-}
-
-// parseProblem returns the part of pgx's message that does not quote the connection string.
-func parseProblem(err error) string {
-	text := err.Error()
-	problem, _, _ := strings.Cut(text[strings.LastIndex(text, "`: ")+3:], " (")
-	return problem
-}
-
-// useUTF8 leaves SQL_ASCII alone: converting it would fail on one bad byte, and stop the node from reading any further.
-func useUTF8(ctx context.Context, conn *pgx.Conn) error {
-	if encoding := conn.PgConn().ParameterStatus("client_encoding"); encoding == "UTF8" || encoding == "SQL_ASCII" {
-		return nil
-	}
-	_, err := conn.Exec(ctx, "set client_encoding = 'UTF8'")
-	return err
 }
 
 // RequireOwnBackend returns ErrPooled for a pooler. The process id that a pooler announces at login is not that of any backend.

@@ -41,10 +41,13 @@ func NewPool(config *pgxpool.Config, options PoolOptions) (*pgxpool.Pool, error)
 		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 			ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
 			defer cancel()
+			if err := chooseEncoding(ctx, conn); err != nil {
+				return err
+			}
 			if RequireOwnBackend(ctx, conn) == nil {
 				_ = options.Prepare(ctx, conn) // If this fails, the real query fails too and reports the cause.
 			}
-			return useUTF8(ctx, conn)
+			return nil
 		}
 	}
 	return pgxpool.NewWithConfig(context.Background(), config)

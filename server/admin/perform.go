@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/labstack/echo/v4"
 
+	"pgcast/internal/database"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 )
@@ -62,7 +64,7 @@ func (h *Handler) perform(op operation) action {
 		defer cancel()
 		var answer []byte
 		err = pgx.BeginTxFunc(ctx, h.pool, options, func(tx pgx.Tx) error {
-			return tx.QueryRow(ctx, statement, string(checked)).Scan(&answer)
+			return tx.QueryRow(ctx, statement, database.JSONText(checked)).Scan(&answer)
 		})
 		if err != nil {
 			p := databaseProblem(err, input.given(fields))
@@ -77,6 +79,6 @@ func (h *Handler) perform(op operation) action {
 		if op.status == http.StatusNoContent {
 			return c.NoContent(op.status)
 		}
-		return c.JSONBlob(cmp.Or(op.status, http.StatusOK), answer)
+		return c.JSONBlob(cmp.Or(op.status, http.StatusOK), bytes.ToValidUTF8(answer, []byte("\uFFFD"))) // A SQL_ASCII database may hold any bytes.
 	}
 }

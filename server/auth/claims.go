@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"pgcast/internal/database"
 )
 
 const (
@@ -51,7 +53,7 @@ func (a *Authenticator) identify(t *token, now time.Time) (*Identity, error) {
 	if err != nil {
 		return nil, errMalformed
 	}
-	return &Identity{Role: role, Subject: subject, Claims: string(encoded), Expires: expires}, nil
+	return &Identity{Role: role, Subject: subject, Claims: database.JSONText(encoded), Expires: expires}, nil
 }
 
 // expiry checks that the token is valid now, and returns when it stops being so.

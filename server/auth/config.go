@@ -147,3 +147,9 @@ func (c Config) validateRoles() error {
 	}
 	return nil
 }
+
+// Keys returns the settings that tell one deployment's credentials from another's. It includes the secrets.
+func (c Config) Keys() []string {
+	c = c.normalized()
+	return []string{c.JWTSecret, c.SecretKey, c.PublishableKey, c.OIDCIssuer, c.OIDCAudience, c.JWKSURL, c.JWKSAudience}
+}

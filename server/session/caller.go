@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pgcast/bridge/authz"
+	"pgcast/internal/database"
 	"pgcast/server/auth"
 )
 
@@ -50,7 +51,7 @@ func encodeHeaders(visible map[string]string) string {
 		return "{}"
 	}
 	text, _ := json.Marshal(visible)
-	return string(text)
+	return database.JSONText(text)
 }
 
 // identify resolves the token of a join or of a refresh. No token, or an opaque

@@ -25,7 +25,7 @@ type ChangesClient interface {
 // ChangesRequest asks for row changes along with a topic.
 type ChangesRequest struct {
 	Bindings []changes.Binding
-	Client ChangesClient
+	Client   ChangesClient
 	// Required makes a *[changes.BindingError] fail the join, which otherwise goes on without changes.
 	Required bool
 	// IfAny drops bindings that cover no table at present.
