@@ -80,7 +80,7 @@ func TestOnlyMatchingCommittedAndNewerMessagesFire(t *testing.T) {
 	db, r := pgtest.New(t), receive(t, nil)
 	send(db, "a_b:1", -1)
 	r.add(db, "a_b:%", ", events => '{e,other}'")
-	send(db, "a_b:1", 1) // No bridge runs yet.
+	send(db, "a_b:1", 1) // No node runs yet.
 	db.Exec(`begin; select realtime.send('{"n": -2}', 'e', 'a_b:1'); rollback`)
 	db.Exec(`select realtime.send('{"n": -3}', 'unwanted', 'a_b:1'), realtime.revoke('a_b:1')`)
 	send(db, "axb:1", -4)

@@ -16,18 +16,18 @@ import (
 )
 
 const (
-	// What a node holds at most. The rest waits in the database, for this node or another.
+	// These limit what a node holds. The rest waits in the database, for this node or another.
 	maxEndpoints = 1000
 	maxRequests  = 4000
 	maxHeldBytes = 256 << 20
-	// What one exchange takes on at most.
+	// These limit what one exchange claims.
 	maxNewEndpoints  = 200
 	maxExchangeBytes = 32 << 20
-	// turn is how long a node that is full keeps a webhook, so that others get theirs.
-	turn = 5 * time.Second
+	// maxHoldTime is how long a node that is at maxEndpoints keeps a webhook, so that the other webhooks are served too.
+	maxHoldTime = 5 * time.Second
 
-	// The rest after an exchange lets attempts gather into a batch.
-	exchangeRest = 4 * time.Millisecond
+	// The pause after an exchange lets attempts gather into a batch.
+	exchangePause = 4 * time.Millisecond
 	// Exchanges renew the leases, and find what other nodes and users have queued.
 	busyInterval = 250 * time.Millisecond
 	idleInterval = time.Second
@@ -37,31 +37,34 @@ const (
 
 // dispatcher exchanges the attempts that the node has made for deliveries to make next.
 type dispatcher struct {
-	pool    *pgxpool.Pool
-	node    uuid.UUID
-	sender  *sender
-	changes wait.Wakeup
-	log     *slog.Logger
-	metrics *metrics.Node
+	pool     *pgxpool.Pool
+	node     uuid.UUID
+	identity identity
+	sender   *sender
+	changes  wait.Wakeup
+	log      *slog.Logger
+	metrics  *metrics.Node
 
-	bell     wait.Wakeup
+	wakeup   wait.Wakeup
 	workers  sync.WaitGroup
 	warnings rate.Sometimes
+	// holdLoggedAt is zero unless webhooks are held. Only run touches it.
+	holdLoggedAt time.Time
 
 	mu        sync.Mutex
 	endpoints map[int64]*endpoint
 	// requests counts the workers of all endpoints.
 	requests int
-	// attempts and then ended are what the database has yet to hear of.
+	// attempts have yet to be recorded in the database. ended are the runs whose ordering keys are free once they are.
 	attempts []attempt
 	ended    []*run
 	stopping bool
 }
 
-func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, sender *sender, changes wait.Wakeup, counts *metrics.Node, log *slog.Logger) *dispatcher {
+func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, identity identity, sender *sender, counts *metrics.Node, log *slog.Logger) *dispatcher {
 	return &dispatcher{
-		pool: pool, node: node, sender: sender, changes: changes, metrics: counts, log: log,
-		bell: wait.NewWakeup(), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
+		pool: pool, node: node, identity: identity, sender: sender, changes: wait.NewWakeup(), metrics: counts, log: log,
+		wakeup: wait.NewWakeup(), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
 	}
 }
 
@@ -90,15 +93,15 @@ func (d *dispatcher) run(ctx context.Context) {
 			waits = exchanges
 		}
 		if !trouble.Check(waits, err) {
-			d.rest(waits, pause, holding)
+			d.sleep(waits, pause, holding)
 		}
 	}
 	cancelRequests()
 	d.workers.Wait()
 }
 
-func (d *dispatcher) rest(ctx context.Context, pause time.Duration, holding bool) {
-	wait.Sleep(ctx, exchangeRest)
+func (d *dispatcher) sleep(ctx context.Context, pause time.Duration, holding bool) {
+	wait.Sleep(ctx, exchangePause)
 	var changes <-chan struct{}
 	if holding {
 		// No other node can send what arrives for a webhook that is held here.
@@ -106,8 +109,8 @@ func (d *dispatcher) rest(ctx context.Context, pause time.Duration, holding bool
 	}
 	select {
 	case <-changes:
-		wait.For(ctx, d.bell, enqueueLag)
-	case <-d.bell:
+		wait.For(ctx, d.wakeup, enqueueLag)
+	case <-d.wakeup:
 	case <-time.After(pause):
 	case <-ctx.Done():
 	}
@@ -116,7 +119,10 @@ func (d *dispatcher) rest(ctx context.Context, pause time.Duration, holding bool
 // step makes one exchange, and returns when the next is due and whether the node holds any webhook.
 func (d *dispatcher) step(ctx, requests context.Context) (pause time.Duration, holding bool, err error) {
 	x := d.prepare()
-	err = x.run(ctx, d.pool, d.node)
+	err = x.run(ctx, d.pool, d.node, d.identity)
+	if err == nil {
+		d.reportHold(!x.maySend)
+	}
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -133,13 +139,13 @@ func (d *dispatcher) step(ctx, requests context.Context) (pause time.Duration, h
 		e.add(r)
 	}
 	for id, e := range d.endpoints {
-		if len(e.busyLanes) == 0 {
+		if len(e.busyKeys) == 0 {
 			delete(d.endpoints, id) // The exchange has released it.
 		}
 	}
 	d.startWorkers(requests)
 	switch {
-	case x.maxNew == 0:
+	case x.maxNew == 0 || !x.maySend:
 		x.nextDue = idleInterval
 	case len(x.runs) > 0:
 		x.nextDue = min(x.nextDue, enqueueLag) // The limits of one exchange may have left some behind.
@@ -147,12 +153,25 @@ func (d *dispatcher) step(ctx, requests context.Context) (pause time.Duration, h
 	return x.nextDue, len(d.endpoints) > 0, nil
 }
 
+// reportHold logs when a hold begins or ends, and every minute while it lasts.
+func (d *dispatcher) reportHold(onHold bool) {
+	switch {
+	case onHold && time.Since(d.holdLoggedAt) > time.Minute:
+		d.holdLoggedAt = time.Now()
+		d.log.Error("webhooks are held: this database looks like a copy, since both this node's keys and its address differ from those that last sent. " +
+			"Remove the webhooks that it must not call, and then run: select realtime.release_webhook_hold();")
+	case !onHold && !d.holdLoggedAt.IsZero():
+		d.holdLoggedAt = time.Time{}
+		d.log.Info("the hold on webhooks is released")
+	}
+}
+
 // prepare works out what to tell the database, and what to ask of it.
 func (d *dispatcher) prepare() *exchange {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	x := &exchange{began: time.Now(), attempts: d.attempts}
-	// These lanes are free from here on, since their attempts are recorded before any more is claimed.
+	// These ordering keys are free from here on, since their attempts are recorded before any more is claimed.
 	for _, r := range d.ended {
 		d.endpoints[r.webhook].forget(r)
 	}
@@ -164,10 +183,10 @@ func (d *dispatcher) prepare() *exchange {
 			e.dropWaiting()
 		}
 		want := e.want()
-		if d.stopping || (full && x.began.Sub(e.since) > turn) {
+		if d.stopping || (full && x.began.Sub(e.since) > maxHoldTime) {
 			want = 0
 		}
-		x.hold(id, want, e.busyLanes)
+		x.hold(id, want, e.busyKeys)
 		heldBytes += e.heldBytes
 	}
 	x.maxBytes = min(maxHeldBytes-heldBytes, maxExchangeBytes)
@@ -175,67 +194,4 @@ func (d *dispatcher) prepare() *exchange {
 		x.maxNew = min(maxEndpoints-len(d.endpoints), maxNewEndpoints)
 	}
 	return x
-}
-
-// startWorkers gives every endpoint one worker, and more while the node has room. The caller holds mu.
-func (d *dispatcher) startWorkers(ctx context.Context) {
-	for _, e := range d.endpoints {
-		for len(e.waiting) > 0 && e.workers < e.target.Concurrency && (e.workers == 0 || d.requests < maxRequests) {
-			r := e.next()
-			e.workers++
-			d.requests++
-			d.workers.Go(func() { d.work(ctx, e, r) })
-		}
-	}
-}
-
-// work sends runs, one delivery at a time, until the endpoint has no more.
-func (d *dispatcher) work(ctx context.Context, e *endpoint, r *run) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for ; r != nil; r = e.next() {
-		for i := range r.deliveries {
-			if d.stopping || !e.mayStart(r) {
-				break
-			}
-			d.mu.Unlock()
-			a := d.sender.send(ctx, r.target, &r.deliveries[i])
-			cutOff := a.status == 0 && ctx.Err() != nil
-			if !cutOff {
-				d.metrics.WebhookAttempted(string(a.outcome), a.took)
-				d.warn(a)
-			}
-			d.mu.Lock()
-			if cutOff {
-				break // Not the endpoint's fault, so it does not count.
-			}
-			d.attempts = append(d.attempts, a)
-			if e.note(a); a.outcome != delivered {
-				break
-			}
-		}
-		d.ended = append(d.ended, r)
-		if e.want() > 0 {
-			d.bell.Notify() // Otherwise the attempts wait for a larger batch.
-		}
-		if e.workers > e.target.Concurrency {
-			break
-		}
-	}
-	e.workers--
-	d.requests--
-}
-
-// warn logs a sample of the failures; realtime.webhook_log has them all.
-func (d *dispatcher) warn(a attempt) {
-	switch a.outcome {
-	case delivered:
-	case gone:
-		d.log.Warn("a webhook answered 410, and is disabled until realtime.resume_webhook", "webhook", a.webhook)
-	default:
-		d.warnings.Do(func() {
-			d.log.Warn("a webhook failed", "webhook", a.webhook, "message", a.messageID.String(),
-				"attempt", a.number, "outcome", a.outcome, "status", a.status, "error", a.problem)
-		})
-	}
 }

@@ -4,20 +4,20 @@ import "time"
 
 const (
 	// A delivery starts within freshFor of its claim, or is claimed again. So it starts well within the
-	// lease, a pause or a new secret takes effect soon, and a slow lane does not keep a worker for long.
+	// lease, a pause or a new secret takes effect soon, and a slow ordering key does not keep a worker for long.
 	freshFor = time.Second
 
-	maxAppetite     = 2000
+	maxPrefetch     = 2000
 	maxWaitingBytes = 1 << 20
 )
 
-// A run is the next deliveries of one lane. They are sent in turn, up to the first that fails.
+// A run is the next deliveries of one ordering key. They are sent one by one, up to the first that fails.
 type run struct {
-	webhook, lane int64
-	target        *target
-	deliveries    []delivery
-	bytes         int
-	// askedAt and claimedAt are before and after the database gave it out.
+	webhook, orderingKey int64
+	target               *target
+	deliveries           []delivery
+	bytes                int
+	// askedAt is when the node asked the database for the run, and claimedAt when it got it.
 	askedAt, claimedAt time.Time
 }
 
@@ -25,8 +25,8 @@ type run struct {
 type endpoint struct {
 	target *target
 	since  time.Time
-	// busyLanes have a run that is waiting, being sent, or not yet recorded.
-	busyLanes map[int64]struct{}
+	// busyKeys are the ordering keys that have a run that is waiting, being sent, or not yet recorded.
+	busyKeys  map[int64]struct{}
 	heldBytes int
 	workers   int
 	// goneAt is when the endpoint answered 410.
@@ -34,27 +34,27 @@ type endpoint struct {
 
 	waiting                    []*run
 	waitingCount, waitingBytes int
-	// appetite is how many deliveries to have waiting. It grows with each that is sent, and
-	// halves when some go stale, so it follows the endpoint's speed.
-	appetite int
+	// prefetch is how many deliveries to have waiting. It grows with each that is sent, and
+	// halves when some wait longer than freshFor, so it follows the endpoint's speed.
+	prefetch int
 	shrunkAt time.Time
 }
 
 func newEndpoint(t *target) *endpoint {
-	return &endpoint{since: time.Now(), busyLanes: map[int64]struct{}{}, appetite: 2 * t.Concurrency}
+	return &endpoint{since: time.Now(), busyKeys: map[int64]struct{}{}, prefetch: 2 * t.Concurrency}
 }
 
 // want returns how many more deliveries to claim.
 func (e *endpoint) want() int {
-	if e.waitingCount > e.appetite/2 || e.waitingBytes >= maxWaitingBytes {
+	if e.waitingCount > e.prefetch/2 || e.waitingBytes >= maxWaitingBytes {
 		return 0
 	}
-	return e.appetite - e.waitingCount
+	return e.prefetch - e.waitingCount
 }
 
 func (e *endpoint) add(r *run) {
 	e.target, r.claimedAt = r.target, time.Now()
-	e.busyLanes[r.lane] = struct{}{}
+	e.busyKeys[r.orderingKey] = struct{}{}
 	e.heldBytes += r.bytes
 	e.waiting = append(e.waiting, r)
 	e.waitingCount += len(r.deliveries)
@@ -74,7 +74,7 @@ func (e *endpoint) next() *run {
 }
 
 func (e *endpoint) forget(r *run) {
-	delete(e.busyLanes, r.lane)
+	delete(e.busyKeys, r.orderingKey)
 	e.heldBytes -= r.bytes
 }
 
@@ -90,13 +90,13 @@ func (e *endpoint) mayStart(r *run) bool {
 		return r.askedAt.After(e.goneAt)
 	}
 	if r.claimedAt.After(e.shrunkAt) {
-		e.appetite, e.shrunkAt = max(e.appetite/2, 2*e.target.Concurrency), time.Now()
+		e.prefetch, e.shrunkAt = max(e.prefetch/2, 2*e.target.Concurrency), time.Now()
 	}
 	return false
 }
 
 func (e *endpoint) note(a attempt) {
-	e.appetite = min(e.appetite+1, maxAppetite)
+	e.prefetch = min(e.prefetch+1, maxPrefetch)
 	if a.outcome == gone {
 		e.goneAt = time.Now()
 	}

@@ -24,18 +24,24 @@ const (
 	// A page of one row cannot shrink, and so gets all the time it needs.
 	singleRowTimeout = 10 * time.Minute
 
-	// The rest after a pass bounds the cost of a steady stream, and lets its pages grow.
-	enqueueRest = 15 * time.Millisecond
-	// refusedRest follows a page that another node is at.
-	refusedRest = 100 * time.Millisecond
+	// The pause after a pass bounds the cost of a steady stream, and lets its pages grow.
+	enqueuePause = 15 * time.Millisecond
+	// contendedPause follows a page that another node was already enqueueing.
+	contendedPause = 100 * time.Millisecond
 	// While there is no webhook, the enqueuer only looks for one, and seldom moves the cursor.
-	vacantRest    = 100 * time.Millisecond
-	vacantAdvance = 2 * time.Second
-	// enqueueInterval covers changes that the bridge's reader did not announce.
+	noWebhookPause   = 100 * time.Millisecond
+	noWebhookAdvance = 2 * time.Second
+	// enqueueInterval covers changes that the tail did not announce.
 	enqueueInterval = 5 * time.Second
 )
 
-// cursors needs no key, since only bridges can write the cursor.
+const enqueuePage = `select queued, page_full from realtime._enqueue_webhooks(node => @node, known_version => @known_version,
+	start_text => @start_text, end_text => @end_text, from_seq => @from_seq,
+	late_first => @late_first, late_end => @late_end, late_after => @late_after,
+	to_seq => @to_seq, to_at => @to_at, to_floor => @to_floor, to_running => @to_running::pg_catalog.text::pg_catalog.int8multirange,
+	is_partial => @is_partial, max_rows => @max_rows)`
+
+// cursors needs no key, since only nodes can write the cursor.
 var cursors = cursor.NewCodec(nil)
 
 // enqueuer turns messages into deliveries. It reads its cursor anew for every
@@ -54,12 +60,12 @@ type enqueuer struct {
 
 // savedCursor is a row of realtime._webhook_cursor.
 type savedCursor struct {
-	Version                int64
-	HeldElsewhereMs        int64
-	AnyWebhook, Overtaken  bool
-	WindowStart, WindowEnd *string
-	LastSeq, LastXid       *int64
-	LastAt                 *time.Time
+	Version                    int64
+	HeldElsewhereMs            int64
+	AnyWebhook, MissedMessages bool
+	WindowStart, WindowEnd     *string
+	LastSeq, LastXid           *int64
+	LastAt                     *time.Time
 }
 
 func (s savedCursor) position() (cursor.Cursor, error) {
@@ -80,29 +86,29 @@ func (e *enqueuer) run(ctx context.Context) {
 	finishing, cancel := wait.Outlast(ctx, stopGrace)
 	defer cancel()
 	for ctx.Err() == nil {
-		rest, caughtUp, err := e.pass(finishing, ctx)
-		if !trouble.Check(ctx, err) && wait.Sleep(ctx, rest) && caughtUp {
+		pause, caughtUp, err := e.pass(finishing, ctx)
+		if !trouble.Check(ctx, err) && wait.Sleep(ctx, pause) && caughtUp {
 			wait.For(ctx, e.changes, enqueueInterval)
 		}
 	}
-	_, _ = e.pool.Exec(finishing, "select realtime._release_webhook_cursor($1)", e.node) // Or else the lease runs out.
+	_, _ = e.pool.Exec(finishing, "select realtime._release_webhook_cursor($1)", e.node) // If this fails, the lease runs out.
 }
 
-// pass enqueues everything up to a new mark, if it is this node's turn. It starts no further page once running has ended.
-func (e *enqueuer) pass(ctx, running context.Context) (rest time.Duration, caughtUp bool, err error) {
+// pass enqueues everything up to a new snapshot, if it is this node's turn. It starts no further page once running has ended.
+func (e *enqueuer) pass(ctx, running context.Context) (pause time.Duration, caughtUp bool, err error) {
 	saved, err := e.load(ctx)
 	switch {
 	case err != nil:
 		return 0, false, err
 	case saved.HeldElsewhereMs > 0:
-		// Not for the whole lease, which its holder may give up.
+		// The wait is shorter than the lease, since its holder may give it up early.
 		return min(time.Duration(saved.HeldElsewhereMs)*time.Millisecond, time.Second), false, nil
-	case !saved.AnyWebhook && time.Since(e.advanced) < vacantAdvance:
-		return vacantRest, true, nil
-	case saved.AnyWebhook && saved.Overtaken:
+	case !saved.AnyWebhook && time.Since(e.advanced) < noWebhookAdvance:
+		return noWebhookPause, true, nil
+	case saved.AnyWebhook && saved.MissedMessages:
 		e.log.Warn("messages expired while webhooks were off, and are not sent")
 	}
-	mark, err := e.feed.Snapshot(ctx)
+	snapshot, err := e.feed.Snapshot(ctx)
 	if err != nil {
 		return 0, false, err
 	}
@@ -111,19 +117,19 @@ func (e *enqueuer) pass(ctx, running context.Context) (rest time.Duration, caugh
 		if err != nil {
 			return 0, false, fmt.Errorf("read the webhooks' cursor: %w", err)
 		}
-		window := from.Until(mark)
-		// After a full page the mark has yet to be recorded, even if no row is left.
+		window := from.Until(snapshot)
+		// After a full page the snapshot has yet to be recorded, even if no row is left.
 		if window.Empty() && saved.WindowStart == nil {
 			return 0, true, nil
 		}
 		full, err := e.enqueue(ctx, saved.Version, window)
 		if err != nil || full == nil {
-			return refusedRest, false, err
+			return contendedPause, false, err
 		}
 		if !*full && !window.Partial {
-			return enqueueRest, true, nil
+			return enqueuePause, true, nil
 		}
-		// The mark is good only for a cursor that was made on the way to it.
+		// The snapshot is good only for a cursor that was made on the way to it.
 		version := saved.Version + 1
 		if saved, err = e.load(ctx); err != nil || saved.Version != version || running.Err() != nil {
 			return 0, false, err
@@ -138,7 +144,7 @@ func (e *enqueuer) load(ctx context.Context) (savedCursor, error) {
 	return pgx.CollectOneRow(rows, pgx.RowToStructByPos[savedCursor])
 }
 
-// enqueue does a page of the window, and tells whether it was full; nil means that another node was first.
+// enqueue copies a page of the window, and tells whether it was full; nil means that another node was first.
 func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window) (full *bool, err error) {
 	began, timeout := time.Now(), queryTimeout
 	if e.pageRows == 1 {
@@ -146,11 +152,12 @@ func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window)
 	}
 	var queued *int64
 	err = database.Transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
-		batch.Queue("select * from realtime._enqueue_webhooks($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12::text::int8multirange, $13, $14)",
-			e.node, version, cursors.Encode(w.From), cursors.Encode(cursor.At(w.To)),
-			w.From.Seq, w.LateFirst, w.LateEnd, w.LateAfter,
-			w.To.Seq, time.UnixMicro(w.To.Time), w.To.Floor, w.To.Running.String(), w.Partial, e.pageRows,
-		).QueryRow(func(row pgx.Row) error { return row.Scan(&queued, &full) })
+		batch.Queue(enqueuePage, pgx.StrictNamedArgs{
+			"node": e.node, "known_version": version, "start_text": cursors.Encode(w.From), "end_text": cursors.Encode(cursor.At(w.To)),
+			"from_seq": w.From.Seq, "late_first": w.LateFirst, "late_end": w.LateEnd, "late_after": w.LateAfter,
+			"to_seq": w.To.Seq, "to_at": time.UnixMicro(w.To.Time), "to_floor": w.To.Floor, "to_running": w.To.Running.String(),
+			"is_partial": w.Partial, "max_rows": e.pageRows,
+		}).QueryRow(func(row pgx.Row) error { return row.Scan(&queued, &full) })
 	})
 	e.advanced = time.Now()
 	switch took := time.Since(began); {

@@ -16,10 +16,22 @@ import (
 	"pgcast/internal/database"
 )
 
+const (
+	recordAttempts = `select realtime._record_webhook_attempts(node => @node, held => @held,
+		webhooks => @webhooks, ordering_keys => @ordering_keys, ids => @ids, message_ids => @message_ids,
+		numbers => @numbers, outcomes => @outcomes, retry_ms => @retry_ms, times => @times, durations => @durations,
+		statuses => @statuses, errors => @errors, responses => @responses)`
+	leaseWebhooks = `select may_send, realtime._lease_webhooks(node => @node, held => coalesce(@held::bigint[], '{}'),
+			max_new => case when may_send then @max_new else 0 end)
+		from realtime._may_send_webhooks(server => @server, fingerprint => @fingerprint) may_send`
+	claimDeliveries = `select * from realtime._claim_webhook_deliveries(node => @node, held => @held, wanted => @wanted,
+		busy_counts => @busy_counts, busy_keys => coalesce(@busy_keys::bigint[], '{}'), max_bytes_each => @max_bytes_each, max_bytes => @max_bytes)`
+)
+
 // A deliveryKey tells one delivery from all others.
 type deliveryKey struct {
-	webhook, lane, id int64
-	messageID         uuid.UUID
+	webhook, orderingKey, id int64
+	messageID                uuid.UUID
 }
 
 // A delivery is one message on its way to one webhook.
@@ -41,10 +53,12 @@ type exchange struct {
 	began    time.Time
 	attempts []attempt
 	// The arguments of realtime._lease_webhooks and realtime._claim_webhook_deliveries.
-	held, busyLanes    []int64
+	held, busyKeys     []int64
 	wanted, busyCounts []int32
 	maxNew, maxBytes   int
 
+	// maySend is false while webhooks are held, because the database looks like a copy.
+	maySend bool
 	runs    []*run
 	nextDue time.Duration
 }
@@ -52,25 +66,28 @@ type exchange struct {
 func (x *exchange) hold(webhook int64, want int, busy map[int64]struct{}) {
 	x.held, x.wanted = append(x.held, webhook), append(x.wanted, int32(want))
 	x.busyCounts = append(x.busyCounts, int32(len(busy)))
-	x.busyLanes = slices.AppendSeq(x.busyLanes, maps.Keys(busy))
+	x.busyKeys = slices.AppendSeq(x.busyKeys, maps.Keys(busy))
 }
 
-// run keeps the payloads out of the transactions that lock, so that a node that stalls amid them holds up no other.
-func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID) error {
+// run reads the payloads in a transaction of their own, which takes no lock. A node that stalls while reading them then blocks no other.
+func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID, self identity) error {
 	var leased []int64
 	err := database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
 		if len(x.held) > 0 {
 			x.queueRecord(batch, node)
 		}
-		batch.Queue("select realtime._lease_webhooks($1, coalesce($2::bigint[], '{}'), $3)", node, x.held, x.maxNew).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&leased) })
+		batch.Queue(leaseWebhooks, pgx.StrictNamedArgs{
+			"node": node, "held": x.held, "max_new": x.maxNew, "server": self.server, "fingerprint": self.fingerprint,
+		}).QueryRow(func(row pgx.Row) error { return row.Scan(&x.maySend, &leased) })
 		x.queueNextDue(batch)
 	})
 	x.held = append(x.held, leased...)
 	if err == nil && (len(leased) > 0 || slices.ContainsFunc(x.wanted, func(n int32) bool { return n > 0 })) {
 		err = database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
-			batch.Queue("select * from realtime._claim_webhook_deliveries($1, $2, $3, $4, coalesce($5::bigint[], '{}'), $6, $7)",
-				node, x.held, x.wanted, x.busyCounts, x.busyLanes, maxWaitingBytes, x.maxBytes).Query(x.scanRuns)
+			batch.Queue(claimDeliveries, pgx.StrictNamedArgs{
+				"node": node, "held": x.held, "wanted": x.wanted, "busy_counts": x.busyCounts, "busy_keys": x.busyKeys,
+				"max_bytes_each": maxWaitingBytes, "max_bytes": x.maxBytes,
+			}).Query(x.scanRuns)
 		})
 	}
 	if idle := x.idle(); err == nil && len(idle) > 0 {
@@ -82,7 +99,7 @@ func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID) 
 	return err
 }
 
-// idle returns the held webhooks that have no lane in use and got no delivery.
+// idle returns the held webhooks that have no ordering key in use and got no delivery.
 func (x *exchange) idle() (webhooks []int64) {
 	served := map[int64]bool{}
 	for _, r := range x.runs {
@@ -114,19 +131,22 @@ func column[T any](attempts []attempt, pick func(*attempt) T) []T {
 }
 
 func (x *exchange) queueRecord(batch *pgx.Batch, node uuid.UUID) {
-	batch.Queue("select realtime._record_webhook_attempts($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)", node, x.held,
-		column(x.attempts, func(a *attempt) int64 { return a.webhook }),
-		column(x.attempts, func(a *attempt) int64 { return a.lane }),
-		column(x.attempts, func(a *attempt) int64 { return a.id }),
-		column(x.attempts, func(a *attempt) [16]byte { return a.messageID }),
-		column(x.attempts, func(a *attempt) int32 { return a.number }),
-		column(x.attempts, func(a *attempt) string { return string(a.outcome) }),
-		column(x.attempts, func(a *attempt) int64 { return a.retryIn.Milliseconds() }),
-		column(x.attempts, func(a *attempt) time.Time { return a.began }),
-		column(x.attempts, func(a *attempt) float32 { return float32(a.took.Microseconds()) / 1000 }),
-		column(x.attempts, func(a *attempt) int32 { return int32(a.status) }),
-		column(x.attempts, func(a *attempt) string { return a.problem }),
-		column(x.attempts, func(a *attempt) []byte { return a.response }))
+	batch.Queue(recordAttempts, pgx.StrictNamedArgs{
+		"node":          node,
+		"held":          x.held,
+		"webhooks":      column(x.attempts, func(a *attempt) int64 { return a.webhook }),
+		"ordering_keys": column(x.attempts, func(a *attempt) int64 { return a.orderingKey }),
+		"ids":           column(x.attempts, func(a *attempt) int64 { return a.id }),
+		"message_ids":   column(x.attempts, func(a *attempt) [16]byte { return a.messageID }),
+		"numbers":       column(x.attempts, func(a *attempt) int32 { return a.number }),
+		"outcomes":      column(x.attempts, func(a *attempt) string { return string(a.outcome) }),
+		"retry_ms":      column(x.attempts, func(a *attempt) int64 { return a.retryIn.Milliseconds() }),
+		"times":         column(x.attempts, func(a *attempt) time.Time { return a.began }),
+		"durations":     column(x.attempts, func(a *attempt) float32 { return float32(a.took.Microseconds()) / 1000 }),
+		"statuses":      column(x.attempts, func(a *attempt) int32 { return int32(a.status) }),
+		"errors":        column(x.attempts, func(a *attempt) string { return a.problem }),
+		"responses":     column(x.attempts, func(a *attempt) []byte { return a.response }),
+	})
 }
 
 func (x *exchange) scanRuns(rows pgx.Rows) error {
@@ -135,19 +155,19 @@ func (x *exchange) scanRuns(rows pgx.Rows) error {
 	for rows.Next() {
 		var d delivery
 		var text, raw, settings []byte
-		err := rows.Scan(&d.webhook, &d.lane, &d.id, &d.attempts, (*[16]byte)(&d.messageID), &d.sentAt,
+		err := rows.Scan(&d.webhook, &d.orderingKey, &d.id, &d.attempts, (*[16]byte)(&d.messageID), &d.sentAt,
 			&d.private, &d.topic, &d.event, &d.sender, &text, &raw, &settings)
 		if err != nil {
 			return fmt.Errorf("read a delivery: %w", err)
 		}
 		if d.payload, d.binary = raw, raw != nil; !d.binary {
-			d.payload = bytes.ToValidUTF8(text, []byte("\uFFFD")) // SQL_ASCII lets anything through.
+			d.payload = bytes.ToValidUTF8(text, []byte("\uFFFD")) // A SQL_ASCII database may hold any bytes.
 		}
 		if settings != nil {
 			t = newTarget(settings)
 		}
-		if settings != nil || d.lane != r.lane {
-			r = &run{webhook: d.webhook, lane: d.lane, target: t, askedAt: x.began}
+		if settings != nil || d.orderingKey != r.orderingKey {
+			r = &run{webhook: d.webhook, orderingKey: d.orderingKey, target: t, askedAt: x.began}
 			x.runs = append(x.runs, r)
 		}
 		r.deliveries = append(r.deliveries, d)

@@ -18,7 +18,7 @@ import (
 	"pgcast/internal/pgtest"
 )
 
-func TestALateCommitIsDeliveredAfterTheListenerAndTheBridgeAreKilled(t *testing.T) {
+func TestALateCommitIsDeliveredAfterTheListenerAndTheNodeAreKilled(t *testing.T) {
 	t.Parallel()
 	db, r := pgtest.New(t), receive(t, nil)
 	r.add(db, "t", "")

@@ -49,7 +49,7 @@ func (c call) verify(secret string) error {
 	return verifier.Verify(c.body, c.Header)
 }
 
-// hang returns when the bridge gives up the request.
+// hang returns when the node gives up the request.
 func (c call) hang() { <-c.Context().Done() }
 
 type receiver struct {

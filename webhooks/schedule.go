@@ -38,8 +38,8 @@ func parseSchedule(setting string) (schedule, error) {
 	return pauses, nil
 }
 
-// judge decides what follows an attempt. Jitter only lengthens a pause, by up to a fifth.
-func (s schedule) judge(number int32, status int, retryAfter string) (outcome, time.Duration) {
+// evaluate decides what follows an attempt. Jitter only lengthens a pause, by up to a fifth.
+func (s schedule) evaluate(number int32, status int, retryAfter string) (outcome, time.Duration) {
 	switch {
 	case status/100 == 2:
 		return delivered, 0

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"time"
 	"unicode/utf8"
+
+	"pgcast/internal/panics"
 )
 
 const (
@@ -42,10 +44,15 @@ type attempt struct {
 	retryIn  time.Duration
 }
 
-// sender makes attempts. It uses the transport bare, so it follows no redirect and its errors
-// quote no URL; and it uses no proxy, which would hide the address from the guard.
+type transport interface {
+	http.RoundTripper
+	CloseIdleConnections()
+}
+
+// sender makes attempts. It calls the transport without an http.Client, so it follows no redirect and
+// its errors quote no URL. It uses no proxy, which would hide the address from the guard.
 type sender struct {
-	transport *http.Transport
+	transport transport
 	timeout   time.Duration
 	retries   schedule
 }
@@ -79,11 +86,19 @@ func (s *sender) send(ctx context.Context, t *target, d *delivery) attempt {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	var retryAfter string
-	switch response, err := s.post(ctx, t, d, a.began); {
-	case err == nil:
+	// A panic counts as a failed attempt, so a delivery that always causes one becomes a dead letter.
+	err := panics.Try("webhook", func() error {
+		response, err := s.post(ctx, t, d, a.began)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
 		a.status, retryAfter = response.StatusCode, response.Header.Get("Retry-After")
 		a.response = startOf(response)
-		_ = response.Body.Close()
+		return nil
+	})
+	switch {
+	case err == nil:
 	case ctx.Err() != nil:
 		a.problem = fmt.Sprintf("no response within %s", s.timeout)
 	default:
@@ -92,7 +107,7 @@ func (s *sender) send(ctx context.Context, t *target, d *delivery) attempt {
 		a.problem = quoted[1:min(len(quoted)-1, maxProblemBytes)]
 	}
 	a.took = time.Since(a.began)
-	a.outcome, a.retryIn = s.retries.judge(a.number, a.status, retryAfter)
+	a.outcome, a.retryIn = s.retries.evaluate(a.number, a.status, retryAfter)
 	return a
 }
 
@@ -104,7 +119,7 @@ func (s *sender) post(ctx context.Context, t *target, d *delivery, now time.Time
 	return s.transport.RoundTrip(request)
 }
 
-// startOf ignores a body that fails or never ends: the status has said all that counts.
+// startOf returns the start of the body. It ignores a body that fails or never ends, since only the status decides the outcome.
 func startOf(response *http.Response) []byte {
 	if response.ContentLength == 0 {
 		return nil

@@ -43,11 +43,11 @@ func TestRetryAfterLengthensAPauseWithinABound(t *testing.T) {
 		"": time.Minute, "1": time.Minute, "-600": time.Minute, "600": 10 * time.Minute, "99999999999999999999": time.Hour,
 		time.Now().Add(2 * time.Hour).UTC().Format(http.TimeFormat): time.Hour,
 	} {
-		_, pause := s.judge(1, http.StatusServiceUnavailable, header)
+		_, pause := s.evaluate(1, http.StatusServiceUnavailable, header)
 		require.InDelta(t, least*11/10, pause, float64(least/10), header)
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		next, pause := s.judge(1, 0, rapid.OneOf(rapid.String(), rapid.StringMatching(`-?[0-9]{1,25}`)).Draw(t, "header"))
+		next, pause := s.evaluate(1, 0, rapid.OneOf(rapid.String(), rapid.StringMatching(`-?[0-9]{1,25}`)).Draw(t, "header"))
 		require.Equal(t, retry, next)
 		require.GreaterOrEqual(t, pause, time.Minute)
 		require.LessOrEqual(t, pause, maxRetryAfter*6/5)

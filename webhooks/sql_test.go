@@ -13,7 +13,7 @@ import (
 	"pgcast/internal/pgtest"
 )
 
-// No bridge runs in the tests that name other hosts, so nothing is sent to them.
+// No node runs in the tests that name other hosts, so nothing is sent to them.
 
 func TestBadWebhooksAreRefusedWithoutQuotingCredentials(t *testing.T) {
 	t.Parallel()
@@ -84,15 +84,15 @@ func TestAClaimThatBeganBeforeARotationHasOnlyTheNewSecret(t *testing.T) {
 	require.Equal(t, []string{secret}, secrets)
 }
 
-func TestOnlyTheOwnerAndTheBridgeSeeWebhooks(t *testing.T) {
+func TestOnlyTheOwnerAndNodesSeeWebhooks(t *testing.T) {
 	t.Parallel()
 	db, r := pgtest.New(t), receive(t, func(w http.ResponseWriter, _ call) { http.Error(w, "hunter2", http.StatusForbidden) })
-	bridgeRole := db.As(db.NewRole("bridge", "in role pgcast_bridge"))
+	nodeRole := db.As(db.NewRole("bridge", "in role pgcast_bridge"))
 	r.url += "/hunter2"
-	r.add(bridgeRole, "t", `, headers => '{"a": "hunter2"}'`)
-	serve(t, bridgeRole)
+	r.add(nodeRole, "t", `, headers => '{"a": "hunter2"}'`)
+	serve(t, nodeRole)
 	send(db, "t", 1)
-	bridgeRole.Await(`select exists (select from realtime.webhook_dead_letters, realtime.webhook_endpoints,
+	nodeRole.Await(`select exists (select from realtime.webhook_dead_letters, realtime.webhook_endpoints,
 		realtime.webhook_stats, realtime.webhook_log where response like 'hunter2%')`)
 	db.Exec("select realtime.add_webhook('u' || n, $1) from generate_series(1, 3) n", r.url)
 	db.Exec("analyze")

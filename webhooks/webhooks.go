@@ -22,6 +22,7 @@ import (
 	"pgcast/bridge/tail"
 	"pgcast/internal/database"
 	"pgcast/internal/metrics"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -37,7 +38,7 @@ const (
 
 // Config is the operator's side of webhooks. The endpoints are in the database.
 type Config struct {
-	Enabled bool          `name:"webhooks" default:"true" negatable:"" help:"Send webhooks. Turn it off on a copy of production's database."`
+	Enabled bool          `name:"webhooks" default:"true" negatable:"" help:"Send webhooks. Turn it off on a copy of production that has production's keys."`
 	Retries string        `name:"webhook-retries" default:"5s,1m,15m" help:"The pause before each retry of a webhook, or none."`
 	Timeout time.Duration `name:"webhook-timeout" default:"15s" help:"Time allowed for each attempt at a webhook."`
 	Allow   string        `name:"webhook-allow" placeholder:"CIDRS" help:"Private networks that webhooks may be sent to. dev allows loopback."`
@@ -53,14 +54,15 @@ type Service struct {
 }
 
 // New checks the settings. The pool needs three connections: to enqueue, to dispatch and to tidy.
+// keys are those that the node accepts from clients, by which a copy of the database is noticed.
 // The tail must be given [Service.Reached] as an observer.
-func New(config Config, pool *pgxpool.Pool, node uuid.UUID, counts *metrics.Node, log *slog.Logger) (*Service, error) {
+func New(config Config, pool *pgxpool.Pool, node uuid.UUID, keys []string, counts *metrics.Node, log *slog.Logger) (*Service, error) {
 	sender, err := newSender(config)
 	if err != nil {
 		return nil, err
 	}
-	d := newDispatcher(pool, node, sender, wait.NewWakeup(), counts, log)
-	e := &enqueuer{pool: pool, feed: feed.New(pool, feed.PageRows), node: node, changes: wait.NewWakeup(), queued: d.bell, log: log, pageRows: firstPageRows}
+	d := newDispatcher(pool, node, newIdentity(&pool.Config().ConnConfig.Config, keys), sender, counts, log)
+	e := &enqueuer{pool: pool, feed: feed.New(pool, feed.PageRows), node: node, changes: wait.NewWakeup(), queued: d.wakeup, log: log, pageRows: firstPageRows}
 	return &Service{enabled: config.Enabled, pool: pool, log: log, enqueuer: e, dispatcher: d}, nil
 }
 
@@ -80,21 +82,23 @@ func (s *Service) Run(ctx context.Context) error {
 		return nil
 	}
 	var running sync.WaitGroup
-	running.Go(func() { s.enqueuer.run(ctx) })
-	running.Go(func() { s.dispatcher.run(ctx) })
+	running.Go(func() { panics.Restart(ctx, "webhooks", s.enqueuer.run) })
+	running.Go(func() { panics.Restart(ctx, "webhooks", s.dispatcher.run) })
 	running.Go(func() { s.repeat(ctx, "select realtime._tidy_webhooks()") })
 	running.Wait()
 	s.dispatcher.sender.transport.CloseIdleConnections()
 	return nil
 }
 
-// repeat runs a chore now and then, and again soon if it returns true.
-func (s *Service) repeat(ctx context.Context, chore string) {
+// repeat runs a statement now and then, and again soon if it returns true.
+func (s *Service) repeat(ctx context.Context, statement string) {
 	trouble := wait.Trouble{Log: s.log, Message: "upkeep of webhooks failed; retrying"}
 	for ctx.Err() == nil {
 		var more bool
-		err := database.Transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
-			batch.Queue(chore).QueryRow(func(row pgx.Row) error { return row.Scan(&more) })
+		err := panics.Try("webhooks", func() error {
+			return database.Transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
+				batch.Queue(statement).QueryRow(func(row pgx.Row) error { return row.Scan(&more) })
+			})
 		})
 		switch {
 		case trouble.Check(ctx, err):

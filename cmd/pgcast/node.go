@@ -108,6 +108,7 @@ func (n *nodeSettings) parseURLs(log *slog.Logger) (pooled, listen *pgxpool.Conf
 func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) error {
 	heap.SetFloor()
 	log, counts := n.logger(), metrics.New()
+	slog.SetDefault(log) // Panics are logged there.
 	pooled, listen, err := n.parseURLs(log)
 	if err != nil {
 		return err
@@ -143,7 +144,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	messages := store.New(pools.writes, reader)
 	authorizer := authz.New(pools.policies, reader.Health, log)
 	rowChanges := changes.New(pools.changes, reader, topics, counts, log)
-	hooks, err := webhooks.New(n.Webhooks, pools.webhooks, node.ID, counts, log)
+	hooks, err := webhooks.New(n.Webhooks, pools.webhooks, node.ID, n.Server.Auth.Keys(), counts, log)
 	if err != nil {
 		return err
 	}

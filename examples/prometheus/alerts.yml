@@ -84,6 +84,16 @@ groups:
         labels: { severity: ticket }
         annotations: { summary: "An endpoint answered 410. Resume its webhook or remove it." }
 
+      - alert: PgcastWebhooksHeld
+        expr: max(pgcast_status_webhooks_held) > 0
+        labels: { severity: page }
+        annotations: { summary: "Webhooks are held, because the database looks like a copy. If it should send them, run realtime.release_webhook_hold()." }
+
+      - alert: PgcastPanics
+        expr: sum(increase(pgcast_panics_total[15m])) > 0 or sum(pgcast_panics_total unless pgcast_panics_total offset 15m) > 0
+        labels: { severity: ticket }
+        annotations: { summary: "A node recovered from a bug. Its log has the stack." }
+
       - alert: PgcastWebhookDeliveriesExpired
         expr: max(delta(pgcast_status_webhook_expired[1h])) > 0
         labels: { severity: ticket }

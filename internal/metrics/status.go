@@ -27,6 +27,7 @@ var statusGauges = []struct{ name, expression, help string }{
 	{"webhook_dead_letters", "webhook_dead_letters", "Dead letters, counted up to 100,000."},
 	{"webhook_expired", "webhook_expired", "Deliveries and dead letters of existing webhooks that were removed for their age."},
 	{"webhooks_disabled", "webhooks_disabled", "Webhooks that an answer of 410 has stopped."},
+	{"webhooks_held", "webhooks_held::int", "1 while a node sends no webhooks because the database looks like a copy."},
 }
 
 // statusCollector reads realtime.status at each scrape.

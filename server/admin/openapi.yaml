@@ -669,6 +669,7 @@ components:
         webhook_dead_letters: { type: integer }
         webhook_expired: { type: integer }
         webhooks_disabled: { type: integer }
+        webhooks_held: { type: boolean }
         webhook_overdue: { type: number }
         webhook_enqueue_lag: { type: number }
         notify_queue_usage: { type: number }

@@ -1,4 +1,4 @@
--- What a webhook may be. No error quotes a URL, a secret or a header's value, since errors are logged.
+-- Validation of a webhook's settings. No error quotes a URL, a secret or a header's value, since errors are logged.
 
 -- Scheme, host and port: the part of a URL that is not a credential.
 create or replace function realtime._webhook_origin(url text) returns text
@@ -49,7 +49,7 @@ return case
     end) from jsonb_each(headers))
 end;
 
--- Raises an error unless the webhook is one that can be sent to.
+-- Raises an error that names the first setting that is not valid.
 create or replace function realtime._check_webhook(hook realtime.webhooks) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -76,7 +76,7 @@ language sql immutable return btrim(value, E' \t\r\n');
 create or replace function realtime._new_webhook_secret() returns text
 language sql return 'whsec_' || encode(sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())), 'base64');
 
--- 'active', 'paused', or 'disabled' by an answer of 410.
+-- Returns 'active', 'paused', or 'disabled' if the endpoint has answered 410 since it was last resumed.
 create or replace function realtime._webhook_state(paused boolean, resumed_at timestamptz, gone_at timestamptz) returns text
 language sql immutable
 return case when paused then 'paused' when gone_at > resumed_at then 'disabled' else 'active' end;

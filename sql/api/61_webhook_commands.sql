@@ -102,12 +102,13 @@ begin
     return hook.secret;
   end if;
   hook := realtime._locked_webhook(realtime.webhook_id(hook.channel, hook.url));
-  perform realtime.update_webhook(hook.id, null, coalesce(add_webhook.events, '{}'), coalesce(add_webhook.headers, '{}'),
-    add_webhook.concurrency, add_webhook.ordered, add_webhook.envelope, add_webhook.client_messages, add_webhook.description);
+  perform realtime.update_webhook(hook.id, events => coalesce(add_webhook.events, '{}'), headers => coalesce(add_webhook.headers, '{}'),
+    concurrency => add_webhook.concurrency, ordered => add_webhook.ordered, envelope => add_webhook.envelope,
+    client_messages => add_webhook.client_messages, description => add_webhook.description);
   return realtime.rotate_webhook_secret(hook.id, secret => coalesce(add_webhook.secret, hook.secret));
 end $$;
 
--- Both return how many were removed. realtime._tidy_webhooks clears away their deliveries.
+-- Both return how many were removed. realtime._tidy_webhooks deletes their deliveries later.
 create or replace function realtime.remove_webhook(webhook bigint) returns integer
 language sql security definer set search_path = pg_catalog, pg_temp as $$
   with removed as (delete from realtime.webhooks where id = webhook returning 1)
@@ -135,7 +136,7 @@ begin
   insert into realtime.webhook_nudges values (webhook, 0);
 end $$;
 
--- A lane that no bridge is using, which can therefore be filled without the queue's lock.
+-- Returns a random ordering key. No node is using it, so deliveries can be added to it without the queue's lock.
 create or replace function realtime._new_ordering_key() returns bigint
 language sql return uuid_hash_extended(gen_random_uuid(), 0);
 
@@ -173,17 +174,17 @@ begin
   elsif webhook is not null then
     perform realtime._locked_webhook(webhook);
   end if;
-  with revived as (
+  with requeued as (
     delete from realtime.webhook_failures f using realtime.webhooks w
     where w.id = f.webhook_id and (redeliver.message_id is null or f.message_id = redeliver.message_id)
       and (webhook is null or f.webhook_id = webhook) and (since is null or f.failed_at >= since)
-    returning f.*, case when w.ordered and f.id > 0 then hashtextextended(f.topic, seed) else realtime._new_ordering_key() end as lane),
+    returning f.*, case when w.ordered and f.id > 0 then hashtextextended(f.topic, seed) else realtime._new_ordering_key() end as ordering_key),
   queued as (
     insert into realtime.webhook_deliveries
       (webhook_id, lane, id, due_at, sent_at, message_id, private, topic, event, sender, payload, binary_payload)
-    select r.webhook_id, r.lane, r.id, case when row_number() over (partition by r.webhook_id, r.lane order by r.id) = 1 then now() end,
+    select r.webhook_id, r.ordering_key, r.id, case when row_number() over (partition by r.webhook_id, r.ordering_key order by r.id) = 1 then now() end,
       r.sent_at, r.message_id, r.private, r.topic, r.event, r.sender, r.payload, r.binary_payload
-    from revived r returning webhook_id),
+    from requeued r returning webhook_id),
   nudged as (insert into realtime.webhook_nudges select webhook_id, count(*) from queued group by webhook_id returning added)
   select coalesce(sum(added), 0) into total from nudged;
   return total;

@@ -1,6 +1,6 @@
--- What there is to see of webhooks. No view has a secret, a header's value or a whole URL.
+-- The views of webhooks. No view has a secret, a header's value or a whole URL.
 
--- pg_read_all_data may select from any view, so those with hosts, answers or payloads ask this too.
+-- pg_read_all_data may select from any view, so the views that show hosts, responses or payloads also check this.
 create or replace function realtime._manages_webhooks() returns boolean
 language sql stable return has_function_privilege('realtime.pause_webhook(bigint)', 'execute');
 
@@ -21,6 +21,7 @@ create or replace view realtime.webhook_endpoints with (security_barrier) as
   from realtime.webhooks w join realtime.webhook_stats s on s.webhook_id = w.id
   where realtime._manages_webhooks();
 
+-- Returns a response as text, with escapes if it is not valid UTF-8.
 create or replace function realtime._readable_response(response bytea) returns text
 language plpgsql stable strict set search_path = pg_catalog, pg_temp as $$
 begin
@@ -29,7 +30,7 @@ exception when data_exception then
   return encode(response, 'escape');
 end $$;
 
--- No security barrier, which would make "the latest 50" read every row.
+-- This view has no security barrier, because one would make a query for the latest 50 attempts read every row.
 create or replace view realtime.webhook_log as
   select attempted_at, webhook_id, message_id, topic, event, attempt, outcome, status, duration_ms, error,
     realtime._readable_response(response) as response

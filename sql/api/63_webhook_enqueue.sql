@@ -1,30 +1,34 @@
--- From messages to deliveries. The functions here and in the next file need READ COMMITTED: each
--- takes a lock and then relies on seeing what the lock's last holder did.
+-- Copies messages into realtime.webhook_deliveries. The functions here and in the next file need
+-- READ COMMITTED: each takes a lock and then relies on seeing what the lock's last holder did.
+--
+-- Deliveries with the same ordering key are sent one at a time, by id. The key is a hash of the
+-- topic, or unique for a webhook that is not ordered. It is stored in the column named lane.
 
 create or replace function realtime._webhook_lease() returns interval
 language sql immutable return interval '5 seconds';
 
--- In one order, so that no two bridges deadlock.
+-- Locks the queues in the order of their ids, so that no two nodes deadlock.
 create or replace function realtime._lock_webhook_queues(webhooks bigint[]) returns void
-language plpgsql as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   perform from realtime.webhook_queues where webhook_id = any (webhooks) order by webhook_id for update;
 end $$;
 
--- Makes the first delivery of each lane due, unless it has a time. The caller has locked the queues.
-create or replace function realtime._advance_ordering_keys(webhooks bigint[], lanes bigint[]) returns void
-language plpgsql as $$
+-- Makes the first delivery of each ordering key due, unless it is already scheduled. The caller has locked the queues.
+create or replace function realtime._advance_ordering_keys(webhooks bigint[], ordering_keys bigint[]) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   update realtime.webhook_deliveries set due_at = now()
   where ctid = any (array(
-    select first.ctid from (select distinct * from unnest(webhooks, lanes)) l(webhook_id, lane),
+    select first.ctid from (select distinct * from unnest(webhooks, ordering_keys)) k(webhook_id, ordering_key),
       lateral (select ctid, due_at from realtime.webhook_deliveries d
-               where d.webhook_id = l.webhook_id and d.lane = l.lane order by id limit 1) first
+               where d.webhook_id = k.webhook_id and d.lane = k.ordering_key order by id limit 1) first
     where first.due_at is null));
 end $$;
 
+-- Returns the enqueuer's cursor and lease. missed_messages is true if some expired while webhooks were off.
 create or replace function realtime._webhook_cursor(node uuid, out version bigint, out held_elsewhere_ms integer,
-  out any_webhook boolean, out overtaken boolean,
+  out any_webhook boolean, out missed_messages boolean,
   out window_start text, out window_end text, out last_seq bigint, out last_xid bigint, out last_at timestamptz)
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
 begin
@@ -33,7 +37,7 @@ begin
       then ceil(date_part('epoch', least(e.held_until - now(), realtime._webhook_lease())) * 1000) else 0 end,
     exists (select from realtime.webhooks), e.switched_off and e.mark_seq < (select seq from realtime.expired),
     e.window_start, e.window_end, e.last_seq, e.last_xid, e.last_at
-  into version, held_elsewhere_ms, any_webhook, overtaken, window_start, window_end, last_seq, last_xid, last_at
+  into version, held_elsewhere_ms, any_webhook, missed_messages, window_start, window_end, last_seq, last_xid, last_at
   from realtime.webhook_enqueuer e;
 end $$;
 
@@ -54,12 +58,12 @@ declare
   last_row realtime.feed;
   touched bigint[];
   added bigint[];
-  joined_webhooks bigint[];
-  joined_lanes bigint[];
+  appended_webhooks bigint[];
+  appended_keys bigint[];
 begin
   select rows_read into numbered from realtime.webhook_enqueuer
   where only_row and version = known_version and (holder = node or held_until <= now()) for update skip locked;
-  -- The mark may be from a server that has since failed over and lost it.
+  -- The snapshot may be from a server that has since failed over and lost it.
   if not found or not (to_seq <= (select seq from realtime.expired where only_row)
                        or exists (select from realtime.positions where seq = to_seq and inserted_at = to_at)) then
     return;
@@ -76,8 +80,8 @@ begin
     inserted as (
       insert into realtime.webhook_deliveries
         (webhook_id, lane, id, due_at, sent_at, message_id, private, topic, event, sender, payload, binary_payload)
-      select w.id, case when w.ordered then w.lane else numbered + m.place end, numbered + m.place,
-        case when not w.ordered or (m.is_first and not w.lane_in_use) then now() end,
+      select w.id, case when w.ordered then w.ordering_key else numbered + m.place end, numbered + m.place,
+        case when not w.ordered or (m.is_first and not w.key_in_use) then now() end,
         m.inserted_at, m.id, m.private, t.topic, m.event, m.sender,
         case when m.binary_payload is null and large.bytes is null
           then coalesce(case when not realtime._numbers_too_large(m.payload) then m.payload::text end,
@@ -85,40 +89,40 @@ begin
         coalesce(m.binary_payload, large.bytes)
       from topics t,
         lateral (
-          select id, ordered, events, client_messages, after_seq, hashtextextended(t.topic, 0) as lane,
+          select id, ordered, events, client_messages, after_seq, hashtextextended(t.topic, 0) as ordering_key,
             ordered and (select d.id from realtime.webhook_deliveries d
                          where d.webhook_id = webhooks.id and d.lane = hashtextextended(t.topic, 0)
-                         order by d.id desc limit 1) is not null as lane_in_use
+                         order by d.id desc limit 1) is not null as key_in_use
           from realtime.webhooks
           where prefix = any (realtime._topic_prefixes(t.topic)) and realtime._pattern_matches(channel, t.topic) offset 0) w,
         lateral (
           select m.*, m.place = min(m.place) over () as is_first
-          from rows from (unnest(t.messages), unnest(t.places)) m(seq, xid, inserted_at, kind, topic, private, event, id,
-            sender, origin, expires_at, payload, binary_payload, extension, place)
+          from (select m.*, t.places[m.ordinality] as place from unnest(t.messages) with ordinality m) m
           where m.seq > w.after_seq and (m.sender is null or w.client_messages)
             and (cardinality(w.events) = 0 or m.event = any (w.events))) m
         left join lateral (
           select * from realtime._read_payload(m.seq, m.inserted_at)
           where m.payload is null and m.binary_payload is null offset 0) large on true
-      returning webhook_id, lane, due_at),
-    lanes as (select webhook_id, lane, count(*) as size, count(due_at) = 0 as joined from inserted group by 1, 2)
-    select (select count(*) from page), (select array_agg(webhook_id) from lanes where joined), (select array_agg(lane) from lanes where joined),
+      returning webhook_id, lane as ordering_key, due_at),
+    per_key as (select webhook_id, ordering_key, count(*) as size, count(due_at) = 0 as appended from inserted group by 1, 2)
+    select (select count(*) from page),
+      (select array_agg(webhook_id) from per_key where appended), (select array_agg(ordering_key) from per_key where appended),
       array_agg(webhook_id), array_agg(size), sum(size),
       (select (p).seq from page where place = max_rows), (select (p).xid from page where place = max_rows),
       (select (p).inserted_at from page where place = max_rows)
-    into page_rows, joined_webhooks, joined_lanes, touched, added, queued, last_row.seq, last_row.xid, last_row.inserted_at
-    from (select webhook_id, sum(size)::bigint as size from lanes group by 1) totals;
+    into page_rows, appended_webhooks, appended_keys, touched, added, queued, last_row.seq, last_row.xid, last_row.inserted_at
+    from (select webhook_id, sum(size)::bigint as size from per_key group by 1) totals;
   end if;
   page_full := page_rows = max_rows;
 
   if queued is null then
     queued := 0;
-    -- If this commit is lost, so is nothing but the cursor's step over rows that nobody wants.
+    -- No webhook wanted these rows, so if a crash loses this commit they are only read again.
     perform set_config('synchronous_commit', 'off', true);
   else
     perform realtime._lock_webhook_queues(touched);
-    -- A lane that was in use may have been emptied meanwhile.
-    perform realtime._advance_ordering_keys(joined_webhooks, joined_lanes);
+    -- The earlier deliveries of a key that was in use may all have been sent meanwhile.
+    perform realtime._advance_ordering_keys(appended_webhooks, appended_keys);
     for i in 1..cardinality(touched) loop
       update realtime.webhook_queues
       set pending = pending + added[i], due_at = case when holder is null then least(due_at, now()) else due_at end
@@ -143,7 +147,7 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
   update realtime.webhook_enqueuer set holder = null, held_until = 'epoch' where holder = node
 $$;
 
--- From a node with webhooks off. It holds until some node enqueues again.
+-- Called by a node that has webhooks off. Messages then expire without waiting, until some node enqueues again.
 create or replace function realtime._switch_webhooks_off() returns void
 language sql security definer set search_path = pg_catalog, pg_temp as $$
   update realtime.webhook_enqueuer set switched_off = true where not switched_off
@@ -151,7 +155,7 @@ $$;
 
 -- Whether realtime.expired now covers a message that may still have to be enqueued.
 create or replace function realtime._webhooks_would_lose() returns boolean
-language sql stable as $$
+language sql stable set search_path = pg_catalog, pg_temp as $$
   select exists (select from realtime.webhooks) and not switched_off
     and not realtime._cursor_is_valid(mark_seq, mark_at, mark_floor, -1, mark_oldest_xid)
   from realtime.webhook_enqueuer

@@ -1,10 +1,10 @@
--- What the nodes that send call. A node leases a whole webhook, not single deliveries: the cap and
+-- The functions that a node calls to send. It leases a whole webhook, not single deliveries: the concurrency limit and
 -- the order then hold across nodes, and a delivery is not rewritten just to be claimed.
 
 -- Renews the node's leases and records its attempts. Those of a webhook that another node has taken
 -- over are dropped, and so are any that were recorded before, so the call can be repeated.
 create or replace function realtime._record_webhook_attempts(node uuid, held bigint[],
-  webhooks bigint[], lanes bigint[], ids bigint[], message_ids uuid[], numbers integer[], outcomes text[], retry_ms bigint[],
+  webhooks bigint[], ordering_keys bigint[], ids bigint[], message_ids uuid[], numbers integer[], outcomes text[], retry_ms bigint[],
   times timestamptz[], durations real[], statuses integer[], errors text[], responses bytea[]) returns void
 language plpgsql security definer
 set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
@@ -23,10 +23,10 @@ begin
   for tally in
     with made as materialized (
       select d.*, a.number, a.outcome, a.retry, a.began, a.duration, nullif(a.status, 0) as status, nullif(a.error, '') as error, a.response
-      from unnest(webhooks, lanes, ids, message_ids, numbers, outcomes, retry_ms, times, durations, statuses, errors, responses)
-          a(webhook_id, lane, id, message_id, number, outcome, retry, began, duration, status, error, response),
+      from unnest(webhooks, ordering_keys, ids, message_ids, numbers, outcomes, retry_ms, times, durations, statuses, errors, responses)
+          a(webhook_id, ordering_key, id, message_id, number, outcome, retry, began, duration, status, error, response),
         lateral (select ctid as place, * from realtime.webhook_deliveries d
-                 where d.webhook_id = a.webhook_id and d.lane = a.lane and d.id = a.id offset 0) d
+                 where d.webhook_id = a.webhook_id and d.lane = a.ordering_key and d.id = a.id offset 0) d
       where d.message_id = a.message_id and d.attempts = a.number - 1
         and a.webhook_id = any (array(select webhook_id from realtime.webhook_queues where webhook_id = any (held) and holder = node))),
     finished as (
@@ -34,7 +34,7 @@ begin
     postponed as (
       update realtime.webhook_deliveries d set attempts = m.number, due_at = now() + m.retry * interval '1 ms'
       from made m where d.ctid = m.place and m.outcome in ('retry', 'gone')),
-    buried as (
+    dead_letters as (
       insert into realtime.webhook_failures
         (webhook_id, id, sent_at, message_id, attempts, status, error, private, topic, event, sender, payload, binary_payload)
       select webhook_id, id, sent_at, message_id, number, status, error, private, topic, event, sender, payload, binary_payload
@@ -52,10 +52,10 @@ begin
       failed = failed + tally.attempts - tally.delivered, gone_at = case when tally.gone then now() else gone_at end
     where webhook_id = tally.webhook_id;
   end loop;
-  perform realtime._advance_ordering_keys(webhooks, lanes);
+  perform realtime._advance_ordering_keys(webhooks, ordering_keys);
 end $$;
 
--- Leases up to max_new webhooks that have something due, or whose holder has gone silent.
+-- Leases up to max_new webhooks that have something due, or whose lease has run out.
 create or replace function realtime._lease_webhooks(node uuid, held bigint[], max_new integer) returns bigint[]
 language plpgsql security definer
 set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
@@ -86,13 +86,14 @@ begin
   return leased;
 end $$;
 
--- Gives the node its next deliveries, lane by lane: up to wanted[i] for held[i], from other lanes than
--- the busy_counts[i] that come next in busy_lanes, and a few for each held[i] past the end of wanted.
--- A webhook's first row has its settings. Call it in a transaction that has no lock: Postgres would
--- keep that for as long as a node that has stalled leaves the rows unread.
+-- Returns the node's next deliveries, grouped by ordering key: up to wanted[i] for the webhook held[i],
+-- or twice its concurrency if it was only just leased and so has no wanted[i]. The keys that the node is
+-- still sending are skipped. busy_keys lists them, webhook after webhook, busy_counts[i] for each.
+-- A webhook's first row has its settings. Call this in a transaction that holds no lock, because
+-- Postgres would keep the lock for as long as a stalled node leaves the rows unread.
 create or replace function realtime._claim_webhook_deliveries(node uuid, held bigint[], wanted integer[],
-  busy_counts integer[], busy_lanes bigint[], max_bytes_each integer, max_bytes bigint)
-returns table (webhook bigint, lane bigint, id bigint, attempts integer, message_id uuid, sent_at timestamptz,
+  busy_counts integer[], busy_keys bigint[], max_bytes_each integer, max_bytes bigint)
+returns table (webhook bigint, ordering_key bigint, id bigint, attempts integer, message_id uuid, sent_at timestamptz,
   private boolean, topic text, event text, sender text, payload text, binary_payload bytea, settings jsonb)
 language plpgsql stable security definer
 set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
@@ -101,14 +102,14 @@ as $$
 declare
   busy bigint[];
   busy_seen integer := 0;
-  due_lanes bigint[];
+  due_keys bigint[];
   hook record;
   want integer;
   bytes bigint;
 begin
   for i in 1..cardinality(held) loop
     webhook := held[i];
-    busy := busy_lanes[busy_seen + 1 : busy_seen + coalesce(busy_counts[i], 0)];
+    busy := busy_keys[busy_seen + 1 : busy_seen + coalesce(busy_counts[i], 0)];
     busy_seen := busy_seen + cardinality(busy);
     continue when wanted[i] = 0;
     exit when max_bytes <= 0;
@@ -118,20 +119,20 @@ begin
 
     bytes := 0;
     want := coalesce(wanted[i], 2 * hook.concurrency);
-    -- Not now(), which may be from before a rotation that this statement sees.
+    -- The overlap is compared with clock_timestamp(), since now() may precede a rotation that this statement sees.
     settings := jsonb_build_object('url', hook.url, 'headers', hook.headers, 'concurrency', hook.concurrency, 'envelope', hook.envelope,
       'secrets', array_remove(array[hook.secret, case when hook.old_secret_until > clock_timestamp() then hook.old_secret end], null));
-    due_lanes := array(
+    due_keys := array(
       select d.lane from realtime.webhook_deliveries d
       where d.webhook_id = webhook and d.due_at <= statement_timestamp()
         and d.lane not in (select unnest(busy))
       order by d.due_at, d.id limit want);
-    for lane, id, attempts, message_id, sent_at, private, topic, event, sender, payload, binary_payload in
+    for ordering_key, id, attempts, message_id, sent_at, private, topic, event, sender, payload, binary_payload in
       select d.lane, d.id, d.attempts, d.message_id, d.sent_at, d.private, d.topic, d.event, d.sender, d.payload, d.binary_payload
-      from unnest(due_lanes) with ordinality l(lane, place),
-        lateral (select * from realtime.webhook_deliveries d where d.webhook_id = webhook and d.lane = l.lane
-                 order by d.id limit want / greatest(cardinality(due_lanes), 1)) d
-      order by l.place, d.id
+      from unnest(due_keys) with ordinality k(ordering_key, place),
+        lateral (select * from realtime.webhook_deliveries d where d.webhook_id = webhook and d.lane = k.ordering_key
+                 order by d.id limit want / greatest(cardinality(due_keys), 1)) d
+      order by k.place, d.id
     loop
       return next;
       settings := null;

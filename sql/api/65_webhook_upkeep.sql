@@ -11,7 +11,7 @@ declare
   deliveries tid[];
   touched bigint[];
   webhooks bigint[];
-  lanes bigint[];
+  ordering_keys bigint[];
 begin
   if not pg_try_advisory_xact_lock(1885823859, 60) then
     return false;
@@ -24,7 +24,7 @@ begin
   end if;
 
   removed := array(select webhook_id from realtime.webhook_queues except select id from realtime.webhooks);
-  -- Rows that a user's redeliver has locked are on their way out anyway.
+  -- Rows that a user's redeliver has locked are skipped, since it is about to delete them.
   letters := array(select ctid from realtime.webhook_failures
     where failed_at < cutoff or webhook_id = any (removed) limit batch for update skip locked);
   deliveries := array(select ctid from realtime.webhook_deliveries where queued_at < cutoff or webhook_id = any (removed) limit batch);
@@ -32,7 +32,7 @@ begin
     union select webhook_id from realtime.webhook_deliveries where ctid = any (deliveries));
   perform realtime._lock_webhook_queues(touched || removed);
   with expired_letters as (delete from realtime.webhook_failures where ctid = any (letters) returning webhook_id),
-  -- The conditions again, since a place may have changed hands before the lock.
+  -- The conditions are checked again, since another row may have taken over a ctid before the queues were locked.
   expired_deliveries as (
     delete from realtime.webhook_deliveries
     where ctid = any (deliveries) and webhook_id = any (touched) and (queued_at < cutoff or webhook_id = any (removed))
@@ -42,8 +42,8 @@ begin
     from (select webhook_id, count(*) as total, count(lane) as deliveries
           from (select * from expired_deliveries union all select webhook_id, null from expired_letters) both_kinds group by 1) gone
     where q.webhook_id = gone.webhook_id)
-  select array_agg(webhook_id), array_agg(lane) into webhooks, lanes from expired_deliveries;
-  perform realtime._advance_ordering_keys(webhooks, lanes);
+  select array_agg(webhook_id), array_agg(lane) into webhooks, ordering_keys from expired_deliveries;
+  perform realtime._advance_ordering_keys(webhooks, ordering_keys);
   insert into realtime.webhook_nudges select unnest(touched), 0;
   if batch in (cardinality(letters), cardinality(deliveries)) then
     return true;

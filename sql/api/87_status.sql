@@ -18,7 +18,8 @@ create or replace view realtime.status as
     coalesce(realtime._webhook_enqueue_lag() * (select 1 from realtime.webhooks limit 1), '0') as webhook_enqueue_lag,
     (select count(*) from (select from realtime.webhook_failures limit 100000) counted) as webhook_dead_letters,
     hooks.webhook_expired, hooks.webhooks_disabled,
-    pg_notification_queue_usage() as notify_queue_usage
+    pg_notification_queue_usage() as notify_queue_usage,
+    exists (select from realtime.webhook_senders where realtime._is_held_now(held, last_seen)) as webhooks_held
   from realtime.settings,
     (select count(*) as nodes, coalesce(sum(sockets), 0)::bigint as sockets, make_interval(secs => max(lag_seconds)) as lag
      from realtime.node_status) live,

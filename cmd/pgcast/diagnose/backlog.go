@@ -97,8 +97,13 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 	}
 
 	var waiting *time.Duration
-	if err := d.QueryRow(ctx, "select realtime._webhook_enqueue_lag()").Scan(&waiting); err != nil {
+	var held bool
+	if err := d.QueryRow(ctx, "select realtime._webhook_enqueue_lag(), webhooks_held from realtime.status").Scan(&waiting, &held); err != nil {
 		return findings, err
+	}
+	if held {
+		findings = append(findings, warning("Webhooks are held: a node's keys and its address for this database both differ from those that last sent, as on a copy of production.").
+			fix("Remove the webhooks that this database must not call, and then run: select realtime.release_webhook_hold();"))
 	}
 	if waiting != nil && *waiting > webhookBacklogAge {
 		findings = append(findings, warning("Messages have waited %s to be queued for webhooks.", waiting.Round(time.Second)).

@@ -11,7 +11,7 @@ import { counted, duration, moment } from './format.js'
  *   lag: number | null, paused: boolean, retention: number, stored_bytes: number,
  *   partitions: number, partitions_ahead: boolean, retention_overdue: boolean, oldest_message_at: string | null, expired_until: string | null,
  *   webhook_pending: number, webhook_overdue: number, webhook_enqueue_lag: number, webhook_dead_letters: number, webhook_expired: number,
- *   webhooks_disabled: number, notify_queue_usage: number}} Status
+ *   webhooks_disabled: number, webhooks_held: boolean, notify_queue_usage: number}} Status
  * @typedef {Status & {at: number, absent: AbsentNode[]}} Sample Its nodes are those that are up.
  */
 
@@ -73,6 +73,7 @@ export function concerns(now) {
     now.notify_queue_usage > 0.1 && ['The NOTIFY queue is filling.', 'Some listener is idle in a transaction. Run pgcast doctor.'],
     now.webhook_overdue > 60 && [`Webhooks are ${duration(now.webhook_overdue)} behind.`, 'Look for a slow endpoint under Webhooks.'],
     now.webhook_enqueue_lag > 60 && [`Messages have waited ${duration(now.webhook_enqueue_lag)} to be queued for webhooks.`, 'Some node must run with webhooks on.'],
+    now.webhooks_held && ['Webhooks are held, because this database looks like a copy.', 'Remove those that it must not call, then run: select realtime.release_webhook_hold();'],
     now.webhooks_disabled > 0 && [`An answer of 410 has stopped ${counted(now.webhooks_disabled, 'webhook')}.`, 'Resume or delete under Webhooks.'],
   ].filter((concern) => concern !== false)
 }
