@@ -67,7 +67,7 @@ var installation = []operation{{
 }, {
 	method: http.MethodGet, path: "/policies",
 	query: list(`select tablename as "table", policyname as name, cmd as command, permissive = 'PERMISSIVE' as permissive, roles,
-		qual as "using", with_check, policyname ~ '^_?pgcast_' as shipped
+		qual as "using", with_check, policyname ~ '^[_~]?pgcast_' as shipped
 		from pg_policies where schemaname = 'realtime' and tablename in ('messages', 'channels') order by shipped, 1 desc, 2 limit 1000`),
 }, {
 	method: http.MethodGet, path: "/tables", input: "cursor text",

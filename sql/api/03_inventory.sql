@@ -14,7 +14,7 @@ language sql stable set search_path = pg_catalog, pg_temp set quote_all_identifi
   where pronamespace = 'realtime'::regnamespace and relnamespace = pronamespace and tgparentid = 0
   union all
   select relname, format('policy %I on %s', polname, polrelid::regclass), ''
-  from pg_policy join pg_class c on c.oid = polrelid where relnamespace = 'realtime'::regnamespace and starts_with(polname, '_pgcast_')
+  from pg_policy join pg_class c on c.oid = polrelid where relnamespace = 'realtime'::regnamespace and polname ~ '^[_~]pgcast_'
 $$;
 
 -- Records the present state of the objects with these names as the right one. The record is a

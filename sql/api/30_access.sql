@@ -30,7 +30,7 @@ begin
   if exists (
     select from pg_policy p, unnest(p.polroles) role
     where p.polrelid = 'realtime.messages'::regclass and p.polpermissive and p.polcmd in ('a', '*')
-      and p.polname <> '_pgcast_write' and (role = 0 or pg_has_role(role, 'usage'))
+      and p.polname not in ('_pgcast_write', '~pgcast_read_check') and (role = 0 or pg_has_role(role, 'usage'))
   ) then
     return false;
   end if;

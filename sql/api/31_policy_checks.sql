@@ -1,7 +1,16 @@
 -- Checking a client's rights: its read or write is tried against the policies, and then undone.
 --
+-- A read is tried without storing anything, so that joins leave no dead rows and no WAL. Postgres applies the
+-- SELECT policies to the row of an INSERT ... RETURNING before it looks at constraints. So the check inserts a row
+-- that breaks a NOT NULL constraint, and that error means "allowed". Any other error is the SELECT policies' if the
+-- insert gets as far as the constraint without RETURNING. If it does not, a trial row is stored and looked for.
+--
 -- Users' policy helpers may rely on the caller's search path. So the functions that lead to a policy
 -- have no SET clause, and qualify every name.
+
+-- Lets any role insert a row that can never be stored. Its name makes Postgres try it first, so that no other
+-- permissive INSERT policy runs for such a row.
+select realtime._ensure_policy('realtime.messages', '~pgcast_read_check', null, 'for insert with check (direct is null)');
 
 -- The rows that read checks look for, in the order of the arguments. They take no number from the sequence.
 create or replace function realtime._insert_trial_rows(topics text[], extensions text[], out times timestamptz[], out places tid[])
@@ -28,9 +37,34 @@ create or replace function realtime._failure_verdict(write boolean, state text, 
 language sql immutable
 return case when write and state = '42501' and message like '%row-level security%' then 'denied' else state || ' ' || message end;
 
+-- Tries to insert that row, and gives 'allowed' if only the constraint stops it. Step 1 reads it back. Steps 2 and 3
+-- do not, and step 3 plans the statement anew, since planning an INSERT policy can raise an error too.
+create or replace function realtime._try_unstorable_row(on_topic text, of_extension text, step integer) returns text
+language plpgsql as $$
+declare
+  in_schema pg_catalog.text;
+  in_column pg_catalog.text;
+begin
+  if step operator(pg_catalog.=) 1 then
+    insert into realtime.messages (topic, extension, private, direct) values (on_topic, of_extension, true, null) returning topic into on_topic;
+  elsif step operator(pg_catalog.=) 2 then
+    insert into realtime.messages (topic, extension, private, direct) values (on_topic, of_extension, true, null);
+  else
+    execute 'insert into realtime.messages (topic, extension, private, direct) values ($1, $2, true, null)' using on_topic, of_extension;
+  end if;
+  raise exception 'a trigger has changed the row';
+exception when assert_failure or others then
+  get stacked diagnostics in_schema := schema_name, in_column := column_name;
+  if sqlstate operator(pg_catalog.=) '23502' and in_schema operator(pg_catalog.=) 'realtime' and in_column operator(pg_catalog.=) 'direct' then
+    return 'allowed';
+  end if;
+  return realtime._failure_verdict(true, sqlstate, sqlerrm);
+end $$;
+
 -- Runs the checks from number "first" on as the present role, for as long as they are that role's.
 -- Each gives 'allowed', 'denied', or an error's SQLSTATE and text. The verdicts also end after a
--- check that was cancelled, because statement_timeout fires only once.
+-- check that was cancelled, because statement_timeout fires only once, and with 'unclear' for a read that needs a
+-- trial row while places is NULL.
 create or replace function realtime._try_policies(first integer, roles text[], claims text[], subjects text[], headers text[],
   topics text[], extensions text[], writes boolean[], times timestamptz[], places tid[]) returns text[]
 language plpgsql as $$
@@ -39,12 +73,22 @@ declare
   verdicts pg_catalog.text[];
 begin
   for i in first..pg_catalog.cardinality(roles) loop
-    exit when (roles[i] operator(pg_catalog.=) roles[first]) is not true or pg_catalog.starts_with(verdict, '57014');
+    exit when (roles[i] operator(pg_catalog.=) roles[first]) is not true or pg_catalog.starts_with(verdict, '57014')
+      or verdict operator(pg_catalog.=) 'unclear';
     begin
       verdict := realtime._set_client(claims[i], subjects[i], headers[i], topics[i]);
       verdict := 'allowed';
       if writes[i] then
         insert into realtime.messages (topic, extension, private, direct) values (topics[i], extensions[i], true, false);
+      elsif places is null then
+        verdict := realtime._try_unstorable_row(topics[i], extensions[i], 1);
+        if verdict operator(pg_catalog.<>) 'allowed' then
+          if realtime._try_unstorable_row(topics[i], extensions[i], case when verdict operator(pg_catalog.=) 'denied' then 2 else 3 end)
+            operator(pg_catalog.<>) 'allowed'
+          then
+            verdict := 'unclear';
+          end if;
+        end if;
       elsif not exists (
         select from realtime.messages where inserted_at operator(pg_catalog.=) times[i] and ctid operator(pg_catalog.=) places[i]
       ) then
@@ -71,7 +115,7 @@ begin
     format('begin return realtime._try_policies%s; end', arguments)), 'realtime._try_policies') || arguments;
 end $$;
 
--- Checks many clients' rights, with one insert for all their trial rows. The verdicts are those of _try_policies,
+-- Checks many clients' rights, with at most one insert for all their trial rows. The verdicts are those of _try_policies,
 -- for the first check at least. Nothing of the checks remains, and the caller should commit, to keep the sandboxes.
 create or replace function realtime._check_policies(
   roles text[], claims text[], subjects text[], headers text[], topics text[], extensions text[], writes boolean[]) returns text[]
@@ -80,7 +124,8 @@ declare
   login constant pg_catalog.text := pg_catalog.current_setting('role');
   role pg_catalog.text;
   calls pg_catalog.jsonb := '{}';
-  trial pg_catalog.record;
+  times pg_catalog.timestamptz[];
+  places pg_catalog.tid[];
   first integer := 1;
   found_now pg_catalog.text[];
   verdicts pg_catalog.text[] := '{}';
@@ -98,16 +143,19 @@ begin
   end loop;
 
   begin
-    trial := realtime._insert_trial_rows(topics, extensions);
     while first operator(pg_catalog.<=) pg_catalog.cardinality(roles) loop
       begin
         ignored := pg_catalog.set_config('role', roles[first], true);
         execute calls operator(pg_catalog.->>) roles[first] into found_now
-          using first, roles, claims, subjects, headers, topics, extensions, writes, trial.times, trial.places;
+          using first, roles, claims, subjects, headers, topics, extensions, writes, times, places;
         ignored := pg_catalog.set_config('role', login, true);
       exception when others then
         found_now := array[realtime._failure_verdict(false, sqlstate, sqlerrm)];
       end;
+      if found_now[pg_catalog.cardinality(found_now)] operator(pg_catalog.=) 'unclear' and places is null then
+        found_now := pg_catalog.trim_array(found_now, 1);
+        select * into times, places from realtime._insert_trial_rows(topics, extensions);
+      end if;
       verdicts := pg_catalog.array_cat(verdicts, found_now);
       exit when pg_catalog.starts_with(verdicts[pg_catalog.cardinality(verdicts)], '57014');
       first := first operator(pg_catalog.+) pg_catalog.cardinality(found_now);

@@ -11,6 +11,7 @@ grant execute on function
   realtime._send_problem, realtime._warn_not_sent, realtime._stored_payload, realtime._payload_too_large,
   realtime._max_payload_bytes, realtime._max_name_bytes, realtime._wake_once, realtime._wake_nodes, realtime._wakeups_are_wanted,
   realtime._next_seq, realtime._lastval_of_owner, realtime._try_policies, realtime._set_client, realtime._failure_verdict,
+  realtime._try_unstorable_row,
   realtime.topic, realtime.claims, realtime.subject, realtime._is_client, realtime._claim_grants,
   realtime._shipped_read, realtime._shipped_write, realtime._refuse_send
 to public;

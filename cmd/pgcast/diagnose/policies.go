@@ -41,7 +41,7 @@ func (t *trial) policies(ctx context.Context) ([]policy, error) {
 			array(select distinct c.oid::regclass::text from pg_depend join pg_class c on (c.tableoid, c.oid) = (refclassid, refobjid)
 				where classid = p.tableoid and objid = p.oid and refobjid <> polrelid and relrowsecurity)
 		from pg_policy p, lateral (select case when $2 then coalesce(polwithcheck, polqual) else polqual end) c(condition)
-		where polrelid = 'realtime.messages'::regclass and condition is not null
+		where polrelid = 'realtime.messages'::regclass and condition is not null and polname <> '~pgcast_read_check'
 			and polcmd::text in ('*', case when $2 then 'a' else 'r' end)
 		order by polname`, t.Role, t.Write)
 	policies, err := pgx.CollectRows(rows, pgx.RowToStructByPos[policy])
