@@ -133,6 +133,16 @@ return case
   when exists (select from pg_inherits join pg_class c on c.oid = inhrelid where inhparent = relation and not relispartition)
     then 'a live watch cannot have inheritance children, which may repeat a key'
   when jsonb_array_length(definition -> 'operations') < 3 then 'a live watch needs all three operations'
+  else (
+    select case
+      when relrowsecurity and relforcerowsecurity and not (rolsuper or rolbypassrls)
+        then 'a live watch reads every row as the table''s owner, which FORCE ROW LEVEL SECURITY prevents'
+      when not pg_has_role(nspowner, relowner, 'usage')
+        then format('a live watch is read by the owner of schema realtime, as the table''s owner: grant %s to %s', relowner::regrole, nspowner::regrole)
+      when not pg_has_role(relowner, nspowner, 'usage') and not has_database_privilege(relowner, current_database(), 'temporary')
+        then format('a live watch is read through a temporary function: grant temporary on database %I to %s', current_database(), relowner::regrole)
+    end
+    from pg_class c join pg_roles r on r.oid = relowner, pg_namespace n where c.oid = relation and nspname = 'realtime')
 end;
 
 create or replace function realtime._make_watch(relation regclass, topic text, operations text[], columns text[], condition text,

@@ -1,23 +1,34 @@
 -- The two steps of a check that need more than the subscriber's rights. Even parsing or planning a query
 -- can run code of the table's owner, such as a domain's CHECK, so both steps run with that owner's rights.
 
+-- The sandbox in which _query_as_owner runs its query, or NULL if the table's owner has our rights already.
+create or replace function realtime._sandbox_of_owner(relation oid) returns text
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  owner name := pg_get_userbyid(relowner) from pg_class where oid = relation;
+  sandbox text;
+begin
+  if pg_has_role(owner, current_user, 'usage') then
+    return null;
+  elsif pg_has_role(current_user, owner, 'usage') then
+    sandbox := realtime._sandbox(owner, 'query', 'query text, argument jsonb, out result text', 'text',
+      'begin execute query into result using argument; end');
+  end if;
+  if sandbox is null then
+    raise exception 'role % cannot act as the owner of %', quote_ident(current_user), relation::regclass using errcode = 'insufficient_privilege';
+  end if;
+  return sandbox;
+end $$;
+
 -- Runs a query that takes one jsonb and gives one text, as the owner of a table. The caller must roll
 -- back, and until then must trust nothing in the session, not even its own search path.
 create or replace function realtime._query_as_owner(relation oid, query text, argument jsonb, path text) returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  owner name := pg_get_userbyid(relowner) from pg_class where oid = relation;
-  sandbox text;
+  sandbox constant text := realtime._sandbox_of_owner(relation);
   result text;
 begin
-  if not pg_has_role(owner, current_user, 'usage') then
-    if pg_has_role(current_user, owner, 'usage') then
-      sandbox := realtime._sandbox(owner, 'query', 'query text, argument jsonb, out result text', 'text',
-        'begin execute query into result using argument; end');
-    end if;
-    if sandbox is null then
-      raise exception 'role % cannot act as the owner of %', quote_ident(current_user), relation::regclass using errcode = 'insufficient_privilege';
-    end if;
+  if sandbox is not null then
     query := format('select %s(%L, $1)', sandbox, query);
   end if;
   perform set_config('search_path', path, true);

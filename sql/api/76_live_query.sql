@@ -1,0 +1,67 @@
+-- The query that reads a page of a live table. It is built from realtime._row_sql, as the triggers are,
+-- so rows and events have the same columns, condition and topic. Only the table's owner may run it.
+
+-- How to compare a column, called t.<name>, so that an index can be used. equality is NULL for a type
+-- whose text in a topic is not its input syntax, such as an array.
+create or replace function realtime._comparison_of(relation oid, name text, out operand text, out equality text)
+language sql stable set search_path = pg_catalog, pg_temp as $$
+  select format('t.%I', name) || case when base.oid <> t.oid then '::' || format_type(base.oid, -1) else '' end,
+    case when base.typcategory in ('B', 'D', 'E', 'I', 'N', 'S') or base.oid = 'uuid'::regtype then coalesce((
+      select format('operator(%s.=)', oprnamespace::regnamespace) from pg_operator
+      where (oprname, oprleft, oprright, oprnamespace) = ('=', base.oid, base.oid, base.typnamespace)), 'operator(pg_catalog.=)') end
+  from pg_attribute join pg_type t on t.oid = atttypid join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
+  where attrelid = relation and attname = name
+$$;
+
+-- A test that finds a topic's rows through an index. It may find more: the topic itself is compared too.
+create or replace function realtime._topic_lookup(relation oid, topic_columns text[], topic_values text[]) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return coalesce(string_agg(format('%s %s %L', operand, equality, value), ' and '), 'true')
+  from unnest(topic_columns, topic_values) f(name, value), realtime._comparison_of(relation, name) where equality is not null;
+end $$;
+
+-- The expressions by which pages are ordered. A row comparison has one operator for all of its
+-- columns, so a type that has operators of its own, such as citext, is ordered by its text.
+create or replace function realtime._page_order(relation oid) returns text[]
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return array(
+    select case when k.equality = 'operator(pg_catalog.=)' then operand else format('concat(%s)', operand) end
+    from realtime._key_of(relation) with ordinality k, realtime._comparison_of(relation, k.name) order by ordinality);
+end $$;
+
+-- A query for the members "cursor", "next" and "rows" of a page, as JSON text. The cursor is of the same
+-- statement as the rows. "next" is the key of the last row, unless no row follows it.
+--
+-- A row counts once for each 400 bytes that it begins, and LIMIT applies to that count. So
+-- one limit bounds both the rows and the bytes of a page, and no further row is converted.
+create or replace function realtime._page_query(relation oid, topic text, private boolean,
+  image text, test text, page_order text[], max_rows integer) returns text
+language sql stable set search_path = pg_catalog, pg_temp as $$
+  select format($query$
+    select concat('"cursor":"', realtime.cursor(%1$L, %2$L), '","next":', coalesce(case when count(*) > %3$s then
+        '"' || encode(convert_to(max(json_build_array(%4$s)::text) filter (where place = %3$s), 'UTF8'), 'hex') || '"' end, 'null'),
+      ',"rows":[', string_agg(image, ',') filter (where part = 0 and place <= %3$s), ']')
+    from (
+      select *, row_number() over () as place
+      from (
+        select *, generate_series(0, octet_length(image) / 400) as part
+        from (select (%5$s)::text as image, %6$s from (select * from %7$s t where %8$s order by %9$s limit %3$s + 1) t offset 0) images
+        limit %3$s + 1) parts) page$query$,
+    topic, private, max_rows, string_agg(format('concat(key%s)', place), ', ' order by place),
+    image, string_agg(format('%s as key%s', operand, place), ', '), relation::regclass, test, array_to_string(page_order, ', '))
+  from unnest(page_order) with ordinality k(operand, place)
+$$;
+
+-- The live watches that make each load scan their table, with the index that each lacks.
+create or replace function realtime._live_watches_without_index() returns table ("table" text, fix text)
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+  select distinct d.relation::text, format('create index on %s (%s);', d.relation, (
+    select string_agg(quote_ident(name), ', ' order by place)
+    from (select name, min(place) as place from unnest(s.topic_columns || s.key_columns) with ordinality c(name, place) group by name) wanted))
+  from realtime.watch_definitions d join pg_class c on c.oid = d.relation, realtime._row_sql(d.relation, d.definition, 't', false, d.runs_as) s
+  where d.definition -> 'live' = 'true' and s.topic is not null and s.topic_columns <> '{}' and not exists (
+    select from pg_index join pg_attribute on (attrelid, attnum) = (indrelid, indkey[0])
+    where indrelid = d.relation and indisvalid and attname = any (s.topic_columns))
+$$;
