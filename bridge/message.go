@@ -33,6 +33,8 @@ type Message struct {
 	// Time is when a stored message was inserted.
 	Time     time.Time
 	Replayed bool
+	// Before is set on the first message of a replay that was cut. It is the cursor for the older messages.
+	Before string
 	// Presence, if set, replaces the event and payload.
 	Presence *PresenceChange
 
@@ -61,6 +63,9 @@ const KindCommit = "commit"
 func Commit(topic Topic, at cursor.Snapshot) *Message {
 	return &Message{Topic: topic, Kind: KindCommit, Window: &cursor.Window{To: at}}
 }
+
+// OriginErased is the origin of a stored message whose payload realtime.forget has erased.
+const OriginErased = -1
 
 // Resumable reports whether the message came from the table in order, and so has a cursor.
 func (m *Message) Resumable() bool { return m.Window != nil }

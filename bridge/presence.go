@@ -9,8 +9,8 @@ import (
 type Member struct {
 	// Key groups the entries of one user.
 	Key string
-	// IsUser says that the key is the subject of the client's token, and not one that the client chose.
-	IsUser bool
+	// Subject is that of the client's token, or empty. Unlike the key, it is not the client's to choose.
+	Subject string
 	// Ref identifies this entry, and PreviousRef the one that it replaces.
 	Ref, PreviousRef string
 	// State is a JSON object.
@@ -32,14 +32,17 @@ type Person struct {
 	isUser bool
 }
 
-func (m *Member) Person() Person { return Person{m.Key, m.IsUser} }
+// IsUser reports whether the key is the subject of the client's token.
+func (m *Member) IsUser() bool { return m.Subject != "" && m.Key == m.Subject }
+
+func (m *Member) Person() Person { return Person{m.Key, m.IsUser()} }
 
 // Size is about how much memory the entry holds. It is 0 for nil.
 func (m *Member) Size() int {
 	if m == nil {
 		return 0
 	}
-	return len(m.Key) + len(m.State) + 100
+	return len(m.Key) + len(m.Subject) + len(m.State) + 100
 }
 
 // People returns the first entry of each person among members.

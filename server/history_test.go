@@ -176,7 +176,7 @@ func TestACursorGivesOnlyWhatTheJoinMayRead(t *testing.T) {
 	sender := node.Dial(v2)
 	sender.Join("a", "", nil)
 	sender.Push("a", "broadcast", object{"event": "e", "meta": object{"cursor": cursor}})
-	require.Empty(t, public.ExpectBroadcast("e").Get("meta"))
+	require.Equal(t, `{"sender":""}`, public.ExpectBroadcast("e").Get("meta"))
 }
 
 func TestPublicTopicsResumeOnlyFiveMinutes(t *testing.T) {

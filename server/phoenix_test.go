@@ -100,8 +100,8 @@ func TestClientBroadcasts(t *testing.T) {
 	hidden.Join("a", apptest.SecretKey, private)
 
 	quiet.BroadcastFrame("a", "json", `{"secret":1}`, []byte(`{"n":1}`), true)
-	require.Equal(t, "\x04\x0a\x04\x00\x01realtime:ajson{\"n\":1}", string(echoing.Next().Raw))
-	require.JSONEq(t, `{"type":"broadcast","event":"json","payload":{"n":1}}`, old.Next().Payload.Raw)
+	require.Equal(t, "\x04\x0a\x04\x0d\x01realtime:ajson"+`{"sender":""}{"n":1}`, string(echoing.Next().Raw))
+	require.JSONEq(t, `{"type":"broadcast","event":"json","payload":{"n":1},"meta":{"sender":""}}`, old.Next().Payload.Raw)
 	quiet.BroadcastFrame("a", "bytes", "", []byte{1, 2}, false)
 	require.Equal(t, []byte{1, 2}, echoing.Next().Bytes)
 	quiet.Sync()
@@ -132,7 +132,7 @@ func TestOtherClientLibraries(t *testing.T) {
 		s := node.Dial(v2)
 		s.Join("d", "", object{"broadcast": object{"self": true}})
 		s.SendText(`["1","2","realtime:d","broadcast",{"x":1,"type":"broadcast","event":"flat"}]`)
-		require.Equal(t, `[null,null,"realtime:d","broadcast",{"x":1,"type":"broadcast","event":"flat"}]`, string(s.Next().Raw))
+		require.Equal(t, `[null,null,"realtime:d","broadcast",{"x":1,"type":"broadcast","event":"flat","meta":{"sender":""}}]`, string(s.Next().Raw))
 	})
 	t.Run("Kotlin", func(t *testing.T) {
 		s := node.Dial(v2)

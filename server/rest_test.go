@@ -30,7 +30,7 @@ func TestSingleBroadcasts(t *testing.T) {
 		s.Join(topic, "", nil)
 		requireResponse(t, postJSON(node, "/realtime/v1/api/broadcast/"+path+"/events/"+path, `{"n":1}`), http.StatusAccepted, "")
 		frame := s.ExpectBroadcast(topic)
-		require.Equal(t, []any{"realtime:" + topic, true, ""}, []any{frame.Topic, frame.Binary, frame.Get("meta")})
+		require.Equal(t, []any{"realtime:" + topic, true, `{"sender":""}`}, []any{frame.Topic, frame.Binary, frame.Get("meta")})
 	}
 
 	const path = "/api/broadcast/a:b/events/e"

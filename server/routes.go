@@ -12,6 +12,7 @@ import (
 
 	"pgcast/client"
 	"pgcast/server/admin"
+	"pgcast/server/history"
 	"pgcast/server/phoenix"
 	"pgcast/server/rest"
 	"pgcast/server/socket"
@@ -27,6 +28,7 @@ Give this URL to a Supabase or Socket.IO client, or use:
   /admin/                       The dashboard
   /realtime/v1/websocket        Supabase Realtime's protocol
   /realtime/v1/sse/TOPIC        Server-sent events
+  /realtime/v1/history/TOPIC    A private topic's stored messages
   /realtime/v1/api/broadcast    Sending, by POST
   /healthz, /readyz             Health
 `
@@ -61,12 +63,14 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 
 	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.services.Cursors)
 	events := sse.NewHandler(s.sessions, s.sockets, s.services.Cursors)
+	past := history.NewHandler(s.sessions)
 	broadcasts := rest.NewHandler(s.sessions)
 	// Supabase's gateway has the prefix; its bare server, or a proxy that strips it, does not.
 	for _, prefix := range []string{"/realtime/v1", ""} {
 		e.GET(prefix+"/websocket", sockets.Connect)
 		e.GET(prefix+"/socket/websocket", sockets.Connect)
 		e.GET(prefix+"/sse/:topic", events.Stream)
+		e.GET(prefix+"/history/:topic", past.Page)
 		e.POST(prefix+"/api/broadcast", broadcasts.Batch)
 		e.POST(prefix+"/api/broadcast/:topic/events/:event", broadcasts.Single)
 	}

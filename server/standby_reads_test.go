@@ -35,7 +35,7 @@ func TestAResumeNeverReadsFromAStandbyThatIsBehind(t *testing.T) {
 	for _, past := range []object{resumeAfter(cursor), resumeAfter(cursor), replaying(object{"since": 0})} {
 		requireRefused(t, node.Dial(v2).TryJoin("a", apptest.SecretKey, past), "UnableToConnectToProject")
 	}
-	node.AwaitOutput("read the replay: ERROR: the database is a standby")
+	node.AwaitOutput("restrictions on a topic's past: ERROR: the database is a standby")
 	p.name.Switch(p.primary.Server.Port())
 	s, _ := resumeSoon(t, node, "a", cursor)
 	expectNumbered(s, 1, 3)

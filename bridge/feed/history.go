@@ -53,6 +53,27 @@ func (f *Feed) LimitPublic(ctx context.Context, topic bridge.Topic, from cursor.
 	return start, nil
 }
 
+// Restrictions says what may keep some of a topic's past from a role that may read the topic.
+type Restrictions struct {
+	// ByPolicy is true if the role's read policies may tell one message of a topic from another.
+	ByPolicy bool
+	// ByErasure is true if the topic may have messages that realtime.forget has erased.
+	ByErasure bool
+}
+
+const restrictionsQuery = "select by_policy, by_erasure from realtime._history_restrictions($1, $2)"
+
+// Restrictions looks at the policies' definitions, and runs none of them.
+func (f *Feed) Restrictions(ctx context.Context, topic bridge.Topic, role string) (Restrictions, error) {
+	var found Restrictions
+	var batch pgx.Batch
+	batch.Queue(restrictionsQuery, topic.Name, role).QueryRow(func(row pgx.Row) error { return row.Scan(&found.ByPolicy, &found.ByErasure) })
+	if err := f.send(ctx, &batch); err != nil {
+		return found, fmt.Errorf("look for restrictions on a topic's past: %w", err)
+	}
+	return found, nil
+}
+
 // Replay returns up to limit of a private topic's newest messages, from since on. It reads
 // as of a snapshot, so that they meet the messages after it with no gap and no duplicate.
 func (f *Feed) Replay(ctx context.Context, topic bridge.Topic, since time.Time, limit int, asOf cursor.Snapshot) ([]*bridge.Message, error) {

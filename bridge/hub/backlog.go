@@ -29,6 +29,8 @@ type backlog struct {
 	to *cursor.Snapshot
 	// Messages from before notBefore are left out.
 	notBefore time.Time
+	// screen applies to the rows that a resume missed. Those after its snapshot are new, and are not filtered.
+	screen *screen
 	// onlyHeld is true once there is nothing to read from the table.
 	onlyHeld bool
 	// pageRows is the length of the next page, or 0 for a full one.
@@ -117,7 +119,11 @@ func (b *backlog) each(ctx context.Context, use func(*bridge.Message) error) err
 			reading.Go(func() { page, readErr = history.Read(ctx, current.Next, *b.to, only) })
 		}
 		recent := slices.DeleteFunc(current.Messages, func(m *bridge.Message) bool { return m.Time.Before(b.notBefore) })
-		err := history.Each(ctx, recent, func(m *bridge.Message) (err error) {
+		recent, err := b.screen.filterMissed(ctx, recent)
+		if err != nil {
+			return err
+		}
+		err = history.Each(ctx, recent, func(m *bridge.Message) (err error) {
 			if err = use(m); err == nil {
 				b.from = m.Cursor()
 			}

@@ -28,6 +28,7 @@ import (
 	"sync/atomic"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
 	"pgcast/bridge/tail"
@@ -55,6 +56,8 @@ type Config struct {
 	Bus  Bus
 	// History reads the past, for replay, resume and subscribers that fell behind.
 	History *feed.Feed
+	// Policies decides which of a private topic's past messages a client may have.
+	Policies *authz.RowFilter
 	// Cursors encodes the cursors that clients hold.
 	Cursors *cursor.Codec
 	Metrics *metrics.Node
@@ -65,6 +68,7 @@ type Hub struct {
 	tail     Tail
 	bus      Bus
 	history  *feed.Feed
+	policies *authz.RowFilter
 	cursors  *cursor.Codec
 	metrics  *metrics.Node
 	catchUps sync.WaitGroup
@@ -78,7 +82,7 @@ type Hub struct {
 // New returns a hub with no subscriptions. The caller must Close it.
 func New(config Config) *Hub {
 	return &Hub{
-		tail: config.Tail, bus: config.Bus, history: config.History, cursors: config.Cursors, metrics: config.Metrics,
+		tail: config.Tail, bus: config.Bus, history: config.History, policies: config.Policies, cursors: config.Cursors, metrics: config.Metrics,
 		rooms: map[bridge.Topic]*room{}, uncommitted: map[bridge.Topic]struct{}{},
 	}
 }

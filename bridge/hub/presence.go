@@ -35,25 +35,33 @@ type presence struct {
 	asked, fetched bool
 }
 
-// Track sets the subscription's entry. An unchanged state changes nothing.
-func (s *Subscription) Track(key string, state []byte) error {
-	return s.track(&entry{Member: bridge.Member{Key: key, State: state}})
+// Track sets the subscription's entry. An unchanged state and subject change nothing.
+func (s *Subscription) Track(key, subject string, state []byte) error {
+	p := &s.room.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return s.trackLocked(&entry{Member: bridge.Member{Key: key, Subject: subject, State: state}})
 }
 
-// TrackUser is Track under the subject of the client's token.
-func (s *Subscription) TrackUser(subject string, state []byte) error {
-	return s.track(&entry{Member: bridge.Member{Key: subject, IsUser: true, State: state}})
-}
-
-func (s *Subscription) track(member *entry) error {
+// SetSubject gives the subscription's entry, if it has one, to the holder of a new token.
+func (s *Subscription) SetSubject(subject string) error {
 	p := &s.room.presence
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	previous := p.members[s.origin]
+	if previous == nil {
+		return nil
+	}
+	return s.trackLocked(&entry{Member: bridge.Member{Key: previous.Key, Subject: subject, State: previous.State}})
+}
+
+func (s *Subscription) trackLocked(member *entry) error {
+	p := &s.room.presence
+	previous := p.members[s.origin]
 	member.Ref, member.Since = rand.Text()[:16], time.Now()
 	growth := member.member().Size() - previous.member().Size()
 	switch {
-	case s.follower.Closed(), previous != nil && bytes.Equal(previous.State, member.State):
+	case s.follower.Closed(), previous != nil && previous.Subject == member.Subject && bytes.Equal(previous.State, member.State):
 		return nil
 	case growth > 0 && p.bytes+growth > MaxPresenceBytes:
 		return ErrPresenceFull

@@ -22,13 +22,13 @@ func appendEntry(f cluster.Fields, origin int64, m *entry) cluster.Fields {
 	if f = f.Number(uint64(origin)).Flag(m != nil); m == nil {
 		return f
 	}
-	return f.Text(m.Key).Flag(m.IsUser).Text(m.Ref).Text(m.PreviousRef).Bytes(m.State).Number(uint64(m.Since.UnixMicro()))
+	return f.Text(m.Key).Text(m.Subject).Text(m.Ref).Text(m.PreviousRef).Bytes(m.State).Number(uint64(m.Since.UnixMicro()))
 }
 
 func scanEntry(s *cluster.Scanner) (origin int64, m *entry) {
 	if origin = int64(s.Number()); s.Flag() {
 		m = &entry{Member: bridge.Member{
-			Key: s.Text(), IsUser: s.Flag(), Ref: s.Text(), PreviousRef: s.Text(),
+			Key: s.Text(), Subject: s.Text(), Ref: s.Text(), PreviousRef: s.Text(),
 			State: bytes.Clone(s.Bytes()), Since: time.UnixMicro(int64(s.Number())),
 		}}
 	}

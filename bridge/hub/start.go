@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
 )
@@ -19,6 +20,8 @@ type Past struct {
 	Commits bool
 	// Replay asks for the newest messages. A usable After takes its place.
 	Replay *Replay
+	// Reader is whose policies decide which of the past messages come.
+	Reader authz.Principal
 }
 
 // Replay selects up to Limit of a private topic's messages, from Since on.
@@ -34,6 +37,9 @@ type Start struct {
 	Cursor string
 	// Gap is true if some messages after the subscriber's own cursor will not come.
 	Gap bool
+	// Replays is true if a replay was made. If that was cut, Before is the cursor for the older messages.
+	Replays bool
+	Before  string
 }
 
 // findStart returns where the subscriber's messages begin, and a backlog if that is in the past.
@@ -66,7 +72,11 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 				allowed, err = history.LimitPublic(ctx, s.topic, from, snapshot)
 			}
 			start = Start{Cursor: cursors.Encode(allowed.From), Gap: allowed.Cut}
-			return start, &backlog{s: s, from: allowed.From, to: &snapshot, notBefore: allowed.NotBefore}, err
+			pending = &backlog{s: s, from: allowed.From, to: &snapshot, notBefore: allowed.NotBefore}
+			if err == nil {
+				err = pending.screenResume(ctx, past.Reader, &start)
+			}
+			return start, pending, err
 		}
 	}
 
@@ -75,8 +85,11 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 		return start, nil, nil
 	}
 	var replayed []*bridge.Message
-	if past.Replay != nil {
-		replayed, err = history.Replay(ctx, s.topic, past.Replay.Since, past.Replay.Limit, snapshot)
+	if start.Replays = past.Replay != nil; start.Replays {
+		replayed, start.Before, err = s.hub.newest(ctx, s.topic, past.Reader, *past.Replay, snapshot)
+	}
+	if len(replayed) > 0 {
+		replayed[0].Before = start.Before
 	}
 	return start, &backlog{s: s, replayed: replayed, from: cursor.At(snapshot), to: &snapshot}, err
 }

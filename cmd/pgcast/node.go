@@ -139,10 +139,17 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	defer node.Close()
 
 	cursors := cursor.NewCodec(cursorKey)
-	topics := hub.New(hub.Config{Tail: reader, Bus: node, History: feed.New(pools.history, feed.PageRows), Cursors: cursors, Metrics: counts})
+	topics := hub.New(hub.Config{
+		Tail: reader, Bus: node, History: feed.New(pools.history, feed.PageRows), Policies: authz.NewRowFilter(pools.policies),
+		Cursors: cursors, Metrics: counts,
+	})
 	defer topics.Close()
 	messages := store.New(pools.writes, reader)
 	authorizer := authz.New(pools.policies, reader.Health, log)
+	watches, err := authz.LoadWatches(ctx, pools.history, reader.Health)
+	if err != nil {
+		return err
+	}
 	rowChanges := changes.New(pools.changes, reader, topics, counts, log)
 	hooks, err := webhooks.New(n.Webhooks, pools.webhooks, node.ID, n.Server.Auth.Keys(), counts, log)
 	if err != nil {
@@ -154,7 +161,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	}
 	srv, err := server.Listen(ctx, n.Server, server.Services{
 		Services: session.Services{
-			Auth: tokens, Permissions: authorizer, Hub: topics, Store: messages, Changes: rowChanges,
+			Auth: tokens, Permissions: authorizer, Watches: watches, Hub: topics, Store: messages, Changes: rowChanges,
 			Health: reader.Health, Metrics: counts, Log: log,
 		},
 		Cursors: cursors, Ready: reader.Ready, AdminPool: pools.admin,

@@ -131,6 +131,11 @@ func (ch *channel) Accepted(start hub.Start) {
 	if ch.encoding.cursors != nil {
 		response += `,"cursor":"` + start.Cursor + `","gap":` + strconv.FormatBool(start.Gap)
 	}
+	if start.Before != "" {
+		response += `,"replay":{"truncated":true,"before":"` + start.Before + `"}`
+	} else if start.Replays {
+		response += `,"replay":{"truncated":false,"before":null}`
+	}
 	ch.conn.reply(ch.address, "ok", response+"}")
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/tidwall/gjson"
 
@@ -79,19 +78,23 @@ func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
 	if m.Kind == bridge.KindCommit {
 		return f.version.frame(noRef, noRef, topic, "pgcast:commit", object("cursor", position))
 	}
-	meta := metaOf(m, position)
+	about := m.Meta()
+	about.Cursor = position
+	meta := about.JSON()
 	namesFit := f.version == v2 && max(len(topic), len(m.Event)) <= math.MaxUint8
 
 	switch {
 	case m.Binary && !namesFit:
 		return nil
+	case m.Binary && len(meta) > math.MaxUint8 && position == "":
+		return binaryBroadcast(topic, m, shortMeta(m))
 	case m.Binary && len(meta) > math.MaxUint8:
 		// A long cursor follows in a frame of its own.
-		return append(binaryBroadcast(topic, m, metaOf(m, "")), f.version.checkpoint(noRef, topic, position)...)
+		return append(binaryBroadcast(topic, m, shortMeta(m)), f.version.checkpoint(noRef, topic, position)...)
 	case m.Binary:
 		return binaryBroadcast(topic, m, meta)
 	case m.Envelope != nil:
-		return f.version.frame(joinRef, noRef, topic, "broadcast", f.relayed(m.Envelope))
+		return f.version.frame(joinRef, noRef, topic, "broadcast", withMeta(m.Envelope, meta))
 	case isFlat(m):
 		return f.version.frame(joinRef, noRef, topic, "broadcast", flat(m.Payload, meta))
 	case namesFit && len(meta) <= math.MaxUint8 && isObject(m.Payload) && !m.Replayed && (m.Resumable() || m.ID == ""):
@@ -111,15 +114,6 @@ func isFlat(m *bridge.Message) bool {
 	return m.FromClient && bytes.Contains(m.Payload, []byte("broadcast")) && bridge.IsFlat(m.Payload, m.Event)
 }
 
-// relayed returns a client's envelope as it came, except that a resuming client
-// gets no "meta" from it: it would trust a cursor that it found there.
-func (f format) relayed(envelope []byte) string {
-	if f.cursors == nil {
-		return string(envelope)
-	}
-	return withMeta(envelope, nil)
-}
-
 // flat returns a stored envelope with the user's fields at the top, where Dart's client
 // reads them. It is the payload too, in case a client sent it as one.
 func flat(envelope, meta []byte) string {
@@ -130,15 +124,23 @@ func flat(envelope, meta []byte) string {
 	return `{"payload":` + string(envelope) + "," + text[1:]
 }
 
-// withMeta returns an envelope with our meta, if there is any, in place of its own.
+// withMeta returns an envelope with our meta, if there is any, in place of its own. Of several
+// events it keeps the last, which is the one that was checked: some parsers would take the first.
 func withMeta(envelope, meta []byte) string {
-	kept := []byte{'{'}
+	kept, event := append(make([]byte, 0, len(envelope)+len(meta)+10), '{'), ""
 	gjson.ParseBytes(envelope).ForEach(func(name, value gjson.Result) bool {
-		if name.Str != "meta" && name.Str != "ids" { // supabase-js takes "ids" for a row change, and throws.
+		switch name.Str {
+		case "meta", "ids": // supabase-js takes "ids" for a row change, and throws.
+		case "event":
+			event = value.Raw
+		default:
 			kept = appendAll(kept, name.Raw, ":", value.Raw, ",")
 		}
 		return true
 	})
+	if event != "" {
+		kept = appendAll(kept, `"event":`, event, ",")
+	}
 	if len(meta) > 0 {
 		kept = append(append(kept, `"meta":`...), meta...)
 	}
@@ -148,21 +150,15 @@ func withMeta(envelope, meta []byte) string {
 // isObject matters because Swift's client takes only objects in a binary frame.
 func isObject(payload []byte) bool { return len(payload) > 0 && payload[0] == '{' }
 
-func metaOf(m *bridge.Message, position string) []byte {
-	if m.ID == "" {
-		return nil
+// shortMeta returns a meta for a binary frame that could not hold all of it. The cursors go first. A subject
+// that is still too long is emptied, never shortened, since part of one subject could be another.
+func shortMeta(m *bridge.Message) []byte {
+	meta := m.Meta()
+	meta.Before = ""
+	if len(meta.JSON()) > math.MaxUint8 {
+		meta.Sender = ""
 	}
-	meta := gjson.AppendJSONString(append(make([]byte, 0, 96+len(position)), `{"id":`...), m.ID)
-	if m.Xid != 0 {
-		meta = append(strconv.AppendInt(append(meta, `,"xid":"`...), m.Xid, 10), '"')
-	}
-	if m.Replayed {
-		meta = append(meta, `,"replayed":true`...)
-	}
-	if position != "" {
-		meta = appendAll(meta, `,"cursor":"`, position, `"`)
-	}
-	return append(meta, '}')
+	return meta.JSON()
 }
 
 // binaryBroadcast is the kind, three lengths and the payload's encoding in a byte each, then topic, event, meta and payload.
@@ -186,7 +182,7 @@ func (v version) presence(joinRef ref, topic string, change *bridge.PresenceChan
 	if change.Snapshot {
 		size := 0
 		for _, member := range change.Joins {
-			size += len(member.Key) + len(member.State) + len(member.Ref) + len(member.PreviousRef) + 50
+			size += len(member.Key) + len(member.Subject) + len(member.State) + len(member.Ref) + len(member.PreviousRef) + 75
 		}
 		return v.end(appendMembers(v.begin(joinRef, noRef, topic, "presence_state", size), change.Joins))
 	}
@@ -217,17 +213,21 @@ func appendMembers(to []byte, members []*bridge.Member) []byte {
 	return append(bytes.TrimSuffix(to, []byte(",")), '}')
 }
 
-// appendMeta writes the member's state with our refs in place of any that it has.
+// appendMeta writes the member's state with our refs and subject in place of any that it has.
 func appendMeta(to []byte, member *bridge.Member) []byte {
 	to = appendAll(to, `{"phx_ref":"`, member.Ref, `"`)
 	if member.PreviousRef != "" {
 		to = appendAll(to, `,"phx_ref_prev":"`, member.PreviousRef, `"`)
 	}
-	if state := member.State; bytes.HasPrefix(state, []byte(`{"`)) && !bytes.Contains(state, []byte("phx_ref")) && !bytes.Contains(state, []byte(`\u`)) {
-		return append(append(to, ','), state[1:]...)
+	if member.Subject != "" {
+		to = gjson.AppendJSONString(append(to, `,"presence_subject":`...), member.Subject)
+	}
+	has := func(text string) bool { return bytes.Contains(member.State, []byte(text)) }
+	if bytes.HasPrefix(member.State, []byte(`{"`)) && !has("phx_ref") && !has("presence_subject") && !has(`\u`) {
+		return append(append(to, ','), member.State[1:]...)
 	}
 	gjson.ParseBytes(member.State).ForEach(func(name, value gjson.Result) bool {
-		if name.Str != "phx_ref" && name.Str != "phx_ref_prev" {
+		if name.Str != "phx_ref" && name.Str != "phx_ref_prev" && name.Str != "presence_subject" {
 			to = appendAll(to, ",", name.Raw, ":", value.Raw)
 		}
 		return true

@@ -60,7 +60,7 @@ func withSession(t *testing.T, test func(f *fixture)) {
 		f.hub = hub.New(hub.Config{Tail: f, Bus: f, Metrics: counts})
 		defer f.hub.Close()
 		manager, err := NewManager(Config{MaxTopics: 10, JoinsPerSecond: 10, MessagesPerSecond: 10, RecheckInterval: 24 * time.Hour},
-			Services{Auth: tokens, Permissions: f, Hub: f.hub, Metrics: counts, Log: log})
+			Services{Auth: tokens, Permissions: f, Watches: f, Hub: f.hub, Metrics: counts, Log: log})
 		require.NoError(t, err)
 		defer manager.Close()
 		identity, err := tokens.Authenticate(t.Context(), f.token("ann", time.Hour))
@@ -188,3 +188,5 @@ func (f *fixture) Send(frame []byte) {
 	defer f.mu.Unlock()
 	f.seen = append(f.seen, string(frame))
 }
+
+func (*fixture) Reserves(bridge.Topic, string) bool { return false }

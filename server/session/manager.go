@@ -24,6 +24,12 @@ import (
 type Hub interface {
 	Subscribe(ctx context.Context, topic bridge.Topic, sink hub.Sink) (*hub.Subscription, error)
 	Publish(m *bridge.Message)
+	History(ctx context.Context, topic bridge.Topic, reader authz.Principal, before string, wanted hub.Replay) (hub.HistoryPage, error)
+}
+
+// Watches knows the events that only the database may send.
+type Watches interface {
+	Reserves(topic bridge.Topic, event string) bool
 }
 
 // Store saves clients' messages.
@@ -35,6 +41,7 @@ type Store interface {
 type Services struct {
 	Auth        *auth.Authenticator
 	Permissions authz.Source
+	Watches     Watches
 	Hub         Hub
 	Store       Store
 	Changes     *changes.Service

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"pgcast/bridge/authz"
@@ -74,7 +75,7 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 		err = errJoinRate
 	default:
 		if err = j.recheck(ctx, identity); err == nil {
-			err = j.refreshChanges(ctx)
+			err = errors.Join(j.subscription.SetSubject(identity.Subject), j.refreshChanges(ctx))
 		}
 	}
 	if err != nil {

@@ -31,12 +31,8 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	if j.presenceKey == "" {
 		j.presenceKey = uuid.NewString()
 	}
-	track := j.subscription.Track
-	if j.presenceKey == j.view().identity.Subject {
-		track = j.subscription.TrackUser
-	}
 	j.setTracked(true)
-	err := track(j.presenceKey, state)
+	err := j.subscription.Track(j.presenceKey, j.view().identity.Subject, state)
 	// A revocation may have been handled since the check above, when there was no entry to remove yet.
 	if j.untrackIfDenied(ctx) {
 		return ErrWriteDenied

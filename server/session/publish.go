@@ -47,6 +47,9 @@ func (p topicPublisher) admit(ctx context.Context, b *Broadcast) (authz.Channel,
 	if err := requireWrite(ctx, p.permissions, authz.WriteBroadcast); err != nil {
 		return authz.Channel{}, err
 	}
+	if p.isClient() && p.manager.services.Watches.Reserves(p.topic, b.Event) {
+		return authz.Channel{}, errReservedEvent
+	}
 	channel, err := p.permissions.Channel(ctx)
 	if err != nil {
 		return channel, err
@@ -70,11 +73,14 @@ func (p topicPublisher) publish(ctx context.Context, b Broadcast, done func(erro
 	}
 }
 
-// message takes the sender from the credential alone. The secret key speaks for the application, as SQL does.
+// isClient is false for the secret key, which speaks for the application as SQL does.
+func (p topicPublisher) isClient() bool { return p.sender.Role != auth.RoleService }
+
+// message takes the sender from the credential alone.
 func (p topicPublisher) message(b *Broadcast) *bridge.Message {
 	return &bridge.Message{
 		Topic: p.topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, ID: b.ID, Envelope: b.Envelope,
-		FromClient: p.sender.Role != auth.RoleService, Sender: p.sender.Subject, Origin: p.origin,
+		FromClient: p.isClient(), Sender: p.sender.Subject, Origin: p.origin,
 	}
 }
 

@@ -55,10 +55,11 @@ var (
 	errTooManyTopics = &Refusal{"ChannelRateLimitReached", "Too many channels", http.StatusTooManyRequests}
 	errJoinRate      = &Refusal{"ClientJoinRateLimitReached", "Too many joins per second", http.StatusTooManyRequests}
 	errPublicReplay  = &Refusal{"UnableToReplayMessages", "Replay is not allowed for public channels", http.StatusBadRequest}
+	errReservedEvent = &Refusal{"ReservedEvent", "On the topic of a watch, only the database may send INSERT, UPDATE and DELETE", http.StatusUnprocessableEntity}
 	errMissed        = &Refusal{"MessagesMissed", "Some messages could not be delivered; join again", http.StatusServiceUnavailable}
 	errDatabase      = &Refusal{"UnableToConnectToProject", "Realtime was unable to connect to the project database", http.StatusServiceUnavailable}
 	errBusy          = &Refusal{"ServerBusy", "The database did not answer in time; try again", http.StatusServiceUnavailable}
-	errCursor        = &Refusal{"InvalidCursor", "The cursor is not one that this server gave out", http.StatusBadRequest}
+	errCursor        = &Refusal{"InvalidCursor", "The cursor is not one that this server gave out for the topic", http.StatusBadRequest}
 )
 
 func errReadDenied(topic string) *Refusal {

@@ -120,6 +120,7 @@ func (j *Join) start(ctx context.Context, past hub.Past) error {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
 		defer cancel()
+		past.Reader = j.session.principal(j.view().identity)
 	}
 	start, err := j.subscription.Start(ctx, past)
 	if err != nil {

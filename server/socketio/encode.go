@@ -29,6 +29,8 @@ type meta struct {
 	SenderType string `json:"senderType"`
 	SenderID   string `json:"senderId,omitempty"`
 	Timestamp  string `json:"timestamp"`
+	// Sender is as in the other protocols: set on every message of a client's, even one with no subject.
+	Sender *string `json:"sender,omitempty"`
 }
 
 type member struct {
@@ -62,7 +64,7 @@ func systemMeta(channel string) meta {
 }
 
 func memberOf(m *bridge.Member) member {
-	if m.IsUser {
+	if m.IsUser() {
 		return member{"user", m.Key, timestamp(m.Since)}
 	}
 	return member{"anonymous", m.Key, timestamp(m.Since)}
@@ -81,7 +83,7 @@ func encode(m *bridge.Message) []byte {
 		about.Timestamp = timestamp(m.Time)
 	}
 	if m.FromClient {
-		about.SenderType, about.SenderID = "user", m.Sender
+		about.SenderType, about.SenderID, about.Sender = "user", m.Sender, &m.Sender
 	}
 	event := m.Event
 	if isReserved(event) {

@@ -5,7 +5,6 @@ package sse
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -41,13 +40,16 @@ var (
 type Handler struct {
 	sessions *session.Manager
 	sockets  *socket.Group
-	encoding *bridge.Encoding
+	// plain has a message's payload as its data, and withMeta an object of the payload and the meta.
+	plain, withMeta *bridge.Encoding
 }
 
 // NewHandler returns a handler whose event ids come from the codec.
 func NewHandler(sessions *session.Manager, sockets *socket.Group, cursors *cursor.Codec) *Handler {
-	encoding := &bridge.Encoding{Encode: func(m *bridge.Message) []byte { return encode(cursors, m) }}
-	return &Handler{sessions: sessions, sockets: sockets, encoding: encoding}
+	encoding := func(withMeta bool) *bridge.Encoding {
+		return &bridge.Encoding{Encode: func(m *bridge.Message) []byte { return encode(cursors, m, withMeta) }}
+	}
+	return &Handler{sessions: sessions, sockets: sockets, plain: encoding(false), withMeta: encoding(true)}
 }
 
 // Stream serves GET /sse/:topic.
@@ -61,6 +63,10 @@ func (h *Handler) Stream(c echo.Context) error {
 	if err == nil {
 		request.Topic.Private, err = web.QueryFlag(c, "private")
 	}
+	var wantsMeta bool
+	if err == nil {
+		wantsMeta, err = web.QueryFlag(c, "meta")
+	}
 	if err == nil {
 		err = h.sockets.Admit()
 	}
@@ -73,7 +79,10 @@ func (h *Handler) Stream(c echo.Context) error {
 	if err != nil {
 		return nil //nolint:nilerr // The connection is gone, so there is nobody to answer.
 	}
-	listener := &listener{out: stream.Outbox, encoding: h.encoding, header: c.Response().Header()}
+	listener := &listener{out: stream.Outbox, encoding: h.plain, header: c.Response().Header()}
+	if wantsMeta {
+		listener.encoding = h.withMeta
+	}
 	sess := h.sessions.Open(caller, stream.Outbox)
 	if _, err := sess.Join(r.Context(), request, listener); err != nil {
 		stream.Close(listener.response(h.refusal(err)))
@@ -135,7 +144,7 @@ func errorEvent(reason *session.Refusal) []byte {
 	return fmt.Appendf(nil, "event: pgcast:error\ndata: %s\n\n", errorJSON(reason))
 }
 
-func encode(cursors *cursor.Codec, m *bridge.Message) []byte {
+func encode(cursors *cursor.Codec, m *bridge.Message, withMeta bool) []byte {
 	if m.Presence != nil {
 		return nil
 	}
@@ -144,15 +153,18 @@ func encode(cursors *cursor.Codec, m *bridge.Message) []byte {
 		event = append(append(append(event, "id: "...), cursors.For(m.Topic.Name, m.Topic.Private).Encode(m.Cursor())...), '\n')
 	}
 	event = append(append(append(event, "event: "...), eventNames.Replace(m.Event)...), "\ndata: "...)
-	if m.Binary {
-		return append(base64.StdEncoding.AppendEncode(append(event, `{"_binary":"`...), m.Payload), "\"}\n\n"...)
+	dataStart := len(event)
+	if withMeta {
+		event = append(m.AppendJSONPayload(append(event, `{"payload":`...)), `,"meta":`...)
+		event = append(append(event, cmp.Or(string(m.Meta().JSON()), "{}")...), '}')
+	} else {
+		event = m.AppendJSONPayload(event)
 	}
 	// In JSON a line break can only be white space.
-	data := m.Payload
 	for _, lineBreak := range [][]byte{{'\n'}, {'\r'}} {
-		if bytes.Contains(data, lineBreak) {
-			data = bytes.ReplaceAll(data, lineBreak, []byte(" "))
+		if data := event[dataStart:]; bytes.Contains(data, lineBreak) {
+			copy(data, bytes.ReplaceAll(data, lineBreak, []byte(" ")))
 		}
 	}
-	return append(append(event, data...), "\n\n"...)
+	return append(event, "\n\n"...)
 }

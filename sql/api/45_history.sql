@@ -1,7 +1,7 @@
--- Reading one topic's past, and storing what clients send so that it has one.
+-- Reading one topic's past, and what a node needs for the messages that clients send.
 
--- The newest messages of a private topic as of a mark, oldest first. It looks no further back
--- than 1,000 rows more than it wants: seq follows time, so older ones cannot match.
+-- The newest messages of a private topic as of a snapshot, oldest first. It examines at most 1,000 rows
+-- more than it returns: seq follows time closely, so rows before those are older than "since" too.
 create or replace function realtime._replay(
   only_topic text, since timestamptz, to_seq bigint, to_floor bigint, to_running int8multirange, max_rows integer)
 returns setof realtime.feed
@@ -38,7 +38,7 @@ begin
   order by f.topic collate "C" desc, f.seq desc limit 1;
 end $$;
 
--- Stores messages that clients sent to private topics, in order. The bridge has checked their rights.
+-- Stores messages that clients sent to private topics, in order. The node has checked their rights.
 create or replace function realtime._store(
   ids uuid[], topics text[], events text[], payloads text[], binary_payloads bytea[],
   senders text[], origins bigint[], lifetimes integer[]) returns void
@@ -50,3 +50,9 @@ begin
   from unnest(ids, topics, events, payloads, binary_payloads, senders, origins, lifetimes)
     m(id, topic, event, payload, bytes, sender, origin, lifetime);
 end $$;
+
+-- The topics on which clients may not send the events of a watch.
+create or replace function realtime._watched_topics() returns table (pattern text, private boolean)
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+  select distinct w.pattern, w.definition -> 'private' = 'true' from realtime.watch_definitions w where w.kind = 'watch' and w.pattern is not null
+$$;

@@ -132,7 +132,7 @@ begin
   end loop;
   delete from realtime.upkeep_waits
   where task <> all (waiting) and task <> 'retire' and (task <> 'standby' or waits_for is distinct from 'standby');
-  step := realtime._drop_retired();
+  step := coalesce(realtime._drop_retired(), realtime._tend_erasures(cutoff));
 exception when lock_not_available then
   waits_for := 'lock'; -- Even looking at the partitions met one.
 end $$;

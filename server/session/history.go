@@ -1,0 +1,27 @@
+package session
+
+import (
+	"context"
+	"net/http"
+
+	"pgcast/bridge"
+	"pgcast/bridge/hub"
+)
+
+var errPublicHistory = &Refusal{"UnableToReplayMessages", "Only a private topic has a history; add private=true", http.StatusBadRequest}
+
+// History returns a page of a topic's retained messages to a caller that may read the topic. See [hub.Hub.History].
+func (m *Manager) History(ctx context.Context, caller Caller, topic bridge.Topic, before string, wanted hub.Replay) (hub.HistoryPage, error) {
+	if !topic.Private {
+		return hub.HistoryPage{}, errPublicHistory
+	}
+	if wanted.Limit < 1 || wanted.Limit > maxReplayMessages {
+		return hub.HistoryPage{}, Invalid("limit must be from 1 to %d", maxReplayMessages)
+	}
+	if err := m.RequireRead(ctx, caller, topic); err != nil {
+		return hub.HistoryPage{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+	defer cancel()
+	return m.services.Hub.History(ctx, topic, caller.principal(), before, wanted)
+}
