@@ -8,17 +8,21 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/singleflight"
 
 	"pgcast/bridge"
+	"pgcast/internal/wait"
 )
 
 const (
 	// watchesMaxAge is how long a new watch can go unnoticed.
 	watchesMaxAge = 100 * time.Millisecond
+	// watchesRefresh bounds the age of the list that stands while the database is away.
+	watchesRefresh = 30 * time.Second
 	// watchesTimeout is how long a message waits for the list of watches before the last one is used.
 	watchesTimeout = 2 * time.Second
 )
@@ -36,8 +40,8 @@ type Watches struct {
 }
 
 type watchList struct {
-	watches []watch
-	readAt  time.Time
+	watches     []watch
+	usableUntil time.Time
 }
 
 type watch struct {
@@ -52,18 +56,33 @@ func LoadWatches(ctx context.Context, pool *pgxpool.Pool, health func() error) (
 	return w, w.load(ctx)
 }
 
+// Run keeps the list recent, even if no client sends a row event, until ctx ends.
+func (w *Watches) Run(ctx context.Context) {
+	for wait.Sleep(ctx, watchesRefresh) {
+		w.refresh(ctx)
+	}
+}
+
+// refresh keeps the last list for a while after a failure, so that broadcasts go on when the database does not answer.
+func (w *Watches) refresh(ctx context.Context) {
+	_, _, _ = w.loading.Do("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(ctx, watchesTimeout)
+		defer cancel()
+		err := w.load(ctx)
+		if err != nil {
+			w.known.Store(&watchList{watches: w.known.Load().watches, usableUntil: time.Now().Add(watchesTimeout)})
+		}
+		return nil, err
+	})
+}
+
 // Reserves reports whether an event on a topic would pass for a watch's.
 func (w *Watches) Reserves(topic bridge.Topic, event string) bool {
 	if !isRowEvent(event) {
 		return false
 	}
-	if time.Since(w.known.Load().readAt) > watchesMaxAge && w.health() == nil {
-		// After a failure the last list stands too, so that broadcasts go on while the database is away.
-		_, _, _ = w.loading.Do("", func() (any, error) {
-			ctx, cancel := context.WithTimeout(context.Background(), watchesTimeout)
-			defer cancel()
-			return nil, w.load(ctx)
-		})
+	if time.Now().After(w.known.Load().usableUntil) && w.health() == nil {
+		w.refresh(context.Background())
 	}
 	return slices.ContainsFunc(w.known.Load().watches, func(known watch) bool {
 		return known.private == topic.Private && known.topics.MatchString(topic.Name)
@@ -72,11 +91,12 @@ func (w *Watches) Reserves(topic bridge.Topic, event string) bool {
 
 // isRowEvent ignores case, as Supabase's clients do when they pick a listener. Mapping twice covers the Turkish İ and ı.
 func isRowEvent(event string) bool {
-	return len(event) <= len("İNSERT")+1 && slices.Contains(rowEvents, strings.ToUpper(strings.ToLower(event)))
+	const letters = len("INSERT") // The other two have as many. This spares most events the mapping.
+	return utf8.RuneCountInString(event) == letters && slices.Contains(rowEvents, strings.ToUpper(strings.ToLower(event)))
 }
 
 func (w *Watches) load(ctx context.Context) error {
-	previous, list := w.known.Load(), &watchList{readAt: time.Now()}
+	previous, list := w.known.Load(), &watchList{usableUntil: time.Now().Add(watchesMaxAge)}
 	compiled := make(map[string]*regexp.Regexp, len(previous.watches))
 	for _, known := range previous.watches {
 		compiled[known.topics.String()] = known.topics
