@@ -21,6 +21,7 @@ CREATE OR REPLACE FUNCTION public.your_table_changes() RETURNS trigger SECURITY 
 CREATE TRIGGER broadcast_changes_for_your_table_trigger AFTER INSERT OR UPDATE OR DELETE ON public.your_table FOR EACH ROW EXECUTE FUNCTION your_table_changes ();`)
 
 const shout = (payload, more) => ({ type: 'broadcast', event: 'shout', payload, ...more })
+const heard = (payload, more) => shout(payload, { meta: { sender: '' }, ...more })
 const bytes = (message) => [...new Uint8Array(message.payload)]
 const send = (n, topic, isPrivate = true) => sql(`select realtime.send($1, 'event', $2, $3)`, { n }, topic, isPrivate)
 const numbers = async (inbox, count) => (await inbox.take(count)).map((message) => message.payload.n)
@@ -48,7 +49,7 @@ for (const vsn of wireVersions) {
       const topic = randomUUID()
       const [plain, echoed] = [await join(topic), await join(topic, { broadcast: { self: true } })]
       await plain.channel.send(shout({ n: 1, text: 'Zażółć "😀"\n' }))
-      assert.deepEqual(await echoed.messages.next(), shout({ n: 1, text: 'Zażółć "😀"\n' }))
+      assert.deepEqual(await echoed.messages.next(), heard({ n: 1, text: 'Zażółć "😀"\n' }))
       await echoed.channel.send(shout({ n: 2 }))
       assert.deepEqual(await numbers(echoed.messages, 1), [2])
       assert.deepEqual(await numbers(plain.messages, 1), [2])
@@ -75,10 +76,12 @@ for (const vsn of wireVersions) {
       const topic = `room/ä %41:${randomUUID()}`
       for (const config of [{}, { private: true }]) {
         const { messages } = await join(topic, config)
-        const sender = await open(topic, config, config.private && (await memberOf(topic)))
+        const jwt = config.private && (await memberOf(topic))
+        const sender = await open(topic, config, jwt)
+        const meta = { sender: jwt ? JSON.parse(Buffer.from(jwt.split('.')[1], 'base64url')).sub : '' }
         assert.equal(await sender.send(shout({ n: 1 })), 'ok')
         assert.deepEqual(await sender.httpSend('cursor/pos', { n: 2 }), { success: true })
-        assert.deepEqual(await messages.take(2), [shout({ n: 1 }), shout({ n: 2 }, { event: 'cursor/pos' })])
+        assert.deepEqual(await messages.take(2), [shout({ n: 1 }, { meta }), shout({ n: 2 }, { event: 'cursor/pos', meta })])
         assert.equal(sender.socket.isConnected(), false)
       }
     })
@@ -180,7 +183,7 @@ test('clients of the two versions hear each other', async () => {
   const [old, current] = [await v1.join(topic), await v2.join(topic)]
   await old.channel.send(shout({ n: 1 }))
   await current.channel.send(shout({ n: 2 }))
-  assert.deepEqual([await current.messages.next(), await old.messages.next()], [shout({ n: 1 }), shout({ n: 2 })])
+  assert.deepEqual([await current.messages.next(), await old.messages.next()], [heard({ n: 1 }), heard({ n: 2 })])
 })
 
 test('send() with persist stores the message, where a policy allows it', async () => {
@@ -202,5 +205,5 @@ test('a sender cannot make its subscribers throw', async () => {
   const subscribers = [await v1.join(topic), await v2.join(topic)]
   assert.equal(await channel.send(shout({ n: 1 }, { event: 5 })), 'error')
   assert.equal(await channel.send(shout({ n: 2 }, { ids: [1] })), 'ok')
-  for (const { messages } of subscribers) assert.deepEqual(await messages.next(), shout({ n: 2 }))
+  for (const { messages } of subscribers) assert.deepEqual(await messages.next(), heard({ n: 2 }))
 })
