@@ -51,16 +51,16 @@ func TestAStuckCheckHoldsUpNoBroadcastOrJoinAndIsRunAgainWhenItsConnectionEnds(t
 	expectIDs(t, later, 2)
 }
 
-func TestChangesAreReadAgainAfterTheirConnectionsEnd(t *testing.T) {
+func TestChangesAreReadAgainWhenAConnectionEnds(t *testing.T) {
 	db, node := start(t)
 	db.Exec(notesTable + ownNotes)
 	s := follow(t, node, apptest.Token(t, "ann"), notes)
-	for id := range 3 {
-		db.Exec("insert into notes values ($1, 'ann')", id)
-		expectIDs(t, s, id)
-		db.Await(`select true = any (select pg_terminate_backend(pid, 10000) from pg_stat_activity
-			where datname = current_database() and application_name = 'pgcast')`)
-	}
+	db.Exec(`create sequence attempts; alter function realtime._describe_captured rename to _describe;
+		create function realtime._describe_captured(text, name) returns jsonb language sql return
+			case when nextval('public.attempts') > 2 or not pg_terminate_backend(pg_backend_pid()) then realtime._describe($1, $2) end`)
+	db.Exec("insert into notes values (1, 'ann'), (2, 'bob')")
+	db.Exec("insert into notes values (3, 'ann')")
+	expectIDs(t, s, 1, 3)
 }
 
 func TestAMigrationsLockDelaysOnlyTheChangesThatNeedItsTable(t *testing.T) {
