@@ -135,5 +135,5 @@ func TestAGeneratedColumnIsJudgedByItsValueOrRefused(t *testing.T) {
 	s.Join("db", "", changesOf(notes))
 	require.Contains(t, s.Expect("system").Get("message"), `virtual column "masked"`)
 	require.ErrorContains(t, db.Try("select realtime.watch('notes', 't:{masked}')"), "is virtual")
-	require.ErrorContains(t, db.Try("select realtime.watch('notes', condition => 'masked is not true')"), "condition is not valid")
+	require.ErrorContains(t, db.Try("select realtime.watch('notes', condition => 'masked is not true')"), "is virtual")
 }

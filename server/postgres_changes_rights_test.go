@@ -69,3 +69,24 @@ func TestChecksLeaveNothingThatAMigrationTripsOver(t *testing.T) {
 	expectIDs(t, s, 2)
 	db.Exec("drop policy p on cards; drop policy p on boards; drop policy p on members; drop function private.is_member; drop table cards, notes")
 }
+
+func TestPoliciesThatOnlyTheirOwnerCouldParseAreRefusedWithTheFix(t *testing.T) {
+	t.Parallel()
+	admin := pgtest.Cluster(t, nil)
+	ownerRole, tenantRole := admin.NewRole("owner", "createrole"), admin.NewRole("tenant", "")
+	admin.Exec("alter database postgres owner to " + ownerRole + "; create schema app authorization " + tenantRole + "; create schema closed authorization " + tenantRole)
+	owner, tenant := admin.As(ownerRole).Install(), admin.As(tenantRole)
+	owner.Exec("select realtime.allow_send($1)", tenantRole)
+	tenant.Exec(`create function closed.allows(id int) returns bool language sql return id > 1; create table app.items (id int);
+		alter table app.items enable row level security; create policy p on app.items using (closed.allows(id));
+		grant usage on schema app to anon; grant select on app.items to anon; select realtime.enable_changes('app.items')`)
+	node := apptest.Serve(t, admin.As(admin.NewRole("node", "in role pgcast_bridge")))
+	items, s := object{"schema": "app", "table": "items"}, node.Dial(v2)
+	s.Join("db", "", changesOf(items))
+	require.Contains(t, s.Expect("system").Get("message"), "they use schema closed: grant usage on it")
+
+	admin.Exec("grant " + tenantRole + " to " + ownerRole)
+	s = follow(t, node, "", items)
+	tenant.Exec("insert into app.items values (1), (2)")
+	expectIDs(t, s, 2)
+}

@@ -119,3 +119,20 @@ func TestLargeRowsLoseOnlyTheirLargestValues(t *testing.T) {
 	require.Len(t, frame.Get("data.record.body"), 600000)
 	require.Equal(t, `{"id":600000,"owner":"ann","title":"`+strings.Repeat("t", 100)+`"}`+tooLarge, frame.Get("data.old_record")+frame.Get("data.errors"))
 }
+
+func TestANewReaderNeverGetsValuesThatTheirOwnTransactionReplaced(t *testing.T) {
+	db, node := start(t)
+	db.Exec(boardsAndCards + "update cards set title = 'hush'")
+	s := follow(t, node, apptest.Token(t, "dee"), object{"table": "cards"})
+	db.Exec(`update cards set id = 11 where id = 1; update cards set title = 'redacted' where id = 11;
+		insert into cards values (4, 1, 'hush'), (5, 1, 'hush'); update cards set title = 'redacted' where id = 4; update cards set board = 2 where id = 5;
+		update cards set id = 12 where id = 2; delete from cards where id = 12; insert into members (board, subject) values (1, 'dee')`)
+	const eleven, four = `{"id":11,"board":1,"title":"redacted"}`, `{"id":4,"board":1,"title":"redacted"}`
+	expectChanges(t, s, `UPDATE {"id":1}`+eleven, `UPDATE {"id":11}`+eleven, `INSERT `+four, `UPDATE {"id":4}`+four,
+		`DELETE {"id":5}`, `DELETE {"id":2}`, `DELETE {"id":12}`)
+
+	db.Exec("alter table cards drop constraint cards_pkey, add primary key (id) deferrable; update cards set title = id where id = 4")
+	s = follow(t, node, apptest.Token(t, "dee"), object{"table": "cards"})
+	db.Exec("update cards set id = 15 - id where board = 1")
+	expectChanges(t, s, `UPDATE {"id":11}{"id":4,"board":1,"title":"redacted"}`, `UPDATE {"id":4}{"id":11,"board":1,"title":"4"}`)
+}

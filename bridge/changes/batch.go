@@ -73,9 +73,32 @@ type batch struct {
 	rows         map[string][]*row // by topic
 	count, bytes int
 
-	tables     map[view]*table
+	groups     map[groupKey]*group
 	matches    []*match
 	recipients map[*Subscription]*recipient
+}
+
+// group is what a batch's matches share if they are for the same table and role.
+type group struct {
+	groupKey
+	// table is nil until it has been described, and then if it no longer exists.
+	table *table
+	// lastGap is the last of the topic's rows after which subscribers have to reload, or nil.
+	lastGap *row
+	// final has, for a change that its own transaction replaced, the last change of that row. It is set only where policies
+	// look things up: the subscriber may have been given the row by that transaction, and must not get the values in between.
+	final map[*row]*row
+	// shapes are by selection.
+	shapes map[string]*shape
+	// policyChecks is nil where no policies apply.
+	policyChecks, filterChecks *checkBatch
+	checkOf                    map[authz.Principal]*check
+}
+
+// groupKey has the table as subscribers name it, and the topic that its rows are stored under.
+type groupKey struct {
+	view
+	topic string
 }
 
 // recipient is a subscription that some of a batch's rows may be for.
@@ -91,11 +114,8 @@ type recipient struct {
 type match struct {
 	*entry
 	recipient *recipient
-	// origin is the topic of the rows, and view the table as the subscriber names it.
-	origin string
-	view   view
-	table  *table
-	shape  *shape
+	group     *group
+	shape     *shape
 	// rows may be shared with other matches: replace the slice, never modify it.
 	rows []*row
 	// policy is nil where no policies apply.
@@ -118,7 +138,7 @@ func (d delivery) version() version {
 }
 
 func newBatch(p *pass) *batch {
-	return &batch{pass: p, rows: map[string][]*row{}, tables: map[view]*table{}, recipients: map[*Subscription]*recipient{}}
+	return &batch{pass: p, rows: map[string][]*row{}, groups: map[groupKey]*group{}, recipients: map[*Subscription]*recipient{}}
 }
 
 func (b *batch) add(m *bridge.Message, before cursor.Cursor) {
@@ -134,7 +154,7 @@ func (b *batch) run(ctx context.Context) error {
 	for topic := range b.rows {
 		b.findMatches(topic)
 	}
-	if err := b.source.describe(ctx, b.tables); err != nil {
+	if err := b.describeTables(ctx); err != nil {
 		return err
 	}
 	b.failStaleKeys()
@@ -149,7 +169,7 @@ func (b *batch) run(ctx context.Context) error {
 // checkFailed ends a match's part in the batch. Its subscription fails too, unless the error may pass.
 func (m *match) checkFailed(action string, err error) {
 	m.rows, m.deliveries = nil, nil
-	if wrapped := fmt.Errorf("%s %s: %w", action, m.view.table, err); isFinal(err) {
+	if wrapped := fmt.Errorf("%s %s: %w", action, m.group.name, err); isFinal(err) {
 		m.subscription.fail(wrapped)
 	} else {
 		m.recipient.postponed = wrapped

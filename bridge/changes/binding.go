@@ -121,19 +121,21 @@ func (b *plannedBinding) hasKeyOf(r *row, v version) bool {
 // checkColumns refuses what the role may not read. It also keeps a filter from telling what a hidden column holds.
 func (b *plannedBinding) checkColumns(t *table, v view) error {
 	if !t.Readable {
-		return refuse("role %s may not select from %s", v.role, v.table)
+		return refuse("role %s may not select from %s", v.role, v.name)
 	}
 	if t.Policies != nil {
 		for _, name := range t.Policies.Columns {
 			if c := t.column(name); c != nil && c.Virtual {
-				return refuse("the policies of %s use the virtual column %q, whose value triggers do not see", v.table, name)
+				return refuse("the policies of %s use the virtual column %q, whose value triggers do not see", v.name, name)
 			} else if c == nil && name != "tableoid" {
-				return refuse("the policies of %s use the system column %q, which is not captured", v.table, name)
+				return refuse("the policies of %s use the system column %q, which is not captured", v.name, name)
 			}
 		}
 	}
-	if name, found := t.unreadable(slices.Concat(b.filtered, b.Select)); found {
-		return refuse("%s has no column %.100q that role %s may select", v.table, name, v.role)
+	for _, names := range [][]string{b.filtered, b.Select} {
+		if name, found := t.unreadable(names); found {
+			return refuse("%s has no column %.100q that role %s may select", v.name, name, v.role)
+		}
 	}
 	return nil
 }

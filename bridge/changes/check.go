@@ -19,12 +19,14 @@ type checkBatch struct {
 	// images are JSON objects with only the columns that a check uses, so that rows which are alike in those are tested once.
 	images  []string
 	numbers map[string]int
+	// projections are by their columns.
+	projections map[string]*projection
 	// pending are the checks that have no answer yet.
 	pending []*check
 }
 
 func newCheckBatch(t *table, role string) *checkBatch {
-	return &checkBatch{table: t, role: role, numbers: map[string]int{}}
+	return &checkBatch{table: t, role: role, numbers: map[string]int{}, projections: map[string]*projection{}}
 }
 
 // projection cuts rows down to some columns, and numbers the results among a check batch's images.
@@ -36,7 +38,11 @@ type projection struct {
 }
 
 func (b *checkBatch) project(columns []string) *projection {
-	return &projection{batch: b, columns: columns}
+	key := strings.Join(columns, "\x00")
+	if b.projections[key] == nil {
+		b.projections[key] = &projection{batch: b, columns: columns}
+	}
+	return b.projections[key]
 }
 
 // number returns 0 for an image that lacks one of the columns.
@@ -105,6 +111,11 @@ func (c *check) include(r *row, v version) bool {
 		c.verdicts[number] = unanswered
 	}
 	return number > 0
+}
+
+// includeBoth includes the old and the new image, as far as the row has them.
+func (c *check) includeBoth(r *row) bool {
+	return (!r.has(oldVersion) || c.include(r, oldVersion)) && (!r.has(newVersion) || c.include(r, newVersion))
 }
 
 // passes returns the answer for an image that was included.

@@ -63,7 +63,7 @@ func (s source) describe(ctx context.Context, tables map[view]*table) error {
 	defer cancel()
 	var batch pgx.Batch
 	for v := range tables {
-		batch.Queue("select realtime._describe_captured($1, $2)", v.table, v.role).QueryRow(func(row pgx.Row) error {
+		batch.Queue("select realtime._describe_captured($1, $2)", v.name, v.role).QueryRow(func(row pgx.Row) error {
 			var described *table
 			err := row.Scan(&described)
 			tables[v] = described

@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"context"
 	"errors"
 	"slices"
 )
@@ -10,24 +11,28 @@ var (
 	errReshaped    = errors.New("the table was dropped, renamed or altered, or a value that a filter or policy needs was too large")
 )
 
-// viewOf returns how an entry looks at the rows of a topic, and has the batch describe that.
-func (b *batch) viewOf(e *entry, topic string) (view, *recipient) {
+// groupOf returns the group in which an entry looks at the rows of a topic.
+func (b *batch) groupOf(e *entry, topic string) (*group, *recipient) {
 	to := b.recipients[e.subscription]
 	if to == nil {
 		to = &recipient{principal: e.subscription.sink.Principal()}
 		b.recipients[e.subscription] = to
 	}
-	v := view{e.identity, to.principal.Role}
+	key := groupKey{view{e.identity, to.principal.Role}, topic}
 	if e.isWild() {
-		v.table = topic
+		key.name = topic
 	}
-	b.tables[v] = nil
-	return v, to
+	g := b.groups[key]
+	if g == nil {
+		g = &group{groupKey: key, shapes: map[string]*shape{}}
+		b.groups[key] = g
+	}
+	return g, to
 }
 
 func (b *batch) newMatch(e *entry, topic string, rows []*row) *match {
-	m := &match{entry: e, origin: topic, rows: rows}
-	m.view, m.recipient = b.viewOf(e, topic)
+	m := &match{entry: e, rows: rows}
+	m.group, m.recipient = b.groupOf(e, topic)
 	b.matches, m.recipient.matches = append(b.matches, m), append(m.recipient.matches, m)
 	return m
 }
@@ -66,7 +71,7 @@ func (b *batch) lookUpMatches(topic string, column indexedColumn, byKey map[stri
 		}
 	}
 	for e := range entriesOf(byKey) {
-		b.viewOf(e, topic) // failStaleKeys needs some description of the table.
+		b.groupOf(e, topic) // failStaleKeys needs some description of the table.
 		break
 	}
 	for _, r := range b.rows[topic] {
@@ -96,13 +101,32 @@ func reasonToReload(r *row) error {
 	return errNotCaptured
 }
 
+func (b *batch) describeTables(ctx context.Context) error {
+	tables := map[view]*table{}
+	for _, g := range b.groups {
+		tables[g.view] = nil
+	}
+	if err := b.source.describe(ctx, tables); err != nil {
+		return err
+	}
+	for _, g := range b.groups {
+		g.table = tables[g.view]
+		g.lastGap = lastGap(b.rows[g.topic], g.table)
+		if g.table != nil && g.table.Policies.looksUp() {
+			g.final = finalChanges(b.rows[g.topic], g.table)
+		}
+	}
+	return nil
+}
+
 // failStaleKeys ends the subscriptions whose keys were spelled for a type that the column no longer has.
 func (b *batch) failStaleKeys() {
-	for _, t := range b.tables {
+	for _, g := range b.groups {
+		t := g.table
 		if t == nil {
 			continue
 		}
-		for indexed, byKey := range b.index.topics[t.Topic] {
+		for indexed, byKey := range b.index.topics[g.topic] {
 			if c := t.column(indexed.name); indexed.name != "" && (c == nil || c.IndexAs != indexed.as) {
 				for e := range entriesOf(byKey) {
 					e.subscription.fail(errReshaped)
@@ -115,47 +139,34 @@ func (b *batch) failStaleKeys() {
 // admitMatches keeps the matches whose roles may read their tables, gives them their
 // shapes, and fails the subscriptions to tables that events can no longer describe.
 func (b *batch) admitMatches() {
-	type shapeKey struct {
-		view
-		selection string
+	b.matches = slices.DeleteFunc(b.matches, func(m *match) bool { return !m.admit() })
+}
+
+func (m *match) admit() bool {
+	g, t := m.group, m.group.table
+	if t != nil && m.isWild() && !m.covers(t) {
+		return false
 	}
-	type gapKey struct {
-		view
-		topic string
+	if (g.lastGap != nil && m.subscription.missed(g.lastGap, reasonToReload(g.lastGap))) || t == nil || !t.Enabled {
+		return false
 	}
-	shapes, lastGaps := map[shapeKey]*shape{}, map[gapKey]*row{}
-	b.matches = slices.DeleteFunc(b.matches, func(m *match) bool {
-		t := b.tables[m.view]
-		if t != nil && m.isWild() && !m.covers(t) {
-			return true
-		}
-		gap, known := lastGaps[gapKey{m.view, m.origin}]
-		if !known {
-			gap = lastGap(b.rows[m.origin], t)
-			lastGaps[gapKey{m.view, m.origin}] = gap
-		}
-		if (gap != nil && m.subscription.missed(gap, reasonToReload(gap))) || t == nil || !t.Enabled {
-			return true
-		}
-		if err := m.checkColumns(t, m.view); err != nil {
-			m.subscription.fail(err)
-			return true
-		}
-		if !m.follows(m.view.table, t) {
-			m.subscription.fail(errReshaped)
-			return true
-		}
-		key := shapeKey{m.view, m.selection}
-		if shapes[key] == nil {
-			shapes[key] = newShape(t, m.Select)
-		}
-		m.table, m.shape = t, shapes[key]
-		unwanted := func(r *row) bool { return m.subscription.hasSeen(r) || !isOperation(r.kind) || !t.holds(r) }
-		if slices.ContainsFunc(m.rows, unwanted) {
-			m.rows = slices.DeleteFunc(slices.Clone(m.rows), unwanted)
-		}
-		return len(m.rows) == 0
-	})
+	if err := m.checkColumns(t, g.view); err != nil {
+		m.subscription.fail(err)
+		return false
+	}
+	if !m.follows(g.name, t) {
+		m.subscription.fail(errReshaped)
+		return false
+	}
+	if m.shape = g.shapes[m.selection]; m.shape == nil {
+		m.shape = newShape(t, m.Select, g.final)
+		g.shapes[m.selection] = m.shape
+	}
+	unwanted := func(r *row) bool { return m.subscription.hasSeen(r) || !isOperation(r.kind) || !t.holds(r) }
+	if slices.ContainsFunc(m.rows, unwanted) {
+		m.rows = slices.DeleteFunc(slices.Clone(m.rows), unwanted)
+	}
+	return len(m.rows) > 0
 }
 
 // lastGap returns the last row that marks a gap, or that is of a table which is gone or has been replaced.

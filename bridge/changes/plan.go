@@ -142,10 +142,10 @@ func (s *Service) dryRun(ctx context.Context, b *plannedBinding, tables map[view
 		case failure.Temporary():
 			// The table may be locked for a while. A fault that this hides will show with the first row.
 		case c.filter != nil:
-			return refuse("the filter does not fit %s: %s", v.table, failure.Message)
+			return refuse("the filter does not fit %s: %s", v.name, failure.Message)
 		case failure.SQLState[:2] == "42":
 			// A policy's other errors may only be for want of claims.
-			return refuse("the policies of %s cannot be evaluated for role %s: %s", v.table, v.role, failure.Message)
+			return refuse("the policies of %s cannot be evaluated for role %s: %s", v.name, v.role, failure.Message)
 		}
 	}
 	return nil

@@ -48,6 +48,8 @@ type shape struct {
 	keyHidden bool
 	// identityIsKey says that the replica identity has to stand in for a primary key.
 	identityIsKey bool
+	// final has the changes whose values stand in for those of earlier ones, as in a group.
+	final map[*row]*row
 	// head is the JSON that every change starts with.
 	head []byte
 }
@@ -58,8 +60,9 @@ type rendering struct {
 	data  *Data
 }
 
-func newShape(t *table, selected []string) *shape {
+func newShape(t *table, selected []string, final map[*row]*row) *shape {
 	s := &shape{
+		final:         final,
 		keyHidden:     slices.ContainsFunc(t.Columns, func(c column) bool { return c.Key && !c.Readable }),
 		identityIsKey: !t.Policies.looksUp() && !slices.ContainsFunc(t.Columns, func(c column) bool { return c.Key }),
 	}
@@ -99,6 +102,7 @@ func (f *field) size() int { return len(f.column.Name) + len(f.json) + len(`"":,
 
 // appendFields appends the values that a change has in a form, those of old_record first.
 func (s *shape) appendFields(fields []field, r *row, f form) []field {
+	final := cmp.Or(s.final[r], r)
 	for _, v := range []version{oldVersion, newVersion} {
 		if !r.has(v) || (v == newVersion && f == asRemoval) {
 			continue
@@ -109,6 +113,9 @@ func (s *shape) appendFields(fields []field, r *row, f form) []field {
 				continue
 			}
 			value := r.image(v).values[c.Name].Raw
+			if v == newVersion && !c.Key {
+				value = final.new.values[c.Name].Raw
+			}
 			if c.Type == "bytea" {
 				value = strings.Replace(value, `"\\x`, `"`, 1)
 			}
@@ -159,7 +166,9 @@ func (s *shape) encode(r *row, f form) []byte {
 	const envelopeBytes = 160
 	fields := s.appendFields(make([]field, 0, 16), r, f)
 	size, trimmed := fitFields(fields, maxDataBytes-len(s.head)-envelopeBytes)
-	trimmed = trimmed || (r.trimmed && slices.ContainsFunc(fields, func(f field) bool { return f.json == "" }))
+	if r.trimmed || cmp.Or(s.final[r], r).trimmed {
+		trimmed = trimmed || slices.ContainsFunc(fields, func(f field) bool { return f.json == "" })
+	}
 
 	kind := f.kindOf(r)
 	text := append(make([]byte, 0, len(s.head)+size+envelopeBytes), s.head...)

@@ -1,6 +1,10 @@
 package changes
 
 import (
+	"cmp"
+	"maps"
+	"slices"
+
 	"github.com/tidwall/gjson"
 
 	"pgcast/bridge"
@@ -104,6 +108,45 @@ func (i *image) exact(name string, isJSON bool) (value gjson.Result, known bool)
 		value = gjson.Result{Type: gjson.String, Str: value.Raw, Raw: string(gjson.AppendJSONString(nil, value.Raw))}
 	}
 	return value, known
+}
+
+// primaryKey returns a text that differs for different keys. It is empty if the table has no primary key.
+func (i *image) primaryKey(t *table) (key string) {
+	for _, c := range t.Columns {
+		if c.Key {
+			key += i.values[c.Name].Raw + ","
+		}
+	}
+	return key
+}
+
+// finalChanges maps each change that its own transaction replaced, as far as these rows show, to the last change of that row.
+func finalChanges(rows []*row, t *table) map[*row]*row {
+	type rowID struct {
+		xid int64
+		key string
+	}
+	final, next := map[*row]*row{}, map[rowID]*row{}
+	for _, r := range slices.Backward(rows) {
+		if len(next) > 0 && r.has(newVersion) {
+			if later := next[rowID{r.message.Xid, r.new.primaryKey(t)}]; later != nil && later.continues(r, t) {
+				final[r] = cmp.Or(final[later], later)
+			}
+		}
+		if r.has(oldVersion) {
+			if key := r.old.primaryKey(t); key != "" && isOperation(r.kind) {
+				next[rowID{r.message.Xid, key}] = r
+			}
+		}
+	}
+	return final
+}
+
+// continues reports whether a change is of the same row as an earlier one, whose new key is its old key. Under
+// a deferrable key, one statement may move a row to a key before it moves another away from there.
+func (r *row) continues(earlier *row, t *table) bool {
+	return (r.kind == kindUpdate && r.old.primaryKey(t) == r.new.primaryKey(t)) ||
+		maps.EqualFunc(r.old.values, earlier.new.values, func(a, b gjson.Result) bool { return a.Raw == b.Raw })
 }
 
 // mentions reports whether some column has a text as its value.

@@ -3,15 +3,14 @@ package changes
 import "slices"
 
 // view names a table, quoted and qualified, and a role that looks at it.
-type view struct{ table, role string }
+type view struct{ name, role string }
 
 // table is a captured table as one role sees it. realtime._describe_captured fills it in.
 type table struct {
 	OID          uint32
 	Schema, Name string
-	// Source is the table whose triggers capture the rows, and Topic the name that they are stored under.
+	// Source is the table whose triggers capture the rows.
 	Source uint32
-	Topic  string
 	// Partitions is nil unless the table is a partition of Source. Then it lists the table and those under it.
 	Partitions []uint32
 	// Layout lists the columns' names. It starts with an earlier layout unless one was renamed or dropped since.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 
 	"pgcast/bridge/authz"
 )
@@ -14,28 +13,24 @@ var errCannotTell = errors.New("a row was deleted along with what its policies l
 
 // checkPolicies runs one check for each table and principal, on both versions of its rows.
 func (b *batch) checkPolicies(ctx context.Context) {
-	type checkKey struct {
-		table string
-		authz.Principal
-	}
 	var batches []*checkBatch
-	projections, checks := map[view]*projection{}, make(map[checkKey]*check, len(b.recipients))
+	for _, g := range b.groups {
+		if g.table != nil && g.table.Policies != nil {
+			g.policyChecks, g.checkOf = newCheckBatch(g.table, g.role), make(map[authz.Principal]*check, len(b.recipients)/len(b.groups))
+			batches = append(batches, g.policyChecks)
+		}
+	}
 	for _, m := range b.matches {
-		if m.table.Policies == nil {
+		g, principal := m.group, m.recipient.principal
+		if g.policyChecks == nil {
 			continue
 		}
-		images := projections[m.view]
-		if images == nil {
-			images = newCheckBatch(m.table, m.view.role).project(m.table.Policies.Columns)
-			projections[m.view], batches = images, append(batches, images.batch)
-		}
-		key := checkKey{m.view.table, m.recipient.principal}
-		if m.policy = checks[key]; m.policy == nil {
-			m.policy = images.batch.add(&check{images: images, principal: key.Principal})
-			checks[key] = m.policy
+		if m.policy = g.checkOf[principal]; m.policy == nil {
+			m.policy = g.policyChecks.add(&check{images: g.policyChecks.project(g.table.Policies.Columns), principal: principal})
+			g.checkOf[principal] = m.policy
 		}
 		for _, r := range m.rows {
-			if (r.has(oldVersion) && !m.policy.include(r, oldVersion)) || (r.has(newVersion) && !m.policy.include(r, newVersion)) {
+			if final := g.final[r]; !m.policy.includeBoth(r) || (final != nil && !m.policy.includeBoth(final)) {
 				m.subscription.fail(errReshaped)
 				m.rows = nil
 				break
@@ -67,7 +62,7 @@ func (b *batch) chooseDeliveries(ctx context.Context) {
 			case cannotTell:
 				m.subscription.fail(errCannotTell)
 			case dependsOnParent:
-				byImage, number := ensure(suspects, m.policy.images.batch), m.policy.images.number(r, oldVersion)
+				byImage, number := ensure(suspects, m.group.policyChecks), m.policy.images.number(r, oldVersion)
 				if listed := byImage[number]; len(listed) == 0 || listed[len(listed)-1] != m {
 					byImage[number] = append(listed, m)
 				}
@@ -85,6 +80,13 @@ func (m *match) formOf(r *row) (_ form, visible bool) {
 		return withOldValues, true
 	}
 	could, can := r.has(oldVersion) && m.policy.passes(r, oldVersion), r.has(newVersion) && m.policy.passes(r, newVersion)
+	if final := m.group.final[r]; final != nil && can {
+		// The final values are sent in place of this change's, so the subscriber must be able to read those too.
+		can = final.has(newVersion) && m.policy.passes(final, newVersion)
+		if t := m.group.table; !can && r.old.primaryKey(t) == r.new.primaryKey(t) {
+			return 0, false // A later change removes the row.
+		}
+	}
 	switch {
 	case r.kind == kindInsert:
 		return withOldValues, can
@@ -92,7 +94,7 @@ func (m *match) formOf(r *row) (_ form, visible bool) {
 		return withoutOld, can
 	case r.kind == kindUpdate && !can:
 		return asRemoval, true
-	case m.table.Policies.looksUp():
+	case m.group.table.Policies.looksUp():
 		// The subscriber may have been given the row only by the transaction that replaced its values.
 		return withOldKey, true
 	default:
@@ -112,7 +114,7 @@ const (
 )
 
 func (m *match) doubtAbout(r *row) doubt {
-	p := m.table.Policies
+	p := m.group.table.Policies
 	if !p.looksUp() || len(p.Columns) == 0 || r.kind == kindInsert || !m.wants(kindDelete) || !m.hasKeyOf(r, oldVersion) {
 		return noDoubt
 	}
@@ -157,40 +159,34 @@ func (b *batch) failIfOrphaned(ctx context.Context, checks *checkBatch, byImage 
 // subscriber may read, and shares a check only with the same filter on the same rows. Otherwise an error, or the
 // time taken, would tell the subscriber what a hidden row holds.
 func (b *batch) applyFilters(ctx context.Context) {
-	type projectionKey struct {
-		view
-		columns string
-	}
 	type checkKey struct {
-		view
+		*group
 		filter, images string
 	}
-	batches, projections := map[view]*checkBatch{}, map[projectionKey]*projection{}
+	var batches []*checkBatch
 	checks, checkOf := map[checkKey]*check{}, map[*match]*check{}
 	for _, m := range b.matches {
 		if !m.filtersInDatabase() || len(m.deliveries) == 0 {
 			continue
 		}
-		if batches[m.view] == nil {
-			batches[m.view] = newCheckBatch(m.table, m.view.role)
+		g := m.group
+		if g.filterChecks == nil {
+			g.filterChecks = newCheckBatch(g.table, g.role)
+			batches = append(batches, g.filterChecks)
 		}
-		byColumns := projectionKey{m.view, strings.Join(m.filtered, "\x00")}
-		if projections[byColumns] == nil {
-			projections[byColumns] = batches[m.view].project(m.filtered)
-		}
-		c := &check{images: projections[byColumns], filter: m.conditions}
+		c := &check{images: g.filterChecks.project(m.filtered), filter: m.conditions}
 		if slices.ContainsFunc(m.deliveries, func(d delivery) bool { return !c.include(d.row, d.version()) }) {
 			m.subscription.fail(errReshaped)
 			m.deliveries = nil
 			continue
 		}
-		key := checkKey{m.view, m.Filter, string(c.verdicts)}
+		key := checkKey{g, m.Filter, string(c.verdicts)}
 		if checks[key] == nil {
-			checks[key] = batches[m.view].add(c)
+			checks[key] = g.filterChecks.add(c)
 		}
 		checkOf[m] = checks[key]
 	}
-	b.source.runChecks(ctx, slices.Collect(maps.Values(batches)))
+	b.source.runChecks(ctx, batches)
 	for m, c := range checkOf {
 		if c.err != nil {
 			m.checkFailed("filter rows of", c.err)

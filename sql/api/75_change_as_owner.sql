@@ -49,7 +49,7 @@ end $$;
 
 -- Parses such policies into pg_temp.pgcast_policies, which runs with its caller's rights. That function would keep the
 -- application from dropping what it uses, so it lasts only until the caller rolls back, as _query_as_owner requires.
-create or replace function realtime._parse_policies(relation oid, role name) returns text
+create or replace function realtime._parse_policies(relation oid, role name, unreachable name[]) returns text
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   function text := format('pg_temp.pgcast_policies(pgcast_images %s[], pgcast_numbers integer[], pgcast_tableoids oid[])', realtime._identity_of(relation));
@@ -59,6 +59,10 @@ declare
   query text := realtime._verdicts_query(relation, realtime._policy_test(relation, role), 'pgcast_images', 'pgcast_numbers',
     'tableoid' = any (realtime._policy_columns(relation, role)));
 begin
+  if not (select pg_has_role(relowner, 'usage') or pg_has_role(relowner, current_user, 'usage') from pg_class where oid = relation) then
+    raise exception 'they use schema %: grant usage on it to the role, and if they use its operators, add it to the node''s search_path',
+      array_to_string(unreachable, ', ') using errcode = 'insufficient_privilege';
+  end if;
   return realtime._query_as_owner(relation,
     format('create function %1$s returns text language sql stable return (%2$s); grant execute on function %1$s to %3$I; select null',
       function, query, role), null, path);

@@ -118,9 +118,10 @@ begin
 end$loop$, version, realtime._identity_of(relation), json_columns, json_assignments, one_row_query, many_rows_query);
 end $$;
 
--- The statement that runs a check loop as a role, which it cannot leave.
+-- The statement that runs a check loop as a role, which it cannot leave. The loop is compiled
+-- only when it runs, since the node itself may have no right to name the table's type.
 create or replace function realtime._sandboxed(relation oid, role name, check_loop text) returns text
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql set search_path = pg_catalog, pg_temp set check_function_bodies = off as $$
 declare
   sandbox text := realtime._sandbox(role, 'check_rows', '', 'void', check_loop);
 begin
@@ -187,7 +188,7 @@ begin
   begin
     open arguments for select images, tableoids, numbers, asked, filter_queries, claims, subjects, headers;
     if unreachable is not null then
-      perform realtime._parse_policies(relation, as_role);
+      perform realtime._parse_policies(relation, as_role, unreachable);
       -- The owner's code may have run, and _sandbox raises if the sandbox was tampered with.
       call := realtime._sandboxed(relation, as_role, check_loop);
     end if;
@@ -200,5 +201,6 @@ begin
     return answers;
   end;
 exception when query_canceled or assert_failure or others then
-  return array_fill(format('!%s %s', sqlstate, sqlerrm), array[cardinality(asked)]);
+  -- A timeout here is no fault of any one check, so it is not reported as a check's own would be.
+  return array_fill(format('!%s %s', replace(sqlstate, '57014', '57000'), sqlerrm), array[cardinality(asked)]);
 end $$;

@@ -71,7 +71,7 @@ begin
   end if;
 
   return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2],
-    'source', source::bigint, 'topic', realtime._identity_of(source), 'partitions', partitions,
+    'source', source::bigint, 'partitions', partitions,
     'layout', realtime._layout_of(class.oid),
     'enabled', realtime._is_captured(source),
     'readable', has_schema_privilege(role, class.relnamespace, 'usage') and has_any_column_privilege(role, class.oid, 'select'),
