@@ -10,6 +10,8 @@ import (
 var (
 	// ErrGap means that rows after a cursor have expired, or that a restore or a failover lost them.
 	ErrGap = errors.New("some messages can no longer be read")
+	// ErrReload means that a watched table changed in a way that events cannot describe.
+	ErrReload = errors.New("the rows of a watched table must be loaded again")
 	// ErrBusy means that a queue is full; a later attempt may succeed.
 	ErrBusy = errors.New("too many requests are waiting for the database")
 )

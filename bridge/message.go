@@ -38,7 +38,7 @@ type Message struct {
 	// Presence, if set, replaces the event and payload.
 	Presence *PresenceChange
 
-	// Kind is empty for a message. A row of realtime.signals has [KindRevoke] or [KindChange].
+	// Kind is empty for a message. A row of realtime.signals has [KindRevoke], [KindChange] or [KindReload].
 	Kind string
 	// Seq is a stored row's number, and Xid the transaction that inserted it.
 	Seq, Xid int64
@@ -54,6 +54,8 @@ const (
 	KindRevoke = "revoke"
 	// KindChange is a captured row. The name of its topic is that of its table.
 	KindChange = "change"
+	// KindReload tells the subscribers of a watch that they have missed changes.
+	KindReload = "reload"
 )
 
 // KindCommit is no row. It follows the last message of a read, for subscribers that apply whole transactions.

@@ -33,5 +33,5 @@ create table realtime.reloads (
   private boolean
 );
 
--- 1 while some table may be paused, so that triggers need not query paused_tables otherwise.
+-- 1 while there may be a pause, so that triggers need not query for one otherwise.
 create sequence realtime.pause_in_use minvalue 0 maxvalue 1;

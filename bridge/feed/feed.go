@@ -166,13 +166,6 @@ func (f *Feed) sendForPage(ctx context.Context, batch *pgx.Batch, w *cursor.Wind
 	return messages, cutShort, nil
 }
 
-// Check returns [bridge.ErrGap] unless every row between the cursor and the snapshot can be read.
-func (f *Feed) Check(ctx context.Context, from cursor.Cursor, to cursor.Snapshot) error {
-	var batch pgx.Batch
-	queueCheck(&batch, cursor.At(from.Snapshot).Until(to))
-	return f.send(ctx, &batch)
-}
-
 func queueCheck(batch *pgx.Batch, w *cursor.Window) {
 	from := w.From
 	batch.Queue(checkQuery,

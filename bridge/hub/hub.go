@@ -202,10 +202,11 @@ func (h *Hub) subscriptions(match func(bridge.Topic) bool) []*Subscription {
 }
 
 // Missed ends the subscriptions to the topics that match. One that has not started has missed
-// no message, but after a gap in the stored rows it may have missed a revocation.
+// no message, but after a gap in the stored rows it may have missed a revocation. A reload
+// also concerns one that has been given its place in the stored rows.
 func (h *Hub) Missed(match func(bridge.Topic) bool, reason error) {
 	for _, s := range h.subscriptions(match) {
-		if s.hasStarted() || errors.Is(reason, bridge.ErrGap) {
+		if s.hasStarted() || errors.Is(reason, bridge.ErrGap) || (errors.Is(reason, bridge.ErrReload) && s.hasPlace()) {
 			s.fail(reason)
 		}
 	}

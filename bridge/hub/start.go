@@ -59,13 +59,19 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 			return start, nil, err
 		}
 	}
+	resuming := past.After != "" && !start.Gap
+	if resuming {
+		if err := history.ReviewWatches(ctx, s.topic); err != nil {
+			return start, nil, err
+		}
+	}
 	snapshot, err := s.holdFromNextSnapshot(ctx)
 	if err != nil {
 		return start, nil, err
 	}
 
-	if past.After != "" && !start.Gap {
-		err := history.Check(ctx, from, snapshot)
+	if resuming {
+		err := history.CheckResume(ctx, s.topic, from, snapshot)
 		if start.Gap = errors.Is(err, bridge.ErrGap); !start.Gap {
 			allowed := feed.PublicStart{From: from}
 			if err == nil && !s.topic.Private {
@@ -92,4 +98,10 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 		replayed[0].Before = start.Before
 	}
 	return start, &backlog{s: s, replayed: replayed, from: cursor.At(snapshot), to: &snapshot}, err
+}
+
+// hasPlace reports whether the subscription has taken the snapshot that its messages follow.
+func (s *Subscription) hasPlace() (has bool) {
+	s.follower.IfOpen(func() { has = s.mode != skipping || s.heldBytes > 0 })
+	return has
 }

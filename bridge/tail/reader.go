@@ -140,7 +140,10 @@ func (r *reader) passOn(ctx context.Context, rows []*bridge.Message) error {
 
 // applySignal acts on a row that is neither a message nor a captured row.
 func (r *reader) applySignal(m *bridge.Message) {
-	if m.Kind == bridge.KindRevoke {
+	switch m.Kind {
+	case bridge.KindReload:
+		r.observers.missed(parseReload(m), bridge.ErrReload)
+	case bridge.KindRevoke:
 		revocation := parseRevocation(m)
 		for _, o := range r.observers {
 			o.Revoked(revocation)

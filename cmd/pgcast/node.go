@@ -189,6 +189,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	delivery.Go(func() { watches.Run(delivering) })
 	delivery.Go(func() { messages.Run(delivering) })
 	delivery.Go(func() { store.RunUpkeep(delivering, pools.writes, log) })
+	delivery.Go(func() { store.RunWatchReviews(delivering, pools.writes, log) })
 	delivery.Go(func() { rowChanges.Run(delivering) })
 
 	group, ctx := errgroup.WithContext(ctx)

@@ -99,7 +99,7 @@ begin atomic
     left join realtime._followed_columns(relation, definition) f using (written),
     lateral (select case when f.type = any ('{int2,int4,int8}'::regtype[]) then '-?[0-9]+' when f.type = 'uuid'::regtype then '.{36}'
       when f.type = 'date'::regtype then '[0-9]+-[0-9]+-[0-9]+' end) known(fixed),
-    lateral (select case when fixed is null and place < jsonb_array_length(definition -> 'fields') then nullif(left(literal, 1), '') end) s(separator);
+    lateral (select case when fixed is null and place < cardinality(realtime._text_array(definition -> 'fields')) then nullif(left(literal, 1), '') end) s(separator);
 end;
 
 create or replace function realtime._quote_regex(literal text) returns text
@@ -141,7 +141,7 @@ declare
   names text[]; images text[]; all_plain boolean;
 begin
   key_columns := array(select name from realtime._key_of(relation));
-  key := (select format('to_hex(hashtext(concat_ws('','', %s)))', string_agg(format('%s.%I', row_name, name), ', ')) from unnest(key_columns) name having count(*) > 0);
+  key := (select 'concat(' || string_agg(format('%s.%I', row_name, name), $f$, ',', $f$) || ')' from unnest(key_columns) name);
   if is_watch then
     operations := realtime._text_array(upper(definition ->> 'operations')::jsonb);
     path := definition ->> 'path';
@@ -183,7 +183,7 @@ begin
   end if;
 
   -- PL/pgSQL fixes the type of each column that an expression names.
-  version := to_hex(hashtextextended(concat_ws(' ', topic, condition, image, texts, key, operations, array(
+  version := to_hex(hashtextextended(concat_ws(' ', realtime._address_of(relation), topic, condition, image, texts, key, operations, array(
     select format_type(atttypid, null) from pg_attribute where attrelid = relation and attnum > 0
       and strpos(concat(topic, condition, image, texts, key), format('%s.%I', row_name, attname)) > 0 order by attname)), 0));
 end $$;

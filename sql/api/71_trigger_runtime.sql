@@ -73,8 +73,7 @@ end $$;
 create or replace function realtime._reading(relation oid, definition jsonb) returns jsonb
 language plpgsql strict set search_path = pg_catalog, pg_temp as $$
 begin
-  return to_jsonb(realtime._row_sql(relation, definition, '($1)', true))
-    || jsonb_build_object('version', (realtime._row_sql(relation, definition, 'new', false)).version, 'address', realtime._address_of(relation));
+  return to_jsonb(realtime._row_sql(relation, definition, '($1)', true)) || jsonb_build_object('version', (realtime._row_sql(relation, definition, 'new', false)).version);
 end $$;
 
 -- These three are declared immutable so that Postgres calls them as it plans a trigger function, and not for each row.
@@ -183,70 +182,75 @@ return array(
       lateral (select case when bytes <= 8192 and realtime._numbers_too_large(value) then 8193 else bytes end) printed(size)) sizes
   where (size > 8192 or total > 102400) and key not in (select name from realtime._key_of(relation)));
 
--- Stores one change. A side without a topic is one that subscribers do not see, so a row that
--- changes topic, or starts or stops meeting the condition, is a DELETE on one side and an INSERT on the other.
-create or replace function realtime._report_change(relation oid, fired_on oid, address jsonb, definition jsonb,
+-- Stores one change: as a message, or with a NULL for private, as a captured row. A side without a topic is one that subscribers
+-- do not see, so a row that changes topic, or starts or stops meeting the condition, is a DELETE on one side and an INSERT on the other.
+-- Every row comes here, and each expression is set up anew in each transaction, so what is rare hides behind one test.
+create or replace function realtime._report_change(relation oid, fired_on oid, address text[], private boolean, skip_unchanged boolean,
   old_topic text, old_image jsonb, old_texts jsonb, new_topic text, new_image jsonb, new_texts jsonb) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  event constant text := case when old_topic is null then 'INSERT' when new_topic is null then 'DELETE' else 'UPDATE' end;
   topic text := coalesce(new_topic, old_topic);
-  size constant bigint := coalesce(pg_column_size(old_image), 0)::bigint + coalesce(pg_column_size(new_image), 0)
-    + coalesce(pg_column_size(old_texts), 0) + coalesce(pg_column_size(new_texts), 0);
+  event constant text := case when old_topic is null then 'INSERT' when new_topic is null then 'DELETE' else 'UPDATE' end;
   oversize boolean;
   large text[];
   id uuid;
   payload jsonb;
   outer_topic text;
 begin
-  if old_topic <> new_topic then
-    perform realtime._report_change(relation, fired_on, address, definition, old_topic, old_image, old_texts, null, null, null);
-    perform realtime._report_change(relation, fired_on, address, definition, null, null, null, new_topic, new_image, new_texts);
-    return;
-  elsif topic is null or (definition -> 'skip_unchanged' = 'true' and old_image = new_image) then
-    return;
-  elsif octet_length(topic) > realtime._max_name_bytes() then
-    perform realtime._warn_not_sent(format('topic is over %s bytes', realtime._max_name_bytes()));
-    return;
-  elsif size > realtime._max_payload_bytes() / 8 then
+  if topic is null or old_topic <> new_topic or skip_unchanged or private is null or octet_length(topic) > realtime._max_name_bytes()
+     or greatest(pg_column_size(old_image), pg_column_size(new_image)) > realtime._max_payload_bytes() / 32 then
+    if old_topic <> new_topic then
+      perform realtime._report_change(relation, fired_on, address, private, false, old_topic, old_image, old_texts, null, null, null);
+      perform realtime._report_change(relation, fired_on, address, private, false, null, null, null, new_topic, new_image, new_texts);
+      return;
+    elsif topic is null or (skip_unchanged and old_image = new_image) then
+      return;
+    elsif octet_length(topic) > realtime._max_name_bytes() then
+      perform realtime._warn_not_sent(format('topic is over %s bytes', realtime._max_name_bytes()));
+      return;
+    end if;
     -- jsonb holds 256 MB at most. The padding stands for the rest of the payload.
-    oversize := size > 100000000 or realtime._is_too_large(jsonb_build_array(old_image, old_texts, new_image, new_texts, repeat(' ', 1000)));
-    large := case when oversize then realtime._large_columns(relation, old_image, old_texts) || realtime._large_columns(relation, new_image, new_texts) else '{}' end;
-    select old_image - large, old_texts - large, new_image - large, new_texts - large into old_image, old_texts, new_image, new_texts;
+    oversize := case width_bucket(greatest(pg_column_size(old_image), pg_column_size(new_image), pg_column_size(old_texts), pg_column_size(new_texts)),
+        array[realtime._max_payload_bytes() / 32, 60000000])
+      when 0 then false when 1 then realtime._is_too_large(jsonb_build_array(old_image, old_texts, new_image, new_texts, repeat(' ', 1000))) else true end;
+    if oversize then
+      large := realtime._large_columns(relation, old_image, old_texts) || realtime._large_columns(relation, new_image, new_texts);
+      select old_image - large, old_texts - large, new_image - large, new_texts - large into old_image, old_texts, new_image, new_texts;
+    end if;
+    if private is null then
+      payload := jsonb_build_object('type', event, 'oid', relation::bigint, 'tableoid', fired_on::bigint,
+        'old', old_image, 'new', new_image, 'old_text', old_texts, 'new_text', new_texts);
+      insert into realtime.signal_inbox values (relation, false, case when oversize then payload || '{"trimmed": true}' else payload end);
+      return;
+    end if;
   end if;
 
-  if definition ->> 'kind' = 'changes' then
-    payload := jsonb_build_object('type', event, 'oid', relation::bigint, 'tableoid', fired_on::bigint,
-      'old', old_image, 'new', new_image, 'old_text', old_texts, 'new_text', new_texts);
-    insert into realtime.signal_inbox values (relation, false, case when oversize then payload || '{"trimmed": true}' else payload end);
-    return;
-  end if;
   id := gen_random_uuid();
-  payload := jsonb_build_object('id', id, 'table', address -> 1, 'record', new_image, 'schema', address -> 0, 'operation', event, 'old_record', old_image);
+  payload := jsonb_build_object('id', id, 'table', address[2], 'record', new_image, 'schema', address[1], 'operation', event, 'old_record', old_image);
   if oversize then
     raise warning 'WarnSendingBroadcastMessage: a change of % is over % bytes; subscribers get only its key and its small columns',
       realtime._identity_of(relation), realtime._max_payload_bytes();
     payload := payload || '{"error": "payload_too_large"}';
   end if;
-  if row_security_active('realtime.messages'::regclass) then -- Its policies may ask for realtime.topic().
+  if realtime._wake_once(id) and row_security_active('realtime.messages'::regclass) then -- Its policies may ask for realtime.topic().
     outer_topic := coalesce(current_setting('realtime.topic', true), '');
     topic := set_config('realtime.topic', topic, true);
   end if;
-  insert into realtime.messages (id, topic, extension, event, payload, private, direct)
-  values (id, topic, 'broadcast', event, payload, definition -> 'private' = 'true', not realtime._wake_once(id));
+  insert into realtime.messages (id, topic, extension, event, payload, private, direct) values (id, topic, 'broadcast', event, payload, private, false);
   if outer_topic is not null then
     outer_topic := set_config('realtime.topic', outer_topic, true);
   end if;
 end $$;
 
 -- Row triggers fire in the order of the changes, except that those of a nested statement fire first. To notice that, a
--- transaction lists the row versions that it has reported: "+" before a new one, and "-" before one that was replaced.
+-- transaction lists the row versions that it has reported: "+" before a new one, and "<" before one that was replaced.
 -- A long list becomes "*", or "*+" if it had a new version, and from then on the table itself is asked.
+-- The writer can read the list, so it has only the hashes of keys.
 create or replace function realtime._note_versions(reported text, old_version text, new_version text) returns text
 language sql immutable
 return case
   when not starts_with(reported, '*') and octet_length(reported) < 4000
-    then coalesce(replace(reported, '+' || old_version, '') || '-' || old_version, reported) || coalesce('+' || new_version, '')
+    then coalesce(replace(reported, '+' || old_version, '') || '<' || old_version, reported) || coalesce('+' || new_version, '')
   when new_version is not null or strpos(reported, '+') > 0 then '*+' else '*' end;
 
 -- Reports the final value of a row's key, after an event that may have come too late. version is the row's
@@ -283,6 +287,6 @@ begin
   operation := case when version is null then 'INSERT' when latest.tableoid is null then 'DELETE' else 'UPDATE' end;
   before := realtime._read_carefully(relation, definition, reading, operation, case when version is not null then changed end);
   after := realtime._read_carefully(relation, definition, reading, operation, latest.image);
-  perform realtime._report_change(relation, coalesce(latest.tableoid, fired_on), reading -> 'address', definition,
-    before.topic, before.image, before.texts, after.topic, after.image, after.texts);
+  perform realtime._report_change(relation, coalesce(latest.tableoid, fired_on), realtime._address_of(relation),
+    definition -> 'private' = 'true', definition -> 'skip_unchanged' = 'true', before.topic, before.image, before.texts, after.topic, after.image, after.texts);
 end $$;

@@ -27,8 +27,8 @@ begin
   return format($source$-- pgcast %1$s
 #variable_conflict use_column
 declare
-  definition constant jsonb := %1$L;
-  relation oid; reading jsonb; unaltered boolean; passes boolean; reported text; ignored text;
+  definition constant jsonb := %1$L::jsonb;
+  relation oid; address text[]; reading jsonb; unaltered boolean; passes boolean; reported text; ignored text;
   old_topic text; old_image jsonb; old_texts jsonb; old_key text; old_version text;
   new_topic text; new_image jsonb; new_texts jsonb; new_key text; new_version text;
 begin
@@ -37,14 +37,15 @@ begin
       then realtime._planned_table(%1$L) end;
     reading := case when relation = realtime._planned_table(%1$L)
       then realtime._planned_reading(%1$L) end;
-    unaltered := reading -> 'version' = %2$L;
-    if unaltered is null then
-      relation := realtime._watched_table(tg_relid, definition, current_user);
-      reading := realtime._reading(relation, definition);
+    unaltered := case when relation = realtime._planned_table(%1$L)
+      then realtime._planned_reading(%1$L) -> 'version' = %2$L end;
+    if unaltered is not true then
+      relation := coalesce(relation, realtime._watched_table(tg_relid, definition, current_user));
+      reading := coalesce(reading, realtime._reading(relation, definition));
+      address := realtime._address_of(relation);
       unaltered := false;
     end if;
-    if relation is null or ((pg_sequence_last_value('realtime.pause_in_use') = 1 or pg_sequence_last_value('realtime.ring_always') = 2) is true
-        and realtime._stays_paused(relation)) then
+    if relation is null or ((pg_sequence_last_value('realtime.pause_in_use') = 1) is true and realtime._stays_paused(relation)) then
       return null;
     elsif unaltered and tg_op = any (%3$L) then
       if tg_op <> 'INSERT' then
@@ -70,24 +71,30 @@ begin
     select * into old_topic, old_image, old_texts, old_key from realtime._read_carefully(relation, definition, reading, tg_op, old);
     select * into new_topic, new_image, new_texts, new_key from realtime._read_carefully(relation, definition, reading, tg_op, new);
   end if;
-  ignored := realtime._report_change(relation, tg_relid, reading -> 'address', definition, old_topic, old_image, old_texts, new_topic, new_image, new_texts);
+  ignored := realtime._report_change(relation, tg_relid, coalesce(address, %7$L), %8$L, %9$L,
+    old_topic, old_image, old_texts, new_topic, new_image, new_texts);
 
   -- If a nested statement has reported a later version of the row, repeat that one. realtime._note_versions explains the list.
   reported := coalesce(current_setting(%6$L, true), '');
   if reported <> '*+' then
-    old_version := old_key || ':' || tg_relid::text || old.ctid::text;
-    new_version := new_key || ':' || tg_relid::text || new.ctid::text;
+    old_version := hashtext(old_key) || concat(':', tg_relid, old.ctid);
+    new_version := hashtext(new_key) || concat(':', tg_relid, new.ctid);
+    if reported = '' then -- Nothing can have come before a transaction's first change.
+      ignored := set_config(%6$L, concat('<' || old_version, '+' || new_version), true);
+      return null;
+    end if;
     reported := set_config(%6$L, realtime._note_versions(reported, old_version, new_version), true);
   end if;
-  if old_key <> coalesce(new_key, '') and (reported = '*+' or strpos(reported, '+' || old_key || ':') > 0) then
+  if old_key is not null and old_key is distinct from new_key and (reported = '*+' or strpos(reported, '+' || hashtext(old_key) || ':') > 0) then
     perform realtime._repeat_final_value(relation, tg_relid, definition, reading, old, null, reported <> '*+');
   end if;
-  if new.xmax <> 0 and new_key is not null and (reported = '*+' or strpos(reported, '-' || new_version) > 0) then
+  if new.xmax <> 0 and new_key is not null and (reported = '*+' or strpos(reported, '<' || new_version) > 0) then
     perform realtime._repeat_final_value(relation, tg_relid, definition, reading, new, new.ctid, reported <> '*+');
   end if;
   return null;
 end$source$, definition, to_jsonb(sql.version), sql.operations, reads[1], reads[2],
-    'realtime.reported_' || to_hex(hashtextextended(definition::text, 0)));
+    'realtime.reported_' || to_hex(hashtextextended(definition::text, 0)),
+    realtime._address_of(relation), definition ->> 'private', definition -> 'skip_unchanged' = 'true');
 end $$;
 
 -- Each watch that the catalog shows, under its topmost table. Anybody can make triggers that look like these, so options is

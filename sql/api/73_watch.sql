@@ -132,7 +132,7 @@ return case
     then 'a live watch needs a primary key among the columns that it sends, and one that is not deferrable'
   when exists (select from pg_inherits join pg_class c on c.oid = inhrelid where inhparent = relation and not relispartition)
     then 'a live watch cannot have inheritance children, which may repeat a key'
-  when jsonb_array_length(definition -> 'operations') < 3 then 'a live watch needs all three operations'
+  when cardinality(realtime._text_array(definition -> 'operations')) < 3 then 'a live watch needs all three operations'
   else (
     select case
       when relrowsecurity and relforcerowsecurity and not (rolsuper or rolbypassrls)

@@ -16,7 +16,9 @@ language sql stable
 begin atomic
   select jsonb_build_object(
     'identity', realtime._identity_of(relation),
-    'structure', hashtextextended(concat_ws(' ', relation, definition - 'by_name', array_agg(attnum order by attnum) filter (where atthasmissing),
+    'structure', hashtextextended(concat_ws(' ', relation, definition - 'by_name',
+      -- A column that was added with a default has given every row a value.
+      array_agg(attnum order by attnum) filter (where attname in (select attname from pg_attribute where attrelid = any (realtime._family(relation)) and atthasmissing)),
       (select (proowner, case when definition ->> 'kind' = 'watch' then prosrc end) from pg_proc where oid = function),
       (select string_agg(concat_ws(' ', c.oid, (select coalesce(string_agg(t.xmin::text, ' ' order by t.oid), '') || case when bool_or(tgtype & 32 <> 0) then '' else '/' || relfilenode end
          from pg_trigger t where tgrelid = c.oid and tgfoid = function)), ',' order by c.oid) from pg_class c where c.oid = any (realtime._family(relation))),

@@ -4,25 +4,25 @@
 create or replace function realtime.pause("table" regclass default null) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
+  -- The lock keeps _clear_pause_flag away until this transaction has ended.
+  perform pg_advisory_xact_lock_shared(1885823861, 0), setval('realtime.pause_in_use', 1);
   if "table" is null then
     update realtime.settings set paused = true;
   elsif not exists (select from realtime.generated_triggers where relation = "table") then
     raise exception '% has no trigger that pgcast made', "table" using errcode = 'undefined_object',
       hint = 'For a partition, pause its parent. realtime.pause() stops the sends of your own triggers too.';
   else
-    -- The lock keeps _clear_pause_flag away until this transaction has ended.
-    perform pg_advisory_xact_lock_shared(1885823861, 0), setval('realtime.pause_in_use', 1);
     insert into realtime.paused_tables values ("table") on conflict do nothing;
   end if;
 end $$;
 
--- Spares triggers their look at paused_tables once it is empty.
+-- Spares triggers their look for a pause once there is none.
 create or replace function realtime._clear_pause_flag() returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   if pg_sequence_last_value('realtime.pause_in_use') = 1 and current_setting('transaction_isolation') = 'read committed' then
     if pg_try_advisory_xact_lock(1885823861, 0) then
-      perform setval('realtime.pause_in_use', 0) where not exists (select from realtime.paused_tables);
+      perform setval('realtime.pause_in_use', 0) from realtime.settings where not paused and not exists (select from realtime.paused_tables);
     end if;
   end if;
 end $$;

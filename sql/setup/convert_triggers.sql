@@ -1,6 +1,6 @@
 -- Replaces the triggers of an earlier version, and puts right what a restore can lose. It runs as the installer, who may
 -- have rights on tables that the owner lacks. An upgrade has locked those tables, so no write falls between old and new.
-select setval('realtime.pause_in_use', 1) where exists (select from realtime.paused_tables);
+select setval('realtime.pause_in_use', 1) from realtime.settings where paused or exists (select from realtime.paused_tables);
 select set_config('role', current_setting('pgcast.installer'), true);
 
 do $$

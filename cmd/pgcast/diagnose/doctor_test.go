@@ -51,9 +51,12 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		"no privileges":  {"grant execute on all functions in schema realtime to public", "grants", diagnose.Failure, "pgcast migrate", false},
 		"all paused":     {"select realtime.pause()", "sending", diagnose.Failure, "is paused", true},
 		"a table paused": {watch + "select realtime.pause('t')", "sending", diagnose.Warning, "public.t", true},
-		"triggers off":   {watch + "alter table t disable trigger user", "sending", diagnose.Warning, "disabled", false},
+		"triggers off":   {watch + "alter table t disable trigger user", "sending", diagnose.Failure, "disabled", true},
+		"a table gone":   {watch + "drop table t", "sending", diagnose.Failure, "public.t are not sent: its table is gone", false},
+		"a table remade": {watch + "drop table t; create table t (id integer)", "sending", diagnose.Failure, "made again", true},
+		"a new name":     {watch + "alter table t rename to u", "sending", diagnose.Warning, "renamed from public.t", true},
 		"not captured": {
-			"create table t (id integer primary key); alter publication supabase_realtime add table t", "sending", diagnose.Warning, "enable_changes", false,
+			"create table t (id integer primary key); alter publication supabase_realtime add table t", "sending", diagnose.Failure, "enable_changes", true,
 		},
 		"paused": {hook + "select realtime.pause_webhook(1)", "webhooks", diagnose.Warning, "is paused", true},
 		"nobody enqueues": {

@@ -18,22 +18,25 @@ func (d *doctor) sending(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	type trigger struct {
-		Table, Kind string
-		Paused      bool
-		Problem     *string
+		Table, Subject, Problem, Notice, Fix string
+		Paused                               bool
 	}
-	findings, _, err := each(ctx, d, `select "table", kind, paused, problem from realtime._sending_tables() order by 1, 2`, func(t trigger) []Finding {
-		switch {
-		case t.Paused:
-			return []Finding{warning("Changes of %s are paused.", t.Table).fix("As the owner: select realtime.unpause(%s);", literal(t.Table))}
-		case t.Problem != nil:
-			call := "realtime.enable_changes"
-			if t.Kind == "watch" {
-				call = "realtime.watch"
-			}
-			return []Finding{warning("Changes of %s may not be sent: %s.", t.Table, *t.Problem).fix("As the table's owner, call %s for it again.", call)}
+	const query = `select "table", case when name <> 'default' then format('%s (watch "%s")', "table", name)
+			when kind = 'changes' then "table" || ' (postgres_changes)' else "table" end,
+		coalesce(problem, ''), coalesce(notice, ''), coalesce(fix, ''), paused from realtime._sending_tables() order by 1, 2`
+	findings, _, err := each(ctx, d, query, func(t trigger) (found []Finding) {
+		if t.Paused {
+			found = append(found, warning("Changes of %s are paused.", t.Subject).fix("As the owner: select realtime.unpause(%s);", literal(t.Table)))
 		}
-		return nil
+		if t.Problem != "" {
+			found = append(found, failure("Changes of %s are not sent: %s.", t.Subject, t.Problem).
+				fix("Unless the table no longer needs it, as the table's owner: %s", t.Fix))
+		}
+		if t.Notice != "" && t.Problem == "" {
+			found = append(found, warning("Changes of %s are sent, but %s.", t.Subject, t.Notice).
+				fix("Check the names in this call, and run it as the table's owner: %s", t.Fix))
+		}
+		return found
 	})
 	if err != nil {
 		return paused, err
