@@ -69,8 +69,9 @@ func (f *Feed) Poll(ctx context.Context, from cursor.Cursor) (Page, error) {
 func scanRunning(rows pgx.Rows) (cursor.Ranges, error) {
 	var snapshot string
 	var assigned int64
-	skipped := make([]any, len(rows.RawValues())-2)
-	if err := rows.Scan(append(skipped, &snapshot, &assigned)...); err != nil {
+	targets := make([]any, len(rows.RawValues())) // Scan skips the columns whose target is nil.
+	targets[len(targets)-2], targets[len(targets)-1] = &snapshot, &assigned
+	if err := rows.Scan(targets...); err != nil {
 		return nil, err
 	}
 	return cursor.Running(snapshot, assigned)
