@@ -19,7 +19,10 @@ const sessionState = `select concat_ws(E'\n', pg_backend_pid(), current_user,
 	(select string_agg(coalesce(current_setting(name, true), ''), '') from unnest(array[
 		'role', 'request.jwt.claims', 'request.jwt.claim.sub', 'request.jwt.claim.role', 'request.headers', 'realtime.topic', 'realtime.announced']) name),
 	(select count(*) from pg_listening_channels()), (select count(*) from pg_prepared_statements), (select count(*) from pg_cursors where name <> ''),
-	(select count(*) from pg_locks where pid = pg_backend_pid() and locktype = 'advisory'), pg_my_temp_schema())`
+	(select count(*) from pg_locks where pid = pg_backend_pid() and locktype = 'advisory'),
+	-- The sandboxes of checks stay, and nothing else that is temporary.
+	(select count(*) from pg_class where relnamespace = pg_my_temp_schema()),
+	(select count(*) from pg_proc where pronamespace = pg_my_temp_schema() and not (prosecdef and proname ~ '^pgcast_')))`
 
 func TestNodesShareOneBackendWithAnotherClientAndLeaveNothingOnIt(t *testing.T) {
 	t.Parallel()

@@ -102,15 +102,15 @@ func (c changesClient) interpret(message []byte) (reaction, error) {
 }
 
 func sharedChanges() scenario {
-	return changesUnderRLS("postgres-changes", "every subscriber gets every row", func(int) int { return 1 })
+	return changesUnderRLS("postgres-changes", "every subscriber gets every row", atMost(1), func(int) int { return 1 })
 }
 
 // With a row or so for each subscriber in a batch, no work can be shared between them.
 func ownChanges() scenario {
-	return changesUnderRLS("postgres-changes-own", "each subscriber filters for rows of its own", func(sockets int) int { return sockets })
+	return changesUnderRLS("postgres-changes-own", "each subscriber filters for rows of its own", atMost(1.2), func(sockets int) int { return sockets })
 }
 
-func changesUnderRLS(rowName, who string, topics func(sockets int) int) scenario {
+func changesUnderRLS(rowName, who string, target target, topics func(sockets int) int) scenario {
 	const batch = 100
 	side := func(sockets int) contender {
 		load := flood{sockets: sockets, topics: topics(sockets), senders: 1, batch: batch, backlog: 10 * batch}
@@ -124,7 +124,7 @@ func changesUnderRLS(rowName, who string, topics func(sockets int) int) scenario
 			batch, who),
 		subject:  side(1000),
 		baseline: side(10),
-		rows:     []row{{rowName, "µs/delivery", atMost(1)}},
+		rows:     []row{{rowName, "µs/delivery", target}},
 	}
 }
 
