@@ -18,6 +18,7 @@ import (
 	"pgcast/server/socket"
 	"pgcast/server/socketio"
 	"pgcast/server/sse"
+	"pgcast/server/web"
 )
 
 // welcome is for whoever opens the server's URL in a browser.
@@ -44,6 +45,7 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 		return nil, err
 	}
 	e := echo.New()
+	e.Use(web.CountMemory(s.services.Memory))
 	// The admin API gets no CORS, so only its own page can call it, whatever origins are listed.
 	e.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
 		guarded := origins(next)

@@ -72,7 +72,7 @@ func Listen(ctx context.Context, config Config, services Services) (*Server, err
 	if s.sessions, err = session.NewManager(config.Sessions, services.Services); err != nil {
 		return nil, err
 	}
-	if s.sockets, err = socket.NewGroup(config.Sockets, services.Metrics, log); err != nil {
+	if s.sockets, err = socket.NewGroup(config.Sockets, config.Sessions.ReadRate(), services.Memory, services.Metrics, log); err != nil {
 		return nil, err
 	}
 	routes, err := s.routes(config, log)

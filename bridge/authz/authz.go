@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"pgcast/bridge"
+	"pgcast/internal/fair"
 )
 
 // answerTimeout is below the 10 s after which clients give up on a reply.
@@ -46,6 +47,14 @@ type Principal struct {
 	Claims, Headers string
 }
 
+// Sender is whose share of the database the principal's requests use.
+func (p Principal) Sender() fair.Sender {
+	if p.Role == "service_role" {
+		return fair.Sender{Trusted: true}
+	}
+	return fair.Sender{Subject: p.Subject}
+}
+
 // Probe asks whether the policies on realtime.messages let a principal read or write a private topic.
 type Probe struct {
 	Principal
@@ -56,6 +65,7 @@ type Probe struct {
 // Authorizer runs probes in batches. It needs a pool of its own, so that a storm of joins cannot starve delivery.
 type Authorizer struct {
 	pool   *pgxpool.Pool
+	shares *fair.Database
 	health func() error
 	queue  chan *probeRequest
 	log    *slog.Logger
@@ -64,12 +74,13 @@ type Authorizer struct {
 }
 
 // New returns an authorizer that answers while it runs. While health returns an error, it fails at once.
-func New(pool *pgxpool.Pool, health func() error, log *slog.Logger) *Authorizer {
-	return &Authorizer{pool: pool, health: health, queue: make(chan *probeRequest, maxQueuedProbes), log: log, warnings: rate.NewLimiter(5, 50)}
+func New(pool *pgxpool.Pool, shares *fair.Database, health func() error, log *slog.Logger) *Authorizer {
+	return &Authorizer{pool: pool, shares: shares, health: health, queue: make(chan *probeRequest, maxQueuedProbes), log: log, warnings: rate.NewLimiter(5, 50)}
 }
 
 // Allowed is the one place where a permission is decided. A policy that raises an error denies.
-// An error means that there was no answer: it is a temporary *[bridge.PolicyError], [bridge.ErrBusy], or a failure to reach the database.
+// An error means that there was no answer: it is a temporary *[bridge.PolicyError], [bridge.ErrBusy],
+// [fair.ErrOverShare], or a failure to reach the database.
 func (a *Authorizer) Allowed(ctx context.Context, who Principal, topic bridge.Topic, wanted Permission) (bool, error) {
 	if !topic.Private {
 		return wanted != WritePersistence, nil
@@ -95,16 +106,21 @@ func (a *Authorizer) probe(ctx context.Context, probe Probe) (bool, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	request := &probeRequest{Probe: probe, abandoned: ctx.Done(), result: make(chan error, 1)}
-	select {
-	case a.queue <- request:
-	default:
-		return false, bridge.ErrBusy
-	}
-	select {
-	case err := <-request.result:
-		return request.allowed, err
-	case <-ctx.Done():
-		return false, ctx.Err()
-	}
+	var allowed bool
+	err := a.shares.DoBatched(ctx, probe.Sender(), func() (time.Duration, error) {
+		request := &probeRequest{Probe: probe, abandoned: ctx.Done(), result: make(chan error, 1)}
+		select {
+		case a.queue <- request:
+		default:
+			return 0, bridge.ErrBusy
+		}
+		select {
+		case err := <-request.result:
+			allowed = request.allowed
+			return request.took, err
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	})
+	return allowed, err
 }

@@ -28,7 +28,9 @@ type probeRequest struct {
 	Probe
 	abandoned <-chan struct{}
 	allowed   bool
-	result    chan error
+	// took is its part of the time of the queries that it was in.
+	took   time.Duration
+	result chan error
 }
 
 // Run answers probes until ctx ends. It uses a further connection only when a batch is overdue,
@@ -130,7 +132,20 @@ func (a *Authorizer) ask(ctx context.Context, requests []*probeRequest) (verdict
 	// The checks have undone their own work. The commit keeps only the connection's sandboxes, so it need not wait for the disk.
 	batch.Queue("set local synchronous_commit = off")
 	batch.Queue("commit")
-	err = a.pool.SendBatch(ctx, &batch).Close()
+	conn, err := a.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Release()
+	began := time.Now()
+	err = conn.SendBatch(ctx, &batch).Close()
+	took := time.Since(began)
+	if last := len(verdicts) - 1; last >= 0 && strings.HasPrefix(verdicts[last], cancelled) {
+		requests = requests[last : last+1] // The others should not pay for its timeout.
+	}
+	for _, r := range requests {
+		r.took += took / time.Duration(len(requests))
+	}
 	return verdicts, err
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/internal/database"
+	"pgcast/internal/fair"
 )
 
 // rowsPerCheck is how many stored messages the policies must evaluate within [ProbeTimeout].
@@ -35,7 +36,11 @@ func NewRowFilter(pool *pgxpool.Pool) *RowFilter {
 func (f *RowFilter) Readable(ctx context.Context, who Principal, messages []*bridge.Message) ([]*bridge.Message, error) {
 	readable := make([]*bridge.Message, 0, len(messages))
 	for chunk := range slices.Chunk(messages, rowsPerCheck) {
-		seqs, err := f.check(ctx, who, chunk)
+		var seqs []int64
+		err := fair.InTurn(ctx, func() (err error) {
+			seqs, err = f.check(ctx, who, chunk)
+			return err
+		})
 		if err != nil {
 			return nil, fmt.Errorf("apply the policies to stored messages: %w", err)
 		}

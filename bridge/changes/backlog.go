@@ -2,8 +2,10 @@ package changes
 
 import (
 	"context"
+	"errors"
 
 	"pgcast/bridge/cursor"
+	"pgcast/internal/fair"
 )
 
 // backlog is the stored rows that a subscription has yet to get after leaving its worker.
@@ -24,6 +26,17 @@ func (b *backlog) Deliver(ctx context.Context) (live bool, err error) {
 	if err := b.WaitForCapacity(ctx); err != nil {
 		return false, err
 	}
+	err = b.service.shares.Do(ctx, b.subscription.sink.Principal().Sender(), func() (err error) {
+		live, err = b.deliverPage(ctx)
+		return err
+	})
+	if errors.Is(err, fair.ErrOverShare) {
+		return false, nil // The rows are stored, so it can wait for as long as it takes.
+	}
+	return live, err
+}
+
+func (b *backlog) deliverPage(ctx context.Context) (live bool, err error) {
 	select {
 	case b.service.catchUpSlots <- struct{}{}:
 		defer func() { <-b.service.catchUpSlots }()

@@ -2,6 +2,7 @@ package changes
 
 import (
 	"bytes"
+	"errors"
 	"strconv"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/authz"
+	"pgcast/internal/fair"
 )
 
 // checkBatch is one call of realtime._check_rows: checks on images of one table's rows, run as one role.
@@ -92,6 +94,8 @@ type check struct {
 	images    *projection
 	filter    []condition
 	principal authz.Principal
+	// sender pays for a filter. Of several with the same one, it is the first.
+	sender fair.Sender
 	// verdicts has a byte for each image's number, which is 0 unless the check is about that image.
 	verdicts []byte
 	err      error
@@ -116,6 +120,12 @@ func (c *check) include(r *row, v version) bool {
 // includeBoth includes the old and the new image, as far as the row has them.
 func (c *check) includeBoth(r *row) bool {
 	return (!r.has(oldVersion) || c.include(r, oldVersion)) && (!r.has(newVersion) || c.include(r, newVersion))
+}
+
+// wasCanceled reports whether the check was running when its call's time ran out.
+func (c *check) wasCanceled() bool {
+	failure, inCheck := errors.AsType[*bridge.PolicyError](c.err)
+	return inCheck && failure.SQLState == queryCanceled
 }
 
 // passes returns the answer for an image that was included.

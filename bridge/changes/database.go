@@ -45,13 +45,14 @@ func isFinal(err error) bool {
 
 // source reads captured rows and has them checked, through one pool. It sends its queries in pipelines.
 type source struct {
-	pool    *pgxpool.Pool
-	feed    *feed.Feed
-	metrics *metrics.Node
+	pool       *pgxpool.Pool
+	feed       *feed.Feed
+	metrics    *metrics.Node
+	runFilters filterRunner
 }
 
-func newSource(pool *pgxpool.Pool, m *metrics.Node) source {
-	return source{pool, feed.New(pool, feed.PageRows), m}
+func newSource(pool *pgxpool.Pool, m *metrics.Node, runFilters filterRunner) source {
+	return source{pool, feed.New(pool, feed.PageRows), m, runFilters}
 }
 
 // describe fills in the tables. One that no longer exists stays nil.
@@ -77,9 +78,9 @@ func (s source) describe(ctx context.Context, tables map[view]*table) error {
 }
 
 // withTimeouts runs some calls that evaluate users' code, in one round trip.
-func (s source) withTimeouts(ctx context.Context, calls int, queue func(*pgx.Batch)) error {
-	return database.Transact(ctx, s.pool, queryTimeout+time.Duration(calls)*checkTimeout, func(batch *pgx.Batch) {
-		batch.Queue(fmt.Sprintf("set local statement_timeout = %d", checkTimeout.Milliseconds()))
+func (s source) withTimeouts(ctx context.Context, calls int, each time.Duration, queue func(*pgx.Batch)) error {
+	return database.Transact(ctx, s.pool, queryTimeout+time.Duration(calls)*each, func(batch *pgx.Batch) {
+		batch.Queue(fmt.Sprintf("set local statement_timeout = %d", each.Milliseconds()))
 		batch.Queue(fmt.Sprintf("set local lock_timeout = %d", lockTimeout.Milliseconds()))
 		queue(batch)
 	})
@@ -92,23 +93,28 @@ func (s source) runChecks(ctx context.Context, batches []*checkBatch) {
 		if len(batches) == 0 {
 			return
 		}
-		started := time.Now()
-		err := s.withTimeouts(ctx, len(batches), func(pipeline *pgx.Batch) {
-			for _, b := range batches {
-				pipeline.Queue(checkQuery, b.arguments()).QueryRow(func(row pgx.Row) error {
-					var answers []string
-					if err := row.Scan(&answers); err != nil {
-						return err
-					}
-					b.takeAnswers(answers, time.Since(started) >= checkTimeout)
-					return nil
-				})
-			}
-		})
-		if err != nil {
-			for _, b := range batches {
-				b.abandon(err)
-			}
+		s.callChecks(ctx, checkTimeout, batches)
+	}
+}
+
+// callChecks answers at least the first pending check of each batch, in one round trip.
+func (s source) callChecks(ctx context.Context, timeout time.Duration, batches []*checkBatch) {
+	started := time.Now()
+	err := s.withTimeouts(ctx, len(batches), timeout, func(pipeline *pgx.Batch) {
+		for _, b := range batches {
+			pipeline.Queue(checkQuery, b.arguments()).QueryRow(func(row pgx.Row) error {
+				var answers []string
+				if err := row.Scan(&answers); err != nil {
+					return err
+				}
+				b.takeAnswers(answers, timeout == checkTimeout && time.Since(started) >= checkTimeout)
+				return nil
+			})
+		}
+	})
+	if err != nil {
+		for _, b := range batches {
+			b.abandon(err)
 		}
 	}
 }
@@ -116,7 +122,7 @@ func (s source) runChecks(ctx context.Context, batches []*checkBatch) {
 // findOrphans reports, for each of some images, whether it refers to a row that is gone, or may do so.
 func (s source) findOrphans(ctx context.Context, t *table, role string, images []string) (isOrphan func(i int) bool, err error) {
 	var verdicts *string
-	err = s.withTimeouts(ctx, 1, func(pipeline *pgx.Batch) {
+	err = s.withTimeouts(ctx, 1, checkTimeout, func(pipeline *pgx.Batch) {
 		pipeline.Queue("select realtime._find_orphans($1, $2, $3)", t.OID, role, "["+strings.Join(images, ",")+"]").
 			QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/internal/database"
 	"pgcast/internal/wait"
 )
@@ -20,9 +21,9 @@ type Plan struct {
 	Tables int
 }
 
-// Plan checks bindings for a role, and returns once their tables are being captured.
+// Plan checks bindings for a principal's role, and returns once their tables are being captured.
 // Its error is a *[BindingError], or else temporary.
-func (s *Service) Plan(ctx context.Context, bindings []Binding, role string) (*Plan, error) {
+func (s *Service) Plan(ctx context.Context, bindings []Binding, who authz.Principal) (*Plan, error) {
 	if len(bindings) > MaxBindings {
 		return nil, refuse("a channel may have at most %d postgres_changes entries", MaxBindings)
 	}
@@ -32,11 +33,11 @@ func (s *Service) Plan(ctx context.Context, bindings []Binding, role string) (*P
 		if err != nil {
 			return nil, err
 		}
-		// Subscribers that ask for the same thing at the same time share one check.
-		result := s.planning.DoChan(fmt.Sprintf("%q %q %t", role, b.Binding, b.Select == nil), func() (any, error) {
+		// A sender's joins that ask for the same thing at the same time share one check.
+		result := s.planning.DoChan(fmt.Sprintf("%q %q %q %t", who.Subject, who.Role, b.Binding, b.Select == nil), func() (any, error) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
 			defer cancel()
-			return b, s.planBinding(ctx, b, role)
+			return b, s.planBinding(ctx, b, who)
 		})
 		select {
 		case checked := <-result:
@@ -52,31 +53,47 @@ func (s *Service) Plan(ctx context.Context, bindings []Binding, role string) (*P
 	return plan, nil
 }
 
-// planBinding completes a binding from the database.
-func (s *Service) planBinding(ctx context.Context, b *plannedBinding, role string) error {
-	found, err := s.joins.find(ctx, b.Schema, b.Table)
+// planBinding completes a binding from the database. The wait for triggers is outside
+// the sender's turns, since it depends on the table's writers.
+func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.Principal) error {
+	var found []captured
+	tables := map[view]*table{}
+	err := s.shares.Do(ctx, who.Sender(), func() (err error) {
+		if found, err = s.joins.find(ctx, b.Schema, b.Table); err != nil {
+			return err
+		}
+		b.layouts = make(map[string]string, len(found))
+		for _, t := range found {
+			b.layouts[t.Identity] = t.Layout
+			if t.Enabled && (!t.Settled || b.needsTables()) {
+				tables[view{t.Identity, who.Role}] = nil
+			}
+		}
+		return s.joins.describe(ctx, tables)
+	})
 	if err != nil {
 		return err
 	}
-	b.layouts = make(map[string]string, len(found))
-	for _, t := range found {
-		b.layouts[t.Identity] = t.Layout
-	}
 	found = slices.DeleteFunc(found, func(t captured) bool { return !t.Enabled })
-	tables := map[view]*table{}
 	for _, t := range found {
-		if err := s.awaitTriggers(ctx, t); err != nil {
-			return err
+		// Making triggers locks the table, which a role that may not read it must not be able to cause.
+		if described := tables[view{t.Identity, who.Role}]; described != nil && described.Readable {
+			if err := s.awaitTriggers(ctx, t); err != nil {
+				return err
+			}
 		}
-		tables[view{t.Identity, role}] = nil
 	}
-	if b.tables = len(found); b.isWild() && b.conditions == nil {
+	if b.tables = len(found); !b.needsTables() {
 		return nil
 	}
-	if err := s.joins.describe(ctx, tables); err != nil {
-		return err
-	}
+	return s.shares.Do(ctx, who.Sender(), func() error { return s.checkBinding(ctx, b, who.Role, found, tables) })
+}
 
+// needsTables is false for a wildcard with no filter, which fits any table.
+func (b *plannedBinding) needsTables() bool { return !b.isWild() || b.conditions != nil }
+
+// checkBinding refuses a binding that does not fit the tables that it names.
+func (s *Service) checkBinding(ctx context.Context, b *plannedBinding, role string, found []captured, tables map[view]*table) error {
 	for v, t := range tables {
 		if t == nil || (b.isWild() && !b.covers(t)) {
 			delete(tables, v)

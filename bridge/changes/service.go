@@ -11,6 +11,7 @@
 //     against policies and filters (visibility.go, check.go), and encoded once for all who see the same (render.go).
 //   - A subscription that cannot take a row, or whose rows cannot be checked at present, leaves its worker
 //     and catches up from the stored rows (backlog.go).
+//   - Slow filters are kept from holding up other senders (shares.go).
 package changes
 
 import (
@@ -24,6 +25,7 @@ import (
 
 	"pgcast/bridge/hub"
 	"pgcast/bridge/tail"
+	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 	"pgcast/internal/wait"
 )
@@ -32,46 +34,56 @@ const reconcileInterval = 10 * time.Second
 
 // Service has a node's subscriptions to changes.
 type Service struct {
-	tail *tail.Tail
-	hub  *hub.Hub
-	log  *slog.Logger
-	// Any client can write a filter that takes Postgres seconds. So the subscriptions with a filter
-	// that Postgres tests have a worker of their own, and hold up none of the others.
-	plain, filtered *worker
-	behind, joins   source
-	planning        singleflight.Group
+	tail   *tail.Tail
+	hub    *hub.Hub
+	log    *slog.Logger
+	shares *fair.Database
+	// Each kind of subscription has a worker of its own, and holds up none of the others.
+	workers       map[workerKind]*worker
+	behind, joins source
+	planning      singleflight.Group
 	// catchUpSlots limits how many subscriptions that are catching up hold a page of rows at one time.
 	catchUpSlots chan struct{}
 }
 
+// workerKind sets apart the subscriptions with a filter that Postgres tests, and those of clients with no subject.
+type workerKind struct{ filtered, anonymous bool }
+
 // Pools are the connections of a [Service].
 type Pools struct {
-	// Plain and Filtered need one connection each. Behind is for subscribers that fell behind.
+	// Plain and Filtered need one connection each. Behind is for subscribers that fell behind, and for anonymous clients' filters.
 	Plain, Filtered, Behind, Joins *pgxpool.Pool
 }
 
 // New returns a service that works while it runs, provided that the tail calls [Service.Reached].
-func New(pools Pools, t *tail.Tail, h *hub.Hub, counts *metrics.Node, log *slog.Logger) *Service {
+func New(pools Pools, shares *fair.Database, t *tail.Tail, h *hub.Hub, counts *metrics.Node, log *slog.Logger) *Service {
 	s := &Service{
-		tail: t, hub: h, log: log,
-		behind: newSource(pools.Behind, counts), joins: newSource(pools.Joins, counts),
+		tail: t, hub: h, log: log, shares: shares,
+		behind: newSource(pools.Behind, counts, runAlone), joins: newSource(pools.Joins, counts, runAlone),
 		catchUpSlots: make(chan struct{}, pools.Behind.Config().MaxConns),
 	}
-	s.plain, s.filtered = newWorker(newSource(pools.Plain, counts), s.catchUp), newWorker(newSource(pools.Filtered, counts), s.catchUp)
+	s.workers = map[workerKind]*worker{
+		{}:                                newWorker(newSource(pools.Plain, counts, s.runTogether), s.catchUp),
+		{anonymous: true}:                 newWorker(newSource(pools.Plain, counts, s.runAnonymous), s.catchUp),
+		{filtered: true}:                  newWorker(newSource(pools.Filtered, counts, s.runTogether), s.catchUp),
+		{filtered: true, anonymous: true}: newWorker(newSource(pools.Behind, counts, s.runAnonymous), s.catchUp),
+	}
 	return s
 }
 
 // Reached takes the tail's progress.
 func (s *Service) Reached(progress tail.Progress) {
-	s.plain.reached(progress.Snapshot, progress.Tables)
-	s.filtered.reached(progress.Snapshot, progress.Tables)
+	for _, w := range s.workers {
+		w.reached(progress.Snapshot, progress.Tables)
+	}
 }
 
 // Run works until ctx ends.
 func (s *Service) Run(ctx context.Context) {
 	var workers sync.WaitGroup
-	workers.Go(func() { s.plain.run(ctx) })
-	workers.Go(func() { s.filtered.run(ctx) })
+	for _, w := range s.workers {
+		workers.Go(func() { w.run(ctx) })
+	}
 	s.keepTriggers(ctx)
 	workers.Wait()
 }

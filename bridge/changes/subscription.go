@@ -6,6 +6,7 @@ import (
 	"pgcast/bridge/authz"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/hub"
+	"pgcast/internal/fair"
 )
 
 // Change is a changed row as one binding gets it.
@@ -42,13 +43,13 @@ type Subscription struct {
 // nothing that committed before it was called. The caller must Close the subscription, and until
 // then must be subscribed to some topic of the hub, since an idle tail notes no captured rows.
 func (s *Service) Subscribe(ctx context.Context, plan *Plan, sink Sink) (*Subscription, error) {
-	sub := &Subscription{worker: s.plain, sink: sink}
+	sub := &Subscription{sink: sink}
+	kind := workerKind{anonymous: sink.Principal().Sender() == fair.Sender{}}
 	for place, binding := range plan.bindings {
 		sub.entries = append(sub.entries, &entry{binding, sub, place, binding.layouts})
-		if binding.filtersInDatabase() {
-			sub.worker = s.filtered
-		}
+		kind.filtered = kind.filtered || binding.filtersInDatabase()
 	}
+	sub.worker = s.workers[kind]
 	result := make(chan error, 1)
 	s.tail.AtNextSnapshot(func(_ cursor.Snapshot, err error) {
 		if err == nil {

@@ -174,7 +174,7 @@ func (b *batch) applyFilters(ctx context.Context) {
 			g.filterChecks = newCheckBatch(g.table, g.role)
 			batches = append(batches, g.filterChecks)
 		}
-		c := &check{images: g.filterChecks.project(m.filtered), filter: m.conditions}
+		c := &check{images: g.filterChecks.project(m.filtered), filter: m.conditions, sender: m.recipient.principal.Sender()}
 		if slices.ContainsFunc(m.deliveries, func(d delivery) bool { return !c.include(d.row, d.version()) }) {
 			m.subscription.fail(errReshaped)
 			m.deliveries = nil
@@ -186,7 +186,7 @@ func (b *batch) applyFilters(ctx context.Context) {
 		}
 		checkOf[m] = checks[key]
 	}
-	b.source.runChecks(ctx, batches)
+	b.source.runFilters(ctx, b.source, batches)
 	for m, c := range checkOf {
 		if c.err != nil {
 			m.checkFailed("filter rows of", c.err)

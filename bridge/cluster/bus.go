@@ -55,6 +55,7 @@ type Peer struct {
 type bus struct {
 	table, nats *link
 	links       []*link
+	shares      shares
 }
 
 // setPeers takes the database's list of the other nodes. Only their packets are

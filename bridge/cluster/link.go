@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -46,6 +47,7 @@ type link struct {
 	metrics       *metrics.Node
 	log           *slog.Logger
 	out           outbox
+	presentPeers  atomic.Int32
 	handshakeDone chan struct{}
 	// repairsAsked wakes the goroutine that answers requests for repair.
 	// peerFound wakes a transport that is idle while the node is alone.

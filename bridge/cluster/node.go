@@ -28,6 +28,8 @@ type Config struct {
 	Pool, BusPool *pgxpool.Pool
 	// NATSURL lists NATS servers, or is empty.
 	NATSURL string
+	// TableBytesPerSecond is what one sender may keep putting on realtime.bus, through all nodes together.
+	TableBytesPerSecond int
 	// Version is this program's, for realtime.nodes.
 	Version string
 	Metrics *metrics.Node
@@ -57,6 +59,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{ID: uuid.New(), config: config, started: time.Now(), connected: make(chan struct{})}
+	n.shares = newShares(config.TableBytesPerSecond)
 	n.table = newLink(config, n.ID, keys, newTable(config.BusPool, n.ID))
 	n.links = []*link{n.table}
 	if strings.TrimSpace(config.NATSURL) != "" {

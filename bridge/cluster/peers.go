@@ -63,7 +63,11 @@ func (l *link) setPeers(listed []Peer) {
 	}
 }
 
-func (l *link) updateShared() { l.out.setShared(len(l.present()) > 0) }
+func (l *link) updateShared() {
+	count := len(l.present())
+	l.presentPeers.Store(int32(count))
+	l.out.setShared(count > 0)
+}
 
 func (l *link) present() (ids []uuid.UUID) {
 	for id, p := range l.peers {

@@ -15,6 +15,7 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
 	"pgcast/internal/database"
+	"pgcast/internal/fair"
 )
 
 const (
@@ -182,6 +183,10 @@ func queueCheck(batch *pgx.Batch, w *cursor.Window) {
 // send runs a batch as read committed. At a stricter level a check would share the snapshot
 // of the page before it, and serializable reads would make Postgres abort senders.
 func (f *Feed) send(ctx context.Context, batch *pgx.Batch) error {
+	return fair.InTurn(ctx, func() error { return f.sendNow(ctx, batch) })
+}
+
+func (f *Feed) sendNow(ctx context.Context, batch *pgx.Batch) error {
 	if !f.readCommitted.Load() {
 		return database.Transact(ctx, f.pool, database.QueryTimeout, func(whole *pgx.Batch) {
 			whole.QueuedQueries = append(whole.QueuedQueries, batch.QueuedQueries...)

@@ -13,7 +13,7 @@ import (
 // Large payloads are loaded this many at a time, or until they pass this size.
 const (
 	payloadsPerLoad = 128
-	bytesPerLoad    = 1 << 20
+	BytesPerLoad    = 1 << 20
 )
 
 // Each calls use for the messages in order, loading large payloads just ahead of
@@ -44,7 +44,7 @@ func (f *Feed) loadPayloads(ctx context.Context, messages []*bridge.Message) err
 		}
 	}
 	var batch pgx.Batch
-	batch.Queue("select * from realtime._read_payloads($1, $2, $3)", seqs, times, bytesPerLoad).Query(func(rows pgx.Rows) error {
+	batch.Queue("select * from realtime._read_payloads($1, $2, $3)", seqs, times, BytesPerLoad).Query(func(rows pgx.Rows) error {
 		var text, raw []byte
 		var found bool
 		_, err := pgx.ForEachRow(rows, []any{&text, &raw, &found}, func() error {

@@ -11,6 +11,7 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
+	"pgcast/internal/fair"
 )
 
 // When a sink has taken nothing for stallTimeout, the pages that were read for it are freed.
@@ -31,6 +32,8 @@ type backlog struct {
 	notBefore time.Time
 	// screen applies to the rows that a resume missed. Those after its snapshot are new, and are not filtered.
 	screen *screen
+	// payer is who asked for the past. Rows that a subscriber has only fallen behind on are read at the node's cost.
+	payer fair.Payer
 	// onlyHeld is true once there is nothing to read from the table.
 	onlyHeld bool
 	// pageRows is the length of the next page, or 0 for a full one.
@@ -77,8 +80,17 @@ func (b *backlog) deliverStored(ctx context.Context) error {
 		}
 		b.to = &to
 	}
+	donePaging, err := b.s.sink.Account().AwaitPages(ctx)
+	if err != nil {
+		return err
+	}
+	defer donePaging()
+	defer func() {
+		left, _ := sizeOf(b.replayed)
+		b.s.countPage(left)
+	}()
 	taken := 0
-	err := b.each(ctx, func(m *bridge.Message) error {
+	err = b.each(b.payer.Attach(ctx), func(m *bridge.Message) error {
 		taken++
 		return b.deliverOrStall(ctx, m)
 	})
@@ -98,6 +110,8 @@ func (b *backlog) deliverStored(ctx context.Context) error {
 // each removes messages from the backlog as use accepts them. It reads the next page meanwhile.
 func (b *backlog) each(ctx context.Context, use func(*bridge.Message) error) error {
 	history := b.s.hub.history
+	size, loading := sizeOf(b.replayed)
+	b.s.countPage(size + loading)
 	err := history.Each(ctx, b.replayed, func(m *bridge.Message) (err error) {
 		if err = use(m); err == nil {
 			b.replayed = b.replayed[1:]
@@ -114,10 +128,13 @@ func (b *backlog) each(ctx context.Context, use func(*bridge.Message) error) err
 	page, readErr := history.Read(ctx, b.from, *b.to, only)
 	for readErr == nil {
 		current := page
+		size, loading := sizeOf(current.Messages)
 		if !current.Last {
+			size *= 2 // The next page is read meanwhile.
 			only.MaxRows = min(2*only.MaxRows, feed.PageRows)
 			reading.Go(func() { page, readErr = history.Read(ctx, current.Next, *b.to, only) })
 		}
+		b.s.countPage(size + loading)
 		recent := slices.DeleteFunc(current.Messages, func(m *bridge.Message) bool { return m.Time.Before(b.notBefore) })
 		recent, err := b.screen.filterMissed(ctx, recent)
 		if err != nil {

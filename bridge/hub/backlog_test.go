@@ -16,6 +16,7 @@ import (
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
 	"pgcast/bridge/tail"
+	"pgcast/internal/budget"
 	"pgcast/internal/database"
 	"pgcast/internal/metrics"
 	"pgcast/internal/pgtest"
@@ -39,6 +40,10 @@ func (s *stallingSink) Deliver(m *bridge.Message, _ int64) bool {
 	s.events <- m.Event
 	return true
 }
+
+var testAccount = budget.New(1<<40, 1<<40, nil).Open(nil)
+
+func (*stallingSink) Account() *budget.Account { return testAccount }
 
 func (s *stallingSink) WaitForCapacity(ctx context.Context) error {
 	if _, impatient := ctx.Deadline(); impatient {

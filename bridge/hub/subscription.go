@@ -7,6 +7,8 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
+	"pgcast/internal/budget"
+	"pgcast/internal/fair"
 )
 
 // maxHeldBytes bounds the new messages kept for a subscriber that is behind.
@@ -20,6 +22,8 @@ type Sink interface {
 	Deliver(m *bridge.Message, now int64) bool
 	// WaitForCapacity fails only because ctx has ended.
 	WaitForCapacity(ctx context.Context) error
+	// Account is where the memory that is held for the subscription is counted.
+	Account() *budget.Account
 	// Revoke says that the permissions of a subject, or with nil of everybody, must
 	// be checked again before anything more is delivered.
 	Revoke(subject *string)
@@ -57,6 +61,7 @@ type Subscription struct {
 
 	held      []*bridge.Message
 	heldBytes int
+	counted   counted
 
 	hub   *Hub
 	topic bridge.Topic
@@ -92,6 +97,9 @@ func (s *Subscription) Start(ctx context.Context, past Past) (Start, error) {
 	case s.follower.closed:
 		return start, bridge.ErrGap
 	case pending != nil:
+		pending.payer = fair.PayerOf(ctx)
+		replayBytes, _ := sizeOf(pending.replayed)
+		s.recount(&s.counted.page, replayBytes)
 		s.hub.catchUpLocked(&s.follower, pending)
 	case len(s.held) > 0:
 		s.hub.catchUpLocked(&s.follower, s.heldBacklog())
@@ -116,6 +124,7 @@ func (s *Subscription) Close() { s.close() }
 
 func (s *Subscription) close() (wasOpen bool) {
 	if wasOpen = s.follower.Stop(); wasOpen {
+		s.uncount()
 		s.Untrack()
 		s.hub.remove(s)
 	}
@@ -182,7 +191,8 @@ func (s *Subscription) offer(from *branch, now int64, messages ...*bridge.Messag
 
 func (s *Subscription) hold(m *bridge.Message) {
 	s.held = append(s.held, m)
-	if s.heldBytes += m.Size(); s.heldBytes > maxHeldBytes {
+	s.recount(&s.counted.held, int(s.counted.held)+m.Size())
+	if s.heldBytes += m.Size(); s.heldBytes > maxHeldBytes || !s.sink.Account().HasSpare() {
 		s.mode = skipping
 	}
 }
@@ -191,6 +201,7 @@ func (s *Subscription) hold(m *bridge.Message) {
 func (s *Subscription) takeHeld() (held []*bridge.Message, isLive bool) {
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
+	s.recount(&s.counted.held, s.heldBytes) // Those that were taken before have been delivered.
 	held, s.held, s.heldBytes = s.held, nil, 0
 	if len(held) == 0 && s.mode == holding {
 		s.mode, s.follower.stopCatchUp = live, nil

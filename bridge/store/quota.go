@@ -2,10 +2,7 @@ package store
 
 import (
 	"context"
-	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"pgcast/bridge"
 )
@@ -18,55 +15,21 @@ const (
 	quotaTimeout = 2 * time.Second
 )
 
-// quotas keeps one sender from filling the store's queue. Clients with no subject count as one sender.
-type quotas struct {
-	mu       sync.Mutex
-	bySender map[sender]*quota
+func weightOf(m *bridge.Message) int {
+	return min(max(m.Size(), quotaBytes/quotaMessages), quotaBytes)
 }
 
-type quota struct {
-	capacity *semaphore.Weighted
-	// messages counts those that are queued or waiting. The quota is forgotten at 0.
-	messages int
-}
-
-type sender struct {
-	subject  string
-	isClient bool
-}
-
-func weightOf(m *bridge.Message) int64 {
-	return int64(min(max(m.Size(), quotaBytes/quotaMessages), quotaBytes))
-}
-
-// acquire waits for capacity in the sender's quota, and gives up with [bridge.ErrBusy].
-func (q *quotas) acquire(m *bridge.Message) error {
-	capacity := q.count(m, 1)
-	if capacity.TryAcquire(weightOf(m)) {
+// acquireQuota waits for capacity in the sender's quota, and gives up with [bridge.ErrBusy].
+func (s *Store) acquireQuota(m *bridge.Message) error {
+	if s.quotas.TryAcquire(m.From(), weightOf(m)) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), quotaTimeout)
 	defer cancel()
-	if capacity.Acquire(ctx, weightOf(m)) != nil {
-		q.count(m, -1)
+	if s.quotas.Acquire(ctx, m.From(), weightOf(m)) != nil {
 		return bridge.ErrBusy
 	}
 	return nil
 }
 
-func (q *quotas) release(m *bridge.Message) { q.count(m, -1).Release(weightOf(m)) }
-
-func (q *quotas) count(m *bridge.Message, step int) *semaphore.Weighted {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	who := sender{m.Sender, m.FromClient}
-	own := q.bySender[who]
-	if own == nil {
-		own = &quota{capacity: semaphore.NewWeighted(quotaBytes)}
-		q.bySender[who] = own
-	}
-	if own.messages += step; own.messages == 0 {
-		delete(q.bySender, who)
-	}
-	return own.capacity
-}
+func (s *Store) releaseQuota(m *bridge.Message) { s.quotas.Release(m.From(), weightOf(m)) }

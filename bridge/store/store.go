@@ -13,6 +13,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/internal/database"
+	"pgcast/internal/fair"
 	"pgcast/internal/wait"
 )
 
@@ -55,12 +56,12 @@ type Store struct {
 	tail        Tail
 	queue       chan request
 	queuedBytes atomic.Int64
-	quotas      quotas
+	quotas      *fair.Slots
 }
 
 // New returns a store that inserts through pool while it runs.
 func New(pool *pgxpool.Pool, tail Tail) *Store {
-	return &Store{pool: pool, tail: tail, queue: make(chan request, maxQueued), quotas: quotas{bySender: map[sender]*quota{}}}
+	return &Store{pool: pool, tail: tail, queue: make(chan request, maxQueued), quotas: fair.NewSlots(quotaBytes)}
 }
 
 // Save inserts a client's message to a private topic, from where the tail of
@@ -72,7 +73,7 @@ func (s *Store) Save(m *bridge.Message, lifetime time.Duration, done func(error)
 		done(err)
 		return
 	}
-	if err := s.quotas.acquire(m); err != nil {
+	if err := s.acquireQuota(m); err != nil {
 		done(err)
 		return
 	}
@@ -85,7 +86,7 @@ func (s *Store) Save(m *bridge.Message, lifetime time.Duration, done func(error)
 		}
 	}
 	s.queuedBytes.Add(-size)
-	s.quotas.release(m)
+	s.releaseQuota(m)
 	done(bridge.ErrBusy)
 }
 
@@ -125,7 +126,7 @@ func (s *Store) saveBatch(ctx context.Context, batch []request) {
 		err = fmt.Errorf("%w: %w", rowErrors[state[:2]], err)
 	}
 	for _, request := range batch {
-		s.quotas.release(request.message)
+		s.releaseQuota(request.message)
 		request.done(err)
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -20,7 +21,9 @@ import (
 	"pgcast/bridge/store"
 	"pgcast/bridge/tail"
 	"pgcast/cmd/pgcast/diagnose"
+	"pgcast/internal/budget"
 	"pgcast/internal/database"
+	"pgcast/internal/fair"
 	"pgcast/internal/heap"
 	"pgcast/internal/metrics"
 	"pgcast/server"
@@ -109,6 +112,15 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	heap.SetFloor()
 	log, counts := n.logger(), metrics.New()
 	slog.SetDefault(log) // Panics are logged there.
+	if n.SenderDatabasePercent < 1 || n.SenderBusBytesPerSecond < 1 {
+		return errors.New("PGCAST_SENDER_DATABASE_PERCENT and PGCAST_SENDER_BUS_BYTES_PER_SECOND must be above 0")
+	}
+	shares := fair.NewDatabase(float64(n.SenderDatabasePercent) / 100)
+	memory, err := budget.ForProcess(n.Memory)
+	if err != nil {
+		return err
+	}
+	counts.WatchMemory(memory.Held, memory.Limit())
 	pooled, listen, err := n.parseURLs(log)
 	if err != nil {
 		return err
@@ -131,7 +143,8 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		return err
 	}
 	node, err := cluster.Open(ctx, cluster.Config{
-		Pool: pools.writes, BusPool: pools.bus, NATSURL: n.NATSURL, Version: buildVersion(), Metrics: counts, Log: log,
+		Pool: pools.writes, BusPool: pools.bus, NATSURL: n.NATSURL, TableBytesPerSecond: n.SenderBusBytesPerSecond,
+		Version: buildVersion(), Metrics: counts, Log: log,
 	})
 	if err != nil {
 		return err
@@ -145,12 +158,12 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	})
 	defer topics.Close()
 	messages := store.New(pools.writes, reader)
-	authorizer := authz.New(pools.policies, reader.Health, log)
+	authorizer := authz.New(pools.policies, shares, reader.Health, log)
 	watches, err := authz.LoadWatches(ctx, pools.history, reader.Health)
 	if err != nil {
 		return err
 	}
-	rowChanges := changes.New(pools.changes, reader, topics, counts, log)
+	rowChanges := changes.New(pools.changes, shares, reader, topics, counts, log)
 	hooks, err := webhooks.New(n.Webhooks, pools.webhooks, node.ID, n.Server.Auth.Keys(), counts, log)
 	if err != nil {
 		return err
@@ -162,7 +175,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	srv, err := server.Listen(ctx, n.Server, server.Services{
 		Services: session.Services{
 			Auth: tokens, Permissions: authorizer, Watches: watches, Hub: topics, Store: messages, Changes: rowChanges,
-			Health: reader.Health, Metrics: counts, Log: log,
+			Bus: node, Memory: memory, Shares: shares, Health: reader.Health, Metrics: counts, Log: log,
 		},
 		Cursors: cursors, Ready: reader.Ready, AdminPool: pools.admin,
 		Explain: func(ctx context.Context, q admin.Question) (any, error) {
@@ -187,6 +200,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	})
 	delivery.Go(func() { authorizer.Run(delivering) })
 	delivery.Go(func() { watches.Run(delivering) })
+	delivery.Go(func() { memory.Run(delivering) })
 	delivery.Go(func() { messages.Run(delivering) })
 	delivery.Go(func() { store.RunUpkeep(delivering, pools.writes, log) })
 	delivery.Go(func() { store.RunWatchReviews(delivering, pools.writes, log) })

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 
+	"pgcast/internal/budget"
 	"pgcast/server"
 	"pgcast/webhooks"
 )
@@ -19,6 +20,10 @@ type nodeSettings struct {
 	ProbeConnections   int32    `default:"8" help:"Connections that check policies, at most."`
 	HistoryConnections int32    `default:"4" help:"Connections that read the past for replay, resume and clients that fell behind, at most."`
 
+	SenderDatabasePercent   int `default:"20" help:"Percent of one connection's time that a user's requests may take on a node. All clients with no subject count as one user."`
+	SenderBusBytesPerSecond int `default:"2000000" help:"Bytes a second that a user may keep sending between nodes through the database, on all nodes together."`
+
+	Memory   budget.Config   `embed:""`
 	Server   server.Config   `embed:""`
 	Webhooks webhooks.Config `embed:""`
 

@@ -27,9 +27,9 @@ type Node struct {
 	Frames, Bytes, Connections prometheus.Counter
 	Sockets                    prometheus.Gauge
 	// Drops, by the reason for which a subscriber was cut off from messages.
-	TooSlow, Stalled, Silent, Missed prometheus.Counter
-	ReadFailures                     prometheus.Counter
-	Latency                          prometheus.Histogram
+	TooSlow, Stalled, Silent, Missed, Evicted prometheus.Counter
+	ReadFailures                              prometheus.Counter
+	Latency                                   prometheus.Histogram
 	// What the bus between nodes has dropped, by the reason, and the running nodes that it does not hear.
 	BusQueueFull, BusSendFailed, BusInboxFull prometheus.Counter
 	UnheardNodes                              prometheus.Gauge
@@ -74,6 +74,7 @@ func New() *Node {
 	n.drops = labelled("drops_total", "reason", "Sockets and subscriptions that were cut off from messages.")
 	n.TooSlow, n.Stalled = n.drops.WithLabelValues("too_slow"), n.drops.WithLabelValues("stalled")
 	n.Silent, n.Missed = n.drops.WithLabelValues("silent"), n.drops.WithLabelValues("missed")
+	n.Evicted = n.drops.WithLabelValues("memory")
 	n.refusals = labelled("refusals_total", "code", "Connections, joins and messages refused, and joins ended, by the code that the client got.")
 	n.ReadFailures = counter("read_failures_total", "Failed attempts to read new messages from the database.")
 	n.Latency = histogram("latency_seconds", "Time from a stored message's insert until it is queued for its subscribers.")
@@ -94,6 +95,15 @@ func New() *Node {
 }
 
 var secondsBuckets = []float64{.00025, .0005, .001, .002, .004, .008, .016, .032, .064, .125, .25, .5, 1, 2.5, 5, 10, 30, 60}
+
+// WatchMemory reports how much of the node's memory budget its clients hold.
+func (n *Node) WatchMemory(held func() int64, limit int64) {
+	with := promauto.With(n.registry)
+	with.NewGaugeFunc(prometheus.GaugeOpts{
+		Namespace: namespace, Name: "memory_held_bytes", Help: "Memory that is counted for clients. A shared frame counts for each socket that waits for it.",
+	}, func() float64 { return float64(held()) })
+	with.NewGauge(prometheus.GaugeOpts{Namespace: namespace, Name: "memory_budget_bytes", Help: "Memory that clients may hold."}).Set(float64(limit))
+}
 
 // Refused counts a refusal. The code must be a constant of the program's.
 func (n *Node) Refused(code string) { n.refusals.WithLabelValues(code).Inc() }

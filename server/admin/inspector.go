@@ -16,6 +16,7 @@ import (
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
+	"pgcast/server/web"
 )
 
 const inspectionTime = time.Hour
@@ -124,7 +125,7 @@ func (i *inspector) send(c echo.Context, admin session.Caller) error {
 	ctx, cancel := context.WithTimeout(c.Request().Context(), requestTimeout)
 	defer cancel()
 	outcome := make(chan error, 1)
-	i.sessions.Publisher(in.client).Publish(ctx, in.topic(), session.Broadcast{Event: in.Event, Payload: in.Payload}, func(err error) { outcome <- err })
+	i.sessions.Publisher(in.client, web.Account(c)).Publish(ctx, in.topic(), session.Broadcast{Event: in.Event, Payload: in.Payload}, func(err error) { outcome <- err })
 	select {
 	case err = <-outcome:
 	case <-ctx.Done():

@@ -18,39 +18,35 @@ import (
 
 const (
 	defaultLimit = 100
-	// maxRequests bounds the pages that are in memory, and writeTimeout how long a client can keep one there.
-	maxRequests  = 32
+	// writeTimeout is how long a client that does not read can keep its page in memory.
 	writeTimeout = 30 * time.Second
 )
 
 // Handler serves pages of history.
 type Handler struct {
 	sessions *session.Manager
-	requests chan struct{}
 }
 
 // NewHandler returns the endpoint's handler.
 func NewHandler(sessions *session.Manager) *Handler {
-	return &Handler{sessions: sessions, requests: make(chan struct{}, maxRequests)}
+	return &Handler{sessions: sessions}
 }
 
 // Page serves GET /history/:topic.
 func (h *Handler) Page(c echo.Context) error {
 	c.Response().Header().Set(echo.HeaderCacheControl, "no-store")
-	select {
-	case h.requests <- struct{}{}:
-		defer func() { <-h.requests }()
-	default:
-		return h.refuse(c, bridge.ErrBusy)
-	}
 	page, err := h.read(c)
 	if err != nil {
+		return h.refuse(c, err)
+	}
+	body := encode(page)
+	if err := web.Account(c).Reserve(cap(body)); err != nil {
 		return h.refuse(c, err)
 	}
 	if err := http.NewResponseController(c.Response().Writer).SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
 		return err
 	}
-	return c.JSONBlob(http.StatusOK, encode(page))
+	return c.JSONBlob(http.StatusOK, body)
 }
 
 func (h *Handler) read(c echo.Context) (page hub.HistoryPage, err error) {

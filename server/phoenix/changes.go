@@ -19,6 +19,9 @@ import (
 // maxEntriesBytes bounds what a join keeps, and a reply repeats, of its postgres_changes entries.
 const maxEntriesBytes = 256 << 10
 
+// An entry, and each column that it selects, holds about this much memory beside its text.
+const entryBytes, columnBytes = 200, 32
+
 // rowChanges is a channel's postgres_changes.
 type rowChanges struct {
 	*channel
@@ -54,10 +57,12 @@ func (ch *channel) askForChanges(payload gjson.Result, name string) (*session.Ch
 		if !entry.IsObject() {
 			return nil, session.Invalid("Each postgres_changes entry must be an object")
 		}
+		request.Bytes += entryBytes + columnBytes*int(entry.Get("select.#").Int())
 		id := entryID(entry)
 		client.ids, echo = append(client.ids, id), append(echo, withID(entry, id))
 		request.Bindings = append(request.Bindings, bindingOf(entry))
 	}
+	request.Bytes += len(entries.Raw)
 	ch.changes, client.echo = client, strings.Join(echo, ",")
 	client.opening = ch.conn.version.begin(noRef, noRef, ch.topic, "postgres_changes", 0)
 	return request, nil

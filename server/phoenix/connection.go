@@ -137,6 +137,8 @@ var broadcastErrorCodes = map[*session.Refusal]string{
 	session.ErrPayloadSize:   "payload_size_exceeded",
 	session.ErrWriteDenied:   "unauthorized",
 	session.ErrMessageRate:   "rate_limited",
+	session.ErrByteRate:      "rate_limited",
+	session.ErrBusShare:      "rate_limited",
 	session.ErrPersistDenied: "persistence_unauthorized",
 	session.ErrPersistFailed: "persistence_failed",
 	session.ErrPersistTTL:    "invalid_persist_ttl",

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"strconv"
@@ -17,6 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"pgcast/bridge"
+	"pgcast/internal/budget"
 	"pgcast/server/session"
 	"pgcast/server/web"
 )
@@ -204,13 +204,16 @@ func (h *Handler) open(c echo.Context) (*session.Publisher, []byte, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.Response().Writer, r.Body, maxBodyBytes))
+	account := web.Account(c)
+	body, _, err := account.Read(http.MaxBytesReader(c.Response().Writer, r.Body, maxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		err = &session.Refusal{Text: fmt.Sprintf("The body is over %d bytes", maxBodyBytes), Status: http.StatusRequestEntityTooLarge}
+	} else if !account.IsOpen() {
+		err = budget.ErrNodeFull
 	} else if err != nil {
 		err = &session.Refusal{Text: "The body did not arrive whole", Status: http.StatusBadRequest}
 	}
-	return h.sessions.Publisher(caller), body, err
+	return h.sessions.Publisher(caller, account), body, err
 }
 
 func (h *Handler) openJSON(c echo.Context) (*session.Publisher, gjson.Result, error) {

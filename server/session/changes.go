@@ -30,6 +30,8 @@ type ChangesRequest struct {
 	Required bool
 	// IfAny drops bindings that cover no table at present.
 	IfAny bool
+	// Bytes is about how much memory the request holds.
+	Bytes int
 }
 
 // changeSink delivers a subscription's row changes to a join.
@@ -50,7 +52,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	service, next := j.session.manager.services.Changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
-	plan, err := service.Plan(ctx, request.Bindings, next.Principal().Role)
+	plan, err := service.Plan(ctx, request.Bindings, next.Principal())
 	refusal, refused := errors.AsType[*changes.BindingError](err)
 	switch {
 	case refused && request.Required && !j.isAccepted():
@@ -62,6 +64,9 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 		j.stopChanges()
 		return func() { request.Client.Checked(refusal) }, nil
 	case err == nil && !j.view().hasChanges:
+		if err := j.count(planPart, plan.Size()); err != nil {
+			return nil, err
+		}
 		if next.subscription, err = service.Subscribe(ctx, plan, next); err == nil {
 			j.setChanges(next.subscription)
 		}

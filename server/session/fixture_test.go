@@ -15,6 +15,8 @@ import (
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/hub"
 	"pgcast/bridge/tail"
+	"pgcast/internal/budget"
+	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 	"pgcast/server/auth"
 )
@@ -32,6 +34,8 @@ type fixture struct {
 	hub     *hub.Hub
 	session *Session
 	checks  chan check
+	memory  *budget.Node
+	account *budget.Account
 
 	mu sync.Mutex
 	// seen is what the client has been sent.
@@ -54,24 +58,28 @@ type answer struct {
 func withSession(t *testing.T, test func(f *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, checks: make(chan check, 10), onAccepted: func() {}}
+		f.memory = budget.New(1<<30, 1<<30, nil)
+		f.account = f.memory.Open(nil)
 		log, counts := slog.New(slog.DiscardHandler), metrics.New()
 		tokens, err := auth.New(auth.Config{JWTSecret: testSecret}, log)
 		require.NoError(t, err)
 		f.hub = hub.New(hub.Config{Tail: f, Bus: f, Metrics: counts})
 		defer f.hub.Close()
-		manager, err := NewManager(Config{MaxTopics: 10, JoinsPerSecond: 10, MessagesPerSecond: 10, RecheckInterval: 24 * time.Hour},
-			Services{Auth: tokens, Permissions: f, Watches: f, Hub: f.hub, Metrics: counts, Log: log})
+		manager, err := NewManager(Config{MaxTopics: 10, JoinsPerSecond: 10, MessagesPerSecond: 10, BytesPerSecond: 1000, RecheckInterval: 24 * time.Hour},
+			Services{Auth: tokens, Permissions: f, Watches: f, Hub: f.hub, Bus: f, Shares: fair.NewDatabase(1), Metrics: counts, Log: log})
 		require.NoError(t, err)
 		defer manager.Close()
 		identity, err := tokens.Authenticate(t.Context(), f.token("ann", time.Hour))
 		require.NoError(t, err)
 		f.session = manager.Open(Caller{Identity: identity}, f)
+		opened := f.memory.Held()
 
 		test(f)
 		f.expect()
 		require.Empty(t, f.checks, "a check that the test did not expect")
 		f.session.Close()
 		require.True(t, f.hub.Idle(), "a subscription was left behind")
+		require.Equal(t, opened, f.memory.Held(), "memory is still counted for a join that is over")
 	})
 }
 
@@ -177,6 +185,10 @@ func (f *fixture) Frame(m *bridge.Message) []byte {
 func (f *fixture) Checkpoint(string)                     { f.Send([]byte("checkpoint")) }
 func (f *fixture) Ended(reason *Refusal)                 { f.Send([]byte("ended: " + reason.Code)) }
 func (f *fixture) WaitForCapacity(context.Context) error { return nil }
+
+func (f *fixture) Account() *budget.Account { return f.account }
+
+func (*fixture) Admit(context.Context, fair.Sender, int) error { return nil }
 
 func (f *fixture) Offer(frame []byte) bool {
 	f.Send(frame)

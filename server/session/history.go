@@ -21,7 +21,7 @@ func (m *Manager) History(ctx context.Context, caller Caller, topic bridge.Topic
 	if err := m.RequireRead(ctx, caller, topic); err != nil {
 		return hub.HistoryPage{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+	ctx, cancel := context.WithTimeout(m.ForCaller(ctx, caller), databaseTimeout)
 	defer cancel()
 	return m.services.Hub.History(ctx, topic, caller.principal(), before, wanted)
 }

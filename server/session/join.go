@@ -53,6 +53,9 @@ type Join struct {
 	// presenceKey belongs to [Join.Track].
 	presenceKey string
 
+	// counted has the bytes of each part that are on the connection's account.
+	counted [joinParts]atomic.Int32
+
 	// checking lets one check of the read permissions run at a time, from beginCheck to finishCheck.
 	checking sync.Mutex
 
@@ -163,7 +166,8 @@ func (j *Join) end() (wasJoined bool) {
 
 func (j *Join) endLocked() (wasJoined bool) {
 	wasJoined = j.state == active || j.state == paused
-	j.state, j.parked = ended, nil
+	j.state = ended
+	j.dropParked()
 	j.updateDelivery()
 	return wasJoined
 }
@@ -188,7 +192,7 @@ func (j *Join) updateDelivery() {
 		for _, m := range j.parked {
 			j.writeIfAllowed(m)
 		}
-		j.parked, j.parkedBytes = nil, 0
+		j.dropParked()
 		if j.opened != nil {
 			close(j.opened)
 			j.opened = nil
@@ -219,7 +223,7 @@ func (j *Join) deliverOrPark(m *bridge.Message, now int64) bool {
 	case isStored(m):
 		return false // The hub offers it again.
 	case j.state == ended:
-	case j.parkedBytes+m.Size() > maxParkedBytes:
+	case j.parkedBytes+m.Size() > maxParkedBytes, !j.out.Account().FitsSocket(m.Size()):
 		// The join ends at once, so that nothing follows the lost message. The rest needs the hub's locks, which the caller holds.
 		if j.endLocked() {
 			j.session.manager.inBackground(func() {
@@ -230,8 +234,17 @@ func (j *Join) deliverOrPark(m *bridge.Message, now int64) bool {
 	default:
 		j.parked = append(j.parked, m)
 		j.parkedBytes += m.Size()
+		j.out.Account().Add(m.Size())
 	}
 	return true
+}
+
+// dropParked forgets the parked messages. The caller holds j.mu.
+func (j *Join) dropParked() {
+	if j.parkedBytes > 0 {
+		j.out.Account().Add(-j.parkedBytes)
+	}
+	j.parked, j.parkedBytes = nil, 0
 }
 
 // writeIfAllowed drops a message that the client may not read. The caller holds j.mu.

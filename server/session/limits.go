@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"pgcast/bridge"
+	"pgcast/server/socket"
 )
 
 // Limits that are not settings.
@@ -31,14 +32,24 @@ type Config struct {
 	MaxTopics         int           `default:"1000" help:"Topics that one socket may have joined."`
 	JoinsPerSecond    int           `default:"100" help:"Joins and token changes a second on one socket. A burst may be twice the topic limit."`
 	MessagesPerSecond int           `default:"1000" help:"Broadcasts and presence updates a second from one socket. A burst may be twice that."`
+	BytesPerSecond    int           `default:"2000000" help:"Bytes a second in the broadcasts and presence updates of one socket. A burst may be ten times that, and at least one message."`
 	RecheckInterval   time.Duration `default:"5m" help:"Longest time between checks of a private subscription's permissions."`
 }
 
 func (c Config) validate() error {
-	if c.MaxTopics < 1 || c.JoinsPerSecond < 1 || c.MessagesPerSecond < 1 || c.RecheckInterval <= 0 {
-		return errors.New("PGCAST_MAX_TOPICS, PGCAST_JOINS_PER_SECOND, PGCAST_MESSAGES_PER_SECOND and PGCAST_RECHECK_INTERVAL must be above 0")
+	if c.MaxTopics < 1 || c.JoinsPerSecond < 1 || c.MessagesPerSecond < 1 || c.BytesPerSecond < 1 || c.RecheckInterval <= 0 {
+		return errors.New("PGCAST_MAX_TOPICS, PGCAST_JOINS_PER_SECOND, PGCAST_MESSAGES_PER_SECOND, PGCAST_BYTES_PER_SECOND and PGCAST_RECHECK_INTERVAL must be above 0")
 	}
 	return nil
+}
+
+func (c Config) byteBurst() int { return max(10*c.BytesPerSecond, socket.MaxMessageBytes) }
+
+// ReadRate is twice what a socket may send. So a client that is a little too fast is told so,
+// and one that goes on regardless cannot keep the node busy with refusing it.
+func (c Config) ReadRate() socket.ReadRate {
+	const leastMessages = 1000
+	return socket.ReadRate{BytesPerSecond: 2 * c.byteBurst() / 10, MessagesPerSecond: 2 * max(c.MessagesPerSecond+c.JoinsPerSecond, leastMessages)}
 }
 
 func (m *Manager) checkTopic(topic bridge.Topic) error {

@@ -16,6 +16,8 @@ import (
 	"pgcast/bridge/authz"
 	"pgcast/bridge/changes"
 	"pgcast/bridge/hub"
+	"pgcast/internal/budget"
+	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 	"pgcast/server/auth"
 )
@@ -32,6 +34,11 @@ type Watches interface {
 	Reserves(topic bridge.Topic, event string) bool
 }
 
+// Bus is the way to the other nodes.
+type Bus interface {
+	Admit(ctx context.Context, sender fair.Sender, bytes int) error
+}
+
 // Store saves clients' messages.
 type Store interface {
 	Save(m *bridge.Message, lifetime time.Duration, done func(error))
@@ -44,6 +51,9 @@ type Services struct {
 	Watches     Watches
 	Hub         Hub
 	Store       Store
+	Bus         Bus
+	Memory      *budget.Node
+	Shares      *fair.Database
 	Changes     *changes.Service
 	// Health returns why the database cannot be read just now, or nil.
 	Health  func() error

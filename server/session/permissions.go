@@ -74,6 +74,9 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 	case !j.session.joinRate.Allow():
 		err = errJoinRate
 	default:
+		if err = j.countToken(identity); err != nil {
+			break
+		}
 		if err = j.recheck(ctx, identity); err == nil {
 			err = errors.Join(j.subscription.SetSubject(identity.Subject), j.refreshChanges(ctx))
 		}

@@ -12,8 +12,8 @@ import (
 
 // Track sets the client's presence to a JSON object. Calls must not overlap.
 func (j *Join) Track(ctx context.Context, state []byte) error {
-	if !j.session.messageRate.Allow() {
-		return ErrMessageRate
+	if err := j.session.admitMessage(len(state)); err != nil {
+		return err
 	}
 	if len(state) > maxPresenceStateBytes {
 		return Invalid("Track message size exceeded: the limit is %d bytes", maxPresenceStateBytes)
@@ -31,8 +31,22 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	if j.presenceKey == "" {
 		j.presenceKey = uuid.NewString()
 	}
+	size := len(j.presenceKey) + len(state)
+	if err := j.session.manager.admitToBus(ctx, j.session.principal(j.view().identity).Sender(), j.topic, size); err != nil {
+		return err
+	}
+	// The entry that is there now stays if the new one is refused, so until then both count.
+	account := j.out.Account()
+	if err := account.Reserve(memberBytes + size); err != nil {
+		return err
+	}
 	j.setTracked(true)
 	err := j.subscription.Track(j.presenceKey, j.view().identity.Subject, state)
+	if err == nil {
+		j.replaceCount(presencePart, memberBytes+size)
+	} else {
+		account.Add(-memberBytes - size)
+	}
 	// A revocation may have been handled since the check above, when there was no entry to remove yet.
 	if j.untrackIfDenied(ctx) {
 		return ErrWriteDenied
@@ -73,4 +87,5 @@ func (j *Join) WithMembers(use func([]*bridge.Member)) {
 func (j *Join) Untrack() {
 	j.setTracked(false)
 	j.subscription.Untrack()
+	j.uncount(presencePart)
 }

@@ -8,14 +8,15 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/authz"
 	"pgcast/bridge/store"
+	"pgcast/internal/budget"
 	"pgcast/server/auth"
 )
 
 // Publish sends a broadcast to the join's topic. It calls done, which must not
 // block, when the outcome is known: for a stored message, after its commit.
 func (j *Join) Publish(ctx context.Context, b Broadcast, done func(error)) {
-	if !j.session.messageRate.Allow() {
-		done(ErrMessageRate)
+	if err := j.session.admitMessage(b.size()); err != nil {
+		done(err)
 		return
 	}
 	identity, permissions, err := j.writer()
@@ -23,7 +24,7 @@ func (j *Join) Publish(ctx context.Context, b Broadcast, done func(error)) {
 		done(err)
 		return
 	}
-	p := topicPublisher{manager: j.session.manager, topic: j.topic, sender: identity, permissions: permissions}
+	p := topicPublisher{manager: j.session.manager, topic: j.topic, sender: identity, permissions: permissions, account: j.out.Account()}
 	if !j.self {
 		p.origin = j.subscription.Origin()
 	}
@@ -36,6 +37,7 @@ type topicPublisher struct {
 	topic       bridge.Topic
 	sender      *auth.Identity
 	permissions *authz.Cache
+	account     *budget.Account
 	origin      int64
 }
 
@@ -68,8 +70,11 @@ func (p topicPublisher) publish(ctx context.Context, b Broadcast, done func(erro
 	case b.PersistSeconds != 0:
 		p.persist(ctx, b, done)
 	default:
-		p.broadcast(&b)
-		done(nil)
+		err := p.admitToBus(ctx, &b)
+		if err == nil {
+			p.broadcast(&b)
+		}
+		done(err)
 	}
 }
 
@@ -82,6 +87,11 @@ func (p topicPublisher) message(b *Broadcast) *bridge.Message {
 		Topic: p.topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, ID: b.ID, Envelope: b.Envelope,
 		FromClient: p.isClient(), Sender: p.sender.Subject, Origin: p.origin,
 	}
+}
+
+func (p topicPublisher) admitToBus(ctx context.Context, b *Broadcast) error {
+	sender := Caller{Identity: p.sender}.principal().Sender()
+	return p.manager.admitToBus(ctx, sender, p.topic, len(b.Event)+len(b.ID)+len(b.Payload)+len(b.Envelope))
 }
 
 // broadcast delivers a message without storing it.
@@ -98,7 +108,10 @@ func (p topicPublisher) store(b *Broadcast, done func(error)) {
 		done(errUnstorable)
 		return
 	}
+	size := m.Size()
+	p.account.Add(size)
 	p.manager.services.Store.Save(m, time.Duration(b.PersistSeconds)*time.Second, func(err error) {
+		p.account.Add(-size)
 		if err != nil {
 			p.manager.Warn("could not store a client's message", "topic", p.topic.Name, "error", err)
 		}
@@ -114,6 +127,11 @@ func (p topicPublisher) store(b *Broadcast, done func(error)) {
 // persist stores a message because its sender asks for that. What cannot be stored is still
 // delivered, unless it may have been stored after all.
 func (p topicPublisher) persist(ctx context.Context, b Broadcast, done func(error)) {
+	// Any such message may end up on the bus, and the store's answer comes on a goroutine that must not wait.
+	if err := p.admitToBus(ctx, &b); err != nil {
+		done(err)
+		return
+	}
 	stored := func(err error) {
 		if err == nil || errors.Is(err, store.ErrUncertain) {
 			done(err)

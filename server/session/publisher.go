@@ -6,6 +6,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/authz"
+	"pgcast/internal/budget"
 )
 
 // Publisher publishes for a client that has joined nothing. It serves one request,
@@ -13,12 +14,13 @@ import (
 type Publisher struct {
 	manager     *Manager
 	caller      Caller
+	account     *budget.Account
 	permissions map[bridge.Topic]*authz.Cache
 }
 
 // Publisher returns a publisher for one request.
-func (m *Manager) Publisher(caller Caller) *Publisher {
-	return &Publisher{manager: m, caller: caller, permissions: map[bridge.Topic]*authz.Cache{}}
+func (m *Manager) Publisher(caller Caller, account *budget.Account) *Publisher {
+	return &Publisher{manager: m, caller: caller, account: account, permissions: map[bridge.Topic]*authz.Cache{}}
 }
 
 // Check refuses what Publish would refuse whatever the caller's permissions.
@@ -45,5 +47,5 @@ func (p *Publisher) forTopic(topic bridge.Topic) topicPublisher {
 	if p.permissions[topic] == nil {
 		p.permissions[topic] = authz.NewCache(p.manager.services.Permissions, p.caller.principal(), topic)
 	}
-	return topicPublisher{manager: p.manager, topic: topic, sender: p.caller.Identity, permissions: p.permissions[topic]}
+	return topicPublisher{manager: p.manager, topic: topic, sender: p.caller.Identity, permissions: p.permissions[topic], account: p.account}
 }

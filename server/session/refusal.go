@@ -10,6 +10,8 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/hub"
+	"pgcast/internal/budget"
+	"pgcast/internal/fair"
 	"pgcast/server/auth"
 	"pgcast/server/socket"
 )
@@ -97,6 +99,12 @@ func AsRefusal(err error) *Refusal {
 	switch {
 	case policyTimedOut, errors.Is(err, bridge.ErrBusy), errors.Is(err, context.DeadlineExceeded):
 		return errBusy
+	case errors.Is(err, fair.ErrOverShare):
+		return errDatabaseShare
+	case errors.Is(err, budget.ErrSocketFull):
+		return errSocketMemory
+	case errors.Is(err, budget.ErrNodeFull):
+		return errNodeMemory
 	case errors.Is(err, bridge.ErrGap):
 		return errMissed
 	case errors.Is(err, cursor.ErrMalformed):

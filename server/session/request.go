@@ -58,10 +58,15 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 	if request.Presence || !j.topic.Private {
 		j.wanted |= authz.ReadPresence
 	}
+	if err := j.admit(ctx, &request, identity); err != nil {
+		j.uncountAll()
+		return nil, err
+	}
 	j.checking.Lock()
 	defer j.checking.Unlock()
 	// Subscribing comes before the check, so that no revocation can fall between the two.
 	if j.subscription, err = s.manager.services.Hub.Subscribe(ctx, j.topic, sink{j}); err != nil {
+		j.uncountAll()
 		return nil, err
 	}
 	if err := j.start(ctx, request.Past); err != nil {
@@ -121,6 +126,7 @@ func (j *Join) start(ctx context.Context, past hub.Past) error {
 		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
 		defer cancel()
 		past.Reader = j.session.principal(j.view().identity)
+		ctx = j.session.manager.services.Shares.Payer(past.Reader.Sender()).Attach(ctx)
 	}
 	start, err := j.subscription.Start(ctx, past)
 	if err != nil {
@@ -155,6 +161,7 @@ func (j *Join) release() {
 	j.stopChanges()
 	j.subscription.Close()
 	j.session.remove(j)
+	j.uncountAll()
 }
 
 // WhenLive calls tell once the database is being read, or with false if that takes longer than timeout.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"pgcast/bridge/hub"
+	"pgcast/internal/budget"
 )
 
 // Outbox is a connection's queue of frames, as package socket has it.
@@ -19,6 +20,7 @@ type Outbox interface {
 	Offer(frame []byte) bool
 	Send(frame []byte)
 	WaitForCapacity(ctx context.Context) error
+	Account() *budget.Account
 }
 
 // Session is one connection and its joins.
@@ -28,7 +30,7 @@ type Session struct {
 	out        Outbox
 	connection hub.Connection
 
-	joinRate, messageRate *rate.Limiter
+	joinRate, messageRate, byteRate *rate.Limiter
 
 	mu    sync.Mutex
 	joins map[string]*Join
@@ -40,12 +42,14 @@ type Session struct {
 
 // Open starts a session that delivers to out. The caller must Close it.
 func (m *Manager) Open(caller Caller, out Outbox) *Session {
+	out.Account().Add(sessionBytes + len(caller.headers) + len(caller.Claims))
 	return &Session{
 		manager:     m,
 		caller:      caller,
 		out:         out,
 		joinRate:    rate.NewLimiter(rate.Limit(m.config.JoinsPerSecond), 2*m.config.MaxTopics),
 		messageRate: rate.NewLimiter(rate.Limit(m.config.MessagesPerSecond), 2*m.config.MessagesPerSecond),
+		byteRate:    rate.NewLimiter(rate.Limit(m.config.BytesPerSecond), m.config.byteBurst()),
 		joins:       map[string]*Join{},
 	}
 }

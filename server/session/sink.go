@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"pgcast/bridge"
+	"pgcast/internal/budget"
 )
 
 // sink is a join as the hub sees it.
@@ -48,6 +49,8 @@ func (s sink) WaitForCapacity(ctx context.Context) error {
 		return ctx.Err()
 	}
 }
+
+func (s sink) Account() *budget.Account { return s.out.Account() }
 
 func (s sink) Revoke(subject *string) { s.revoke(subject) }
 

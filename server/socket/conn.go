@@ -67,6 +67,7 @@ func (c *tcpConn) Write(p []byte) (int, error) {
 	}
 	if written < len(p) {
 		c.backlog = append(c.backlog, p[written:]...)
+		outbox.account.Add(len(p) - written)
 		if !c.congested.Swap(true) {
 			outbox.group.writers.Go(func() { c.drain(outbox) })
 		}
@@ -91,6 +92,7 @@ func (c *tcpConn) drain(outbox *Outbox) {
 			outbox.abort()
 			return
 		}
+		outbox.account.Add(-len(backlog))
 	}
 }
 
@@ -107,7 +109,7 @@ func (c *tcpConn) writeSlowly(outbox *Outbox, p []byte) bool {
 		if p = p[n:]; n > 0 {
 			stalled = 0
 		} else if stalled++; stalled == checks {
-			outbox.evict(outbox.group.metrics.Stalled)
+			outbox.closeSlow(outbox.group.metrics.Stalled)
 		}
 	}
 	return false

@@ -21,8 +21,13 @@ import (
 	"sync"
 	"time"
 
+	"pgcast/internal/budget"
+	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 )
+
+// An idle connection holds about socketBytes, its goroutine included. TLS adds buffers for a record each way.
+const socketBytes, tlsBytes = 8 << 10, 24 << 10
 
 // Config bounds the connections of a node.
 type Config struct {
@@ -41,10 +46,13 @@ var (
 
 // Group owns the connections of a node and the workers that write to them.
 type Group struct {
-	config  Config
-	metrics *metrics.Node
-	log     *slog.Logger
-	turns   chan *Outbox
+	config     Config
+	readRate   ReadRate
+	memory     *budget.Node
+	processors *fair.Slots
+	metrics    *metrics.Node
+	log        *slog.Logger
+	turns      chan *Outbox
 
 	readers, writers sync.WaitGroup
 
@@ -54,11 +62,14 @@ type Group struct {
 }
 
 // NewGroup returns a group that writes while [Group.Run] runs.
-func NewGroup(config Config, counts *metrics.Node, log *slog.Logger) (*Group, error) {
+func NewGroup(config Config, readRate ReadRate, memory *budget.Node, counts *metrics.Node, log *slog.Logger) (*Group, error) {
 	if config.MaxSockets < 1 || config.PingInterval <= 0 || config.StallTimeout <= 0 {
 		return nil, errors.New("PGCAST_MAX_SOCKETS, PGCAST_PING_INTERVAL and PGCAST_STALL_TIMEOUT must be above 0")
 	}
-	return &Group{config: config, metrics: counts, log: log, turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{}}, nil
+	return &Group{
+		config: config, readRate: readRate, memory: memory, processors: fair.NewSlots(runtime.GOMAXPROCS(0)), metrics: counts, log: log,
+		turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{},
+	}, nil
 }
 
 // Run writes until ctx ends, then closes every connection and waits for its reader.
@@ -121,6 +132,9 @@ func (g *Group) Stopping() bool {
 
 // Admit says whether there is capacity for another connection.
 func (g *Group) Admit() error {
+	if err := g.memory.MakeSpace(); err != nil {
+		return err
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.admit()
@@ -144,12 +158,17 @@ func (g *Group) takeOver(w http.ResponseWriter, closeFrames *CloseFrames) (*Outb
 		return nil, nil, fmt.Errorf("take over the connection: %w", err)
 	}
 	o := &Outbox{group: g, conn: conn, socket: tcpConnUnder(conn), closeFrames: closeFrames}
+	o.account = g.memory.Open(o)
 	o.socket.outbox.Store(o)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if err := g.admit(); err != nil {
 		return nil, nil, errors.Join(err, o.socket.Close())
+	}
+	o.account.Add(socketBytes)
+	if _, secure := conn.(*tls.Conn); secure {
+		o.account.Add(tlsBytes)
 	}
 	g.open[o] = struct{}{}
 	g.readers.Add(1)

@@ -14,11 +14,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"pgcast/internal/budget"
 	"pgcast/internal/metrics"
 )
 
 func TestTheCloseFrameOfAStoppingNodeWaitsForTheResponseToBegin(t *testing.T) {
-	group, err := NewGroup(Config{MaxSockets: 1, PingInterval: time.Hour, StallTimeout: time.Hour}, metrics.New(), slog.New(slog.DiscardHandler))
+	group, err := NewGroup(Config{MaxSockets: 1, PingInterval: time.Hour, StallTimeout: time.Hour}, ReadRate{},
+		budget.New(1<<30, 1<<30, nil), metrics.New(), slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup

@@ -2,13 +2,11 @@ package socket
 
 import (
 	"context"
-	"crypto/tls"
-	"io"
 	"net"
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"pgcast/internal/budget"
 )
 
 const (
@@ -16,14 +14,16 @@ const (
 	// queueLimit the peer is evicted. Queued frames are shared, not copied.
 	offerLimit = 1 << 20
 	queueLimit = 16 << 20
+	// Offer alone never takes a queue past maxOfferedBytes. Beyond it, the socket's budget may close the connection too.
+	maxOfferedBytes = offerLimit + MaxMessageBytes
 	// The number of frames is limited too, because a tiny frame such as a pong takes more memory than its size.
 	maxQueuedFrames = queueLimit / 32
 
 	// A goroutine that fills the queue past this writes it out itself. That slows a fast publisher down to the rate of the writes.
 	selfFlushBytes = 64 << 10
 	maxWriteBytes  = 256 << 10
-	// lingerTime lets the peer read the close frame. Closing with unread input would reset the connection.
-	lingerTime = 2 * time.Second
+	// The account is told of the queue in steps of countStepBytes, not for every frame.
+	countStepBytes = 8 << 10
 )
 
 var (
@@ -32,7 +32,7 @@ var (
 )
 
 // CloseFrames are the last frames that a protocol sends when the outbox itself closes the connection.
-type CloseFrames struct{ TooSlow, Stopping []byte }
+type CloseFrames struct{ TooSlow, NoMemory, Stopping []byte }
 
 // Outbox is a connection's queue of frames. None of its methods waits for the
 // peer, and while idle it has no goroutine and no buffer.
@@ -41,13 +41,16 @@ type Outbox struct {
 	conn        net.Conn
 	socket      *tcpConn
 	closeFrames *CloseFrames
+	account     *budget.Account
 
 	// flushing keeps writes in the order in which their frames were taken.
 	flushing sync.Mutex
 
-	mu        sync.Mutex
-	queue     *frameQueue
-	queued    int
+	mu     sync.Mutex
+	queue  *frameQueue
+	queued int
+	// counted is what the account has been told of the queue.
+	counted   int
 	scheduled bool
 	closing   bool
 	// answered is set once the connection's HTTP request has its response, and drained once a stopping
@@ -60,9 +63,12 @@ type Outbox struct {
 type frameQueue struct {
 	frames [][]byte
 	next   int
-	// midFrame is true if only a part of frames[next] is left.
-	midFrame bool
+	// taken is how many bytes of frames[next] have been taken already.
+	taken int
 }
+
+// Account counts all that the node holds for the connection.
+func (o *Outbox) Account() *budget.Account { return o.account }
 
 // Offer queues a frame unless the queue is long. The frame must never change.
 func (o *Outbox) Offer(frame []byte) bool {
@@ -83,9 +89,10 @@ func (o *Outbox) SendNow(frame []byte) { o.send(frame, true) }
 
 func (o *Outbox) send(frame []byte, now bool) {
 	o.mu.Lock()
-	if q := o.queue; o.queued+len(frame) > queueLimit || (q != nil && len(q.frames)-q.next >= maxQueuedFrames) {
+	if q := o.queue; o.queued+len(frame) > queueLimit || (q != nil && len(q.frames)-q.next >= maxQueuedFrames) ||
+		(o.queued > maxOfferedBytes && !o.account.FitsSocket(len(frame))) {
 		o.mu.Unlock()
-		o.evict(o.group.metrics.TooSlow)
+		o.closeSlow(o.group.metrics.TooSlow)
 		return
 	}
 	o.pushAndUnlock(frame, now)
@@ -140,11 +147,13 @@ func (o *Outbox) flush() {
 	o.flushing.Lock()
 	defer o.flushing.Unlock()
 	if o.socket.congested.Load() {
+		o.countQueue()
 		return // No buffer is needed.
 	}
 	buffer, _ := writeBuffers.Get().(*[maxWriteBytes]byte)
 	defer writeBuffers.Put(buffer)
 
+	uncounted := false
 	// A congested connection calls flush again when it has written its backlog.
 	for more := true; more && !o.socket.congested.Load(); {
 		o.mu.Lock()
@@ -153,6 +162,7 @@ func (o *Outbox) flush() {
 		more = o.queue != nil
 		o.scheduled = more
 		closing := o.closing
+		uncounted = o.counted != 0 || more
 		o.mu.Unlock()
 
 		if n > 0 {
@@ -166,6 +176,25 @@ func (o *Outbox) flush() {
 			o.endOutput()
 		}
 	}
+	if uncounted {
+		o.countQueue()
+	}
+}
+
+// countQueue brings the account up to date. Only what a flush leaves behind is counted, so a peer that keeps up
+// costs no accounting. What is queued between two flushes is less than selfFlushBytes.
+func (o *Outbox) countQueue() {
+	const bytesPerPlace = 24
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	held := 0
+	if q := o.queue; q != nil {
+		held = o.queued + q.taken + cap(q.frames)*bytesPerPlace
+	}
+	if change := held - o.counted; change != 0 && (held == 0 || max(change, -change) >= countStepBytes) {
+		o.account.Add(change)
+		o.counted = held
+	}
 }
 
 // take moves the start of the queue into buffer, and returns how many bytes and whole frames that was.
@@ -176,12 +205,10 @@ func (o *Outbox) take(buffer []byte) (n, frames int) {
 	}
 	for q.next < len(q.frames) && n < len(buffer) {
 		frame := q.frames[q.next]
-		copied := copy(buffer[n:], frame)
+		copied := copy(buffer[n:], frame[q.taken:])
 		n += copied
-		if q.midFrame = copied < len(frame); q.midFrame {
-			q.frames[q.next] = frame[copied:]
-		} else {
-			q.frames[q.next] = nil
+		if q.taken += copied; q.taken == len(frame) {
+			q.frames[q.next], q.taken = nil, 0
 			q.next++
 			frames++
 		}
@@ -206,77 +233,6 @@ func (o *Outbox) announceCapacity() {
 		close(o.hasCapacity)
 		o.hasCapacity = nil
 	}
-}
-
-// Close ends the connection after what is queued and a last frame.
-func (o *Outbox) Close(last []byte) {
-	o.mu.Lock()
-	if !o.closing {
-		o.closing = true
-		o.push(last)
-	}
-	o.mu.Unlock()
-	o.flush()
-}
-
-// closeIfDrained sets answered or drained, and closes the connection if both are set.
-func (o *Outbox) closeIfDrained(flag *bool) {
-	o.mu.Lock()
-	*flag = true
-	due := o.answered && o.drained
-	o.mu.Unlock()
-	if due {
-		o.Close(o.closeFrames.Stopping)
-	}
-}
-
-// evict closes a peer that does not keep up, and drops what it has not begun to receive.
-func (o *Outbox) evict(drops prometheus.Counter) {
-	o.mu.Lock()
-	wasOpen := !o.closing
-	if wasOpen {
-		o.dropQueue()
-		o.push(o.closeFrames.TooSlow)
-	}
-	o.mu.Unlock()
-	if wasOpen {
-		drops.Inc()
-		o.group.log.Info("closing a socket that does not keep up", "peer", o.socket.RemoteAddr())
-		o.flush()
-	}
-}
-
-// abort closes the connection with no close frame.
-func (o *Outbox) abort() {
-	o.mu.Lock()
-	o.dropQueue()
-	o.mu.Unlock()
-	_ = o.socket.Close()
-}
-
-func (o *Outbox) dropQueue() {
-	q := o.queue
-	o.closing, o.queue, o.queued = true, nil, 0
-	if q != nil && q.midFrame {
-		o.push(q.frames[q.next])
-	}
-	o.announceCapacity()
-}
-
-func (o *Outbox) endOutput() {
-	if secure, ok := o.conn.(*tls.Conn); ok {
-		_ = secure.CloseWrite()
-	}
-	_ = o.socket.CloseWrite()
-	_ = o.socket.SetReadDeadline(time.Now().Add(lingerTime))
-}
-
-// finish must be the last call of the connection's reading goroutine. It returns
-// when the peer has closed its side, or after lingerTime.
-func (o *Outbox) finish() {
-	_, _ = io.Copy(io.Discard, o.conn)
-	o.abort()
-	o.group.remove(o)
 }
 
 // everyPingInterval calls ping at every ping interval until the outbox is closing. Call stop then, to free the timer.

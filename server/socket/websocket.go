@@ -3,6 +3,7 @@ package socket
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +12,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gorilla/websocket"
+
+	"pgcast/internal/budget"
 )
 
 // MaxMessageBytes is the largest WebSocket message that a client may send.
@@ -28,11 +31,10 @@ var (
 		},
 	}
 
-	readBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-	// Clients reconnect after both of these codes.
+	// Clients reconnect after each of these codes.
 	webSocketCloseFrames = CloseFrames{
 		TooSlow:  CloseFrame(websocket.CloseTryAgainLater, "the client does not keep up with its messages"),
+		NoMemory: CloseFrame(websocket.CloseTryAgainLater, budget.ErrNodeFull.Error()+", and this connection held much of it"),
 		Stopping: CloseFrame(websocket.CloseServiceRestart, ErrStopping.Error()),
 	}
 	pingFrame   = NewFrame(0).seal(websocket.PingMessage)
@@ -54,6 +56,7 @@ type WebSocket struct {
 	reader    *websocket.Conn
 	receiver  Receiver
 	stopPings func() bool
+	pacer     Pacer
 	// silence counts the pings since the peer was last heard.
 	silence atomic.Int32
 	// midMessage is true while a message is being read. Pongs do not reset silence then, or a client
@@ -68,7 +71,9 @@ func (g *Group) Upgrade(w http.ResponseWriter, r *http.Request) (*WebSocket, err
 
 // CloseFramesWithNotice returns a WebSocket's close frames, with a frame that comes first when the node stops.
 func CloseFramesWithNotice(stopping []byte) *CloseFrames {
-	return &CloseFrames{TooSlow: webSocketCloseFrames.TooSlow, Stopping: append(bytes.Clone(stopping), webSocketCloseFrames.Stopping...)}
+	frames := webSocketCloseFrames
+	frames.Stopping = append(bytes.Clone(stopping), frames.Stopping...)
+	return &frames
 }
 
 // UpgradeWith is Upgrade for a protocol that has close frames of its own.
@@ -141,34 +146,38 @@ func growStack(at int) byte {
 	return frame[at]
 }
 
-// readAll is io.ReadAll with a pooled buffer, so that it allocates only the result.
-func readAll(r io.Reader) ([]byte, error) {
-	buffer, _ := readBuffers.Get().(*bytes.Buffer)
-	defer readBuffers.Put(buffer)
-	buffer.Reset()
-	_, err := buffer.ReadFrom(r)
-	return bytes.Clone(buffer.Bytes()), err
-}
-
 func (ws *WebSocket) receive() bool {
 	growStack(0)
+	size, ok := ws.handleMessage()
+	if ok {
+		ws.group.Pace(&ws.pacer, size)
+	}
+	return ok
+}
+
+func (ws *WebSocket) handleMessage() (size int, ok bool) {
 	kind, message, err := ws.reader.NextReader()
 	if err != nil {
-		return false
+		return 0, false
 	}
 	ws.midMessage = true
-	data, err := readAll(io.LimitReader(message, MaxMessageBytes+1))
+	data, counted, err := ws.account.Read(io.LimitReader(message, MaxMessageBytes+1))
+	defer ws.account.Add(-counted)
 	ws.midMessage = false
-	if len(data) > MaxMessageBytes {
+	switch size = len(data); {
+	case errors.Is(err, budget.ErrNodeFull):
+		ws.closeNext(ws.closeFrames.NoMemory) // The eviction may not have got this far yet.
+		return 0, false
+	case size > MaxMessageBytes:
 		ws.group.metrics.Refused("MessageTooBig")
 		ws.Close(tooBigFrame)
-		return false
-	} else if err != nil {
-		return false
+		return 0, false
+	case err != nil:
+		return 0, false
 	}
 	ws.silence.Store(0)
-	ws.receiver.Receive(data, kind == websocket.BinaryMessage)
-	return true
+	ws.group.InTurn(ws.account, size, func() { ws.receiver.Receive(data, kind == websocket.BinaryMessage) })
+	return size, true
 }
 
 // ping keeps a background tab connected: its timers are throttled, but its browser answers pings.

@@ -15,6 +15,7 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/hub"
+	"pgcast/internal/budget"
 	"pgcast/server/session"
 	"pgcast/server/socket"
 	"pgcast/server/web"
@@ -30,6 +31,7 @@ var (
 	keepAlive   = []byte(":\n\n")
 	closeFrames = socket.CloseFrames{
 		TooSlow:  errorEvent(&session.Refusal{Code: "TooSlow", Text: "the client does not keep up with its messages"}),
+		NoMemory: errorEvent(session.AsRefusal(budget.ErrNodeFull)),
 		Stopping: errorEvent(session.AsRefusal(socket.ErrStopping)),
 	}
 	// An event name can neither end its line nor look like one of pgcast's own.

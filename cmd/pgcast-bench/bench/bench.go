@@ -80,6 +80,7 @@ func groups() []group {
 		}, webhookScenarios()...)},
 		{name: "features", scenarios: append([]scenario{storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(), ownChanges()}, watchedRowByRow()...)},
 		{name: "neighbours", scenarios: neighbourScenarios()},
+		{name: "fairness", scenarios: fairnessScenarios()},
 		{name: "nodes", scenarios: nodeScenarios()},
 		{"wide", wideScenarios(), costDetails},
 		{"growth", growthScenarios(), costDetails},

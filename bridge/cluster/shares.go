@@ -1,0 +1,57 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"pgcast/internal/fair"
+	"pgcast/internal/wait"
+)
+
+const (
+	// A sender fills no bus faster than peakBytesPerSecond, and so has little more than one large message in its queue.
+	peakBytesPerSecond = 64 << 20
+	peakBurst          = 50 * time.Millisecond
+	// What crosses on the table stays on the database's disk until it is vacuumed, about a minute later. So a sender
+	// has a lasting rate there, which the nodes divide among them, and a burst of what that rate gives in tableBurst.
+	tableBurst = 48 * time.Second
+	// maxShareWait is the longest that a sender is made to wait, before it is refused instead.
+	maxShareWait = time.Second
+)
+
+// ErrOverShare refuses what a sender may not put on the bus just now.
+var ErrOverShare = errors.New("the sender has used its share of the bus between nodes")
+
+// shares keeps one sender from filling the bus, which would cost everybody messages.
+type shares struct {
+	tableBytesPerSecond int
+	peak, table         *fair.Meter
+}
+
+func newShares(tableBytesPerSecond int) shares {
+	return shares{tableBytesPerSecond, fair.NewMeter(peakBurst), fair.NewMeter(tableBurst)}
+}
+
+// Admit waits until a sender may put so many bytes on the bus, and counts them. It returns at once on a lone node.
+func (b *bus) Admit(ctx context.Context, sender fair.Sender, bytes int) error {
+	if !b.Shared() {
+		return nil
+	}
+	debt, taken := b.shares.peak.Take(sender, timeFor(bytes, peakBytesPerSecond), maxShareWait)
+	if peers := int(b.table.presentPeers.Load()); taken && peers > 0 {
+		var tableDebt time.Duration
+		// The cap lets a message of any size pass a bucket that is full.
+		cost := min(timeFor(bytes*(peers+1), b.shares.tableBytesPerSecond), tableBurst)
+		tableDebt, taken = b.shares.table.Take(sender, cost, maxShareWait)
+		debt = max(debt, tableDebt)
+	}
+	if !taken || (debt > 0 && !wait.Sleep(ctx, debt)) {
+		return ErrOverShare
+	}
+	return nil
+}
+
+func timeFor(bytes, perSecond int) time.Duration {
+	return time.Duration(bytes) * time.Second / time.Duration(perSecond)
+}

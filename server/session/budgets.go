@@ -1,0 +1,134 @@
+package session
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"pgcast/bridge"
+	"pgcast/internal/fair"
+	"pgcast/server/auth"
+)
+
+// About how much memory these hold, apart from the client's own text.
+const (
+	sessionBytes = 1 << 10
+	joinBytes    = 1 << 10
+	memberBytes  = 600
+	// busRecordBytes is what a message or an entry takes on the bus, apart from the same.
+	busRecordBytes = 32
+)
+
+// The parts of a join whose memory is counted. Each can be replaced while the join lasts.
+const (
+	requestPart = iota
+	tokenPart
+	presencePart
+	planPart
+	joinParts
+)
+
+var (
+	// ErrByteRate refuses a message that would take its socket past [Config.BytesPerSecond].
+	ErrByteRate = &Refusal{"MessageRateLimitReached", "Too many bytes per second", http.StatusTooManyRequests}
+	// ErrBusShare refuses a message whose sender has used its share of the bus.
+	ErrBusShare = &Refusal{
+		"MessageRateLimitReached", "Too many bytes per second between servers, from this user or from all clients without one",
+		http.StatusTooManyRequests,
+	}
+
+	errSocketMemory = &Refusal{
+		"ConnectionMemoryLimitReached", "This connection holds too much of the server's memory; leave some channels, or read what it was sent",
+		http.StatusTooManyRequests,
+	}
+	errNodeMemory    = &Refusal{"ServerBusy", "The server is short of memory; try again", http.StatusServiceUnavailable}
+	errDatabaseShare = &Refusal{
+		"ServerBusy", "This user, or all clients without one, asked too much of the database; try again", http.StatusServiceUnavailable,
+	}
+)
+
+// ForCaller returns a context whose queries use the caller's share of the database.
+func (m *Manager) ForCaller(ctx context.Context, caller Caller) context.Context {
+	return m.services.Shares.Payer(caller.principal().Sender()).Attach(ctx)
+}
+
+// admitMessage counts a broadcast or a presence update against the socket's rates.
+func (s *Session) admitMessage(bytes int) error {
+	switch now := time.Now(); {
+	case !s.messageRate.AllowN(now, 1):
+		return ErrMessageRate
+	case !s.byteRate.AllowN(now, bytes):
+		return ErrByteRate
+	default:
+		return nil
+	}
+}
+
+// admitToBus waits until a sender may pass some bytes on a topic to the other nodes.
+func (m *Manager) admitToBus(ctx context.Context, sender fair.Sender, topic bridge.Topic, bytes int) error {
+	if m.services.Bus.Admit(ctx, sender, len(topic.Name)+bytes+busRecordBytes) != nil {
+		return ErrBusShare
+	}
+	return nil
+}
+
+// heldBytes is about how much memory a join keeps of its request.
+func (r *Request) heldBytes() int {
+	// The session, the hub and the protocol each have the name.
+	size := joinBytes + 3*len(r.Topic.Name) + len(r.PresenceKey) + len(r.Past.After)
+	if r.Changes != nil {
+		size += r.Changes.Bytes
+	}
+	return size
+}
+
+// admit counts a new join against the budgets.
+func (j *Join) admit(ctx context.Context, request *Request, identity *auth.Identity) error {
+	if err := j.count(requestPart, request.heldBytes()); err != nil {
+		return err
+	}
+	if err := j.countToken(identity); err != nil || !request.Presence {
+		return err
+	}
+	// The other nodes are asked for their members.
+	return j.session.manager.admitToBus(ctx, j.session.principal(identity).Sender(), j.topic, 0)
+}
+
+// countToken counts the claims that a join keeps, and notes whose connection this is.
+func (j *Join) countToken(identity *auth.Identity) error {
+	if identity.Subject != "" {
+		j.out.Account().SetSubject(&identity.Subject)
+	}
+	if identity == j.session.caller.Identity {
+		return j.count(tokenPart, 0)
+	}
+	return j.count(tokenPart, len(identity.Claims))
+}
+
+// count puts a part of the join on the connection's account, in place of what that part held before.
+func (j *Join) count(part, bytes int) error {
+	err := j.out.Account().Reserve(bytes)
+	if err == nil {
+		j.replaceCount(part, bytes)
+	}
+	return err
+}
+
+// replaceCount is count for bytes that have been reserved already.
+func (j *Join) replaceCount(part, bytes int) {
+	j.out.Account().Add(-int(j.counted[part].Swap(int32(bytes))))
+	if j.view().state == ended {
+		j.uncountAll() // It may have ended, and been released, just before.
+	}
+}
+
+func (j *Join) uncount(part int) { j.out.Account().Add(-int(j.counted[part].Swap(0))) }
+
+func (j *Join) uncountAll() {
+	for part := range joinParts {
+		j.uncount(part)
+	}
+}
+
+// size is what a broadcast counts for against the socket's rate: about the bytes that the client sent.
+func (b *Broadcast) size() int { return max(len(b.Payload)+len(b.Event), len(b.Envelope)) }

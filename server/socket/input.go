@@ -1,0 +1,60 @@
+package socket
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"pgcast/internal/budget"
+)
+
+const (
+	// A socket that has been quiet is read at full speed for what its rate gives in readBurst.
+	readBurst = 10 * time.Second
+	// A socket that is this far into its burst lets other goroutines run between its messages.
+	yieldAfter = 20 * time.Millisecond
+	// Messages from largeMessageBytes on are handled in turn, since each keeps a processor busy for long.
+	largeMessageBytes = 64 << 10
+	// A turn is given up after this long for each byte. By then the handler is waiting, not computing.
+	turnPerByte = 50 * time.Nanosecond
+)
+
+// ReadRate is how fast one socket is read. A client that sends faster is slowed down by TCP, and loses nothing.
+type ReadRate struct{ BytesPerSecond, MessagesPerSecond int }
+
+// Pacer slows down the reading of one connection. The zero value has its whole burst left.
+type Pacer struct {
+	// restedAt is the epoch nanosecond at which the whole burst is left again.
+	restedAt int64
+}
+
+// Pace waits after a message until the connection may be read again.
+func (g *Group) Pace(p *Pacer, messageBytes int) {
+	cost := max(time.Duration(messageBytes)*time.Second/time.Duration(g.readRate.BytesPerSecond),
+		time.Second/time.Duration(g.readRate.MessagesPerSecond))
+	now := time.Now().UnixNano()
+	// The upper bound is for a clock that is set back.
+	used := min(max(time.Duration(p.restedAt-now), 0), readBurst) + cost
+	p.restedAt = now + int64(used)
+	if used > readBurst {
+		time.Sleep(used - readBurst)
+	} else if used > yieldAfter {
+		runtime.Gosched()
+	}
+}
+
+// InTurn calls handle for a client's message. The large messages of one sender take turns on the
+// processors, so that everybody else's work waits behind a few of them and not behind hundreds.
+func (g *Group) InTurn(account *budget.Account, messageBytes int, handle func()) {
+	if messageBytes >= largeMessageBytes {
+		sender := account.Sender()
+		_ = g.processors.Acquire(context.Background(), sender, 1)
+		release := sync.OnceFunc(func() { g.processors.Release(sender, 1) })
+		defer release()
+		defer time.AfterFunc(time.Duration(messageBytes)*turnPerByte, release).Stop()
+	}
+	if account.IsOpen() {
+		handle()
+	}
+}
