@@ -87,6 +87,7 @@ func Listen(ctx context.Context, config Config, services Services) (*Server, err
 		Handler: routes, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug), MaxHeaderBytes: maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
 	}
+	socket.GuardRequests(s.http)
 
 	// Pings find dead peers, so TCP's keep-alive would only cost system calls.
 	tcp, err := (&net.ListenConfig{KeepAlive: -1}).Listen(ctx, "tcp", config.Addr)

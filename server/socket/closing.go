@@ -16,7 +16,7 @@ const (
 	maxLingerBytes = 2 * MaxMessageBytes
 )
 
-// Close ends the connection after what is queued and a last frame.
+// Close ends the connection after what is queued and a last frame. The peer has two stall timeouts to take them.
 func (o *Outbox) Close(last []byte) {
 	o.mu.Lock()
 	if !o.closing {
@@ -24,6 +24,7 @@ func (o *Outbox) Close(last []byte) {
 		o.push(last)
 	}
 	o.mu.Unlock()
+	o.dropWithin(2 * o.group.config.StallTimeout)
 	o.flush()
 }
 
@@ -58,7 +59,7 @@ func (o *Outbox) Evict() {
 		o.abort() // The close frame is behind the rest of a large frame, which cannot be kept.
 	}
 	// This ends the reading goroutine, which frees the session.
-	_ = o.socket.SetReadDeadline(time.Now())
+	o.dropWithin(0)
 }
 
 // closeNext drops what the peer has not begun to receive, and closes the connection with a last frame.
@@ -97,7 +98,18 @@ func (o *Outbox) endOutput() {
 		_ = secure.CloseWrite()
 	}
 	_ = o.socket.CloseWrite()
-	_ = o.socket.SetReadDeadline(time.Now().Add(lingerTime))
+	o.dropWithin(lingerTime)
+}
+
+// dropWithin makes the connection's reader fail after a time. The deadline only ever
+// comes closer, or a peer could put it off for ever by having itself closed again.
+func (o *Outbox) dropWithin(limit time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if deadline := time.Now().Add(limit); o.readDeadline.IsZero() || deadline.Before(o.readDeadline) {
+		o.readDeadline = deadline
+		_ = o.socket.SetReadDeadline(deadline)
+	}
 }
 
 // finish must be the last call of the connection's reading goroutine. It returns

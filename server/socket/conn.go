@@ -69,7 +69,7 @@ func (c *tcpConn) Write(p []byte) (int, error) {
 		c.backlog = append(c.backlog, p[written:]...)
 		outbox.account.Add(len(p) - written)
 		if !c.congested.Swap(true) {
-			outbox.group.writers.Go(func() { c.drain(outbox) })
+			outbox.group.writers.Go(func() { outbox.Guard(func() { c.drain(outbox) }) })
 		}
 	}
 	return len(p), nil

@@ -58,6 +58,8 @@ type Outbox struct {
 	answered, drained bool
 	// hasCapacity, unless nil, is closed when a full queue has become short again.
 	hasCapacity chan struct{}
+	// readDeadline is when a connection that is closing is dropped, whatever its peer does.
+	readDeadline time.Time
 }
 
 type frameQueue struct {
@@ -156,14 +158,16 @@ func (o *Outbox) flush() {
 	uncounted := false
 	// A congested connection calls flush again when it has written its backlog.
 	for more := true; more && !o.socket.congested.Load(); {
-		o.mu.Lock()
-		n, frames := o.take(buffer[:])
-		// While frames are left the outbox stays scheduled, because either this loop or the congested connection goes on with them.
-		more = o.queue != nil
-		o.scheduled = more
-		closing := o.closing
-		uncounted = o.counted != 0 || more
-		o.mu.Unlock()
+		var n, frames int
+		var closing bool
+		func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			n, frames = o.take(buffer[:])
+			// While frames are left the outbox stays scheduled, because either this loop or the congested connection goes on with them.
+			more = o.queue != nil
+			o.scheduled, closing, uncounted = more, o.closing, o.counted != 0 || more
+		}()
 
 		if n > 0 {
 			o.group.metrics.Frames.Add(float64(frames))
@@ -242,7 +246,7 @@ func (o *Outbox) everyPingInterval(ping func()) (stop func() bool) {
 	defer o.mu.Unlock()
 	var timer *time.Timer
 	timer = time.AfterFunc(interval, func() {
-		ping()
+		o.Guard(ping)
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if !o.closing {

@@ -26,7 +26,7 @@ func (s *Stream) Serve(keepAlive []byte, closed func()) {
 		_, _ = io.CopyBuffer(struct{ io.Writer }{io.Discard}, s.conn, make([]byte, 64))
 		s.abort()
 		stop()
-		closed()
+		s.Guard(closed)
 		s.finish()
 	}()
 }

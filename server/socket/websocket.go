@@ -111,13 +111,17 @@ func (ws *WebSocket) Serve(receiver Receiver) {
 // readOne handles one message, and starts a new goroutine for the next. So an idle
 // socket waits on a small stack, however much its last message needed.
 func (ws *WebSocket) readOne() {
-	if ws.awaitMessage() && ws.receive() {
+	open := false
+	if ws.awaitMessage() {
+		ws.Guard(func() { open = ws.receive() })
+	}
+	if open {
 		go ws.readOne()
 		return
 	}
-	ws.Close(nil)
+	ws.Guard(func() { ws.Close(nil) })
 	ws.stopPings()
-	ws.receiver.Closed()
+	ws.Guard(ws.receiver.Closed)
 	ws.finish()
 }
 
@@ -206,13 +210,23 @@ func (h *handshakeWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	h.outbox = outbox
-	// Gorilla refuses a client that has sent frames before the handshake's end.
-	if buffered.Reader.Buffered() == 0 {
-		h.input = bufio.NewReaderSize(outbox.conn, readBufferBytes)
-		buffered.Reader = h.input
+	conn := queuedConn{outbox.conn, outbox}
+	// A client may send its first frames together with the handshake, in which case net/http has read them.
+	if early, _ := buffered.Peek(buffered.Reader.Buffered()); len(early) > 0 {
+		conn.Conn = prefixedConn{outbox.conn, io.MultiReader(bytes.NewReader(bytes.Clone(early)), outbox.conn)}
 	}
-	return queuedConn{outbox.conn, outbox}, buffered, nil
+	h.input = bufio.NewReaderSize(conn, readBufferBytes)
+	buffered.Reader = h.input
+	return conn, buffered, nil
 }
+
+// prefixedConn is a connection whose first bytes have been read already, and are given again.
+type prefixedConn struct {
+	net.Conn
+	input io.Reader
+}
+
+func (c prefixedConn) Read(p []byte) (int, error) { return c.input.Read(p) }
 
 type queuedConn struct {
 	net.Conn
