@@ -15,24 +15,28 @@ func TestARevocationReachesAJoinToANodeThatIsStarting(t *testing.T) {
 	db := pgtest.New(t)
 	grantByTable(db)
 	grant(db, "ann", "a", "read broadcast", "write broadcast")
-	firstMark := db.NewGate("trigger")
-	db.Exec(`alter function realtime._take_snapshot rename to ungated_mark;
+	firstSnapshot := db.NewGate("trigger")
+	db.Exec(`alter function realtime._take_snapshot rename to ungated_snapshot;
 		create function realtime._take_snapshot(text,
 			out snapshot text, out assigned integer, out seq bigint, out inserted_at timestamptz, out removals bigint,
 			out server text, out floor bigint)
-		language sql as 'select pg_advisory_xact_lock_shared(1); select * from realtime.ungated_mark($1)';
+		language sql as 'select pg_advisory_xact_lock_shared(1); select * from realtime.ungated_snapshot($1)';
 		grant execute on function realtime._take_snapshot to public`)
+	// A node would refuse to start with a changed function.
+	db.Exec(`alter function realtime._install_problem rename to real_install_problem;
+		create function realtime._install_problem(text) returns text language sql return null;
+		grant execute on function realtime._install_problem to public`)
 	node, ann := apptest.Serve(t, db), apptest.Token(t, "ann")
-	firstMark.Await()
+	firstSnapshot.Await()
 	s := node.Dial(v2)
 	ref := s.Push("a", "phx_join", object{"access_token": ann, "config": private})
-	// Checks of the policies that queue behind the join's, should that not wait for the mark.
+	// Checks of the policies that queue behind the join's, should that not wait for the snapshot.
 	for range 10 {
 		require.Equal(t, http.StatusAccepted, postToChat(node, ann, "/a/events/e?private=true", "{}").Status)
 	}
 
 	db.Exec("delete from grants; select realtime.revoke('a', 'ann')")
-	firstMark.Open()
+	firstSnapshot.Open()
 	reply := s.Reply(ref)
 	sendPrivate(db, "a", "secret")
 	if reply.Get("status") == "ok" {
