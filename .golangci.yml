@@ -52,7 +52,7 @@ linters:
           deny: [{pkg: pgcast/cmd}, {pkg: pgcast/server}, {pkg: pgcast/webhooks}]
         below-changes:
           files: ["**/bridge/*.go", "**/bridge/{cursor,feed,tail,cluster,store,authz,hub}/**", "!$test"]
-          deny: [{pkg: pgcast/bridge/changes}]
+          deny: [{pkg: pgcast/bridge/changes}, {pkg: pgcast/bridge/live}]
         below-hub:
           files: ["**/bridge/*.go", "**/bridge/{cursor,feed,tail,cluster,store,authz}/**", "!$test"]
           deny: [{pkg: pgcast/bridge/hub}]

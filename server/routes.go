@@ -15,6 +15,7 @@ import (
 	"pgcast/server/history"
 	"pgcast/server/phoenix"
 	"pgcast/server/rest"
+	"pgcast/server/rows"
 	"pgcast/server/socket"
 	"pgcast/server/socketio"
 	"pgcast/server/sse"
@@ -30,7 +31,9 @@ Give this URL to a Supabase or Socket.IO client, or use:
   /realtime/v1/websocket        Supabase Realtime's protocol
   /realtime/v1/sse/TOPIC        Server-sent events
   /realtime/v1/history/TOPIC    A private topic's stored messages
+  /realtime/v1/rows/TOPIC       The rows of a live table
   /realtime/v1/api/broadcast    Sending, by POST
+  /pgcast.js                    The JavaScript client
   /healthz, /readyz             Health
 `
 
@@ -66,12 +69,14 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.services.Cursors)
 	events := sse.NewHandler(s.sessions, s.sockets, s.services.Cursors)
 	past := history.NewHandler(s.sessions)
+	liveRows := rows.NewHandler(s.sessions, s.services.Rows)
 	broadcasts := rest.NewHandler(s.sessions)
 	// Supabase's gateway has the prefix; its bare server, or a proxy that strips it, does not.
 	for _, prefix := range []string{"/realtime/v1", ""} {
 		e.GET(prefix+"/websocket", sockets.Connect)
 		e.GET(prefix+"/socket/websocket", sockets.Connect)
 		e.GET(prefix+"/sse/:topic", events.Stream)
+		e.GET(prefix+"/rows/:topic", liveRows.Page)
 		e.GET(prefix+"/history/:topic", past.Page)
 		e.POST(prefix+"/api/broadcast", broadcasts.Batch)
 		e.POST(prefix+"/api/broadcast/:topic/events/:event", broadcasts.Single)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"pgcast/bridge/cursor"
+	"pgcast/bridge/live"
 	"pgcast/server/admin"
 	"pgcast/server/auth"
 	"pgcast/server/session"
@@ -50,6 +51,8 @@ type Services struct {
 	Cursors *cursor.Codec
 	// Ready waits for the node to have started, and returns why it cannot read from the database, or nil.
 	Ready func(context.Context) error
+	// Rows reads live tables.
+	Rows *live.Loader
 	// AdminPool is for the admin API.
 	AdminPool *pgxpool.Pool
 	// Explain tells the dashboard's inspector why a client is refused.

@@ -104,8 +104,8 @@ export class Channel {
   async *[Symbol.asyncIterator]() {
     if (this.#ended) throw this.#ended
     if (this.#stream) throw new TypeError('A channel can be read by one loop at a time')
-    const { onCursor, onGap } = this.#options
-    const stream = (this.#stream = new Stream(this.#socket, this.#topic, this.#isPrivate, this.#cursor, this.#setStatus))
+    const { onCursor, onGap, replay } = this.#options
+    const stream = (this.#stream = new Stream(this.#socket, this.#topic, this.#isPrivate, this.#cursor, replay, this.#setStatus))
     this.#hasLooped = true
     try {
       for (let entry; (entry = await stream.next()); ) {
@@ -124,9 +124,9 @@ export class Channel {
 
   #join() {
     if (this.#subscription || this.#ended) return
-    const { self, presenceKey } = this.#options
+    const { self, presenceKey, replay } = this.#options
     this.#subscription = new Subscription(this.#socket, this.#topic, this.#isPrivate, {
-      config: () => ({ broadcast: { self, ack: true }, presence: { enabled: this.#wantsPresence, key: presenceKey } }),
+      config: () => ({ broadcast: { self, ack: true }, presence: { enabled: this.#wantsPresence, key: presenceKey }, replay }),
       onJoin: (gap) => this.#onJoin(gap),
       onEvent: (event, payload) => this.#onEvent(event, payload),
       onInterrupt: (error) => this.#setStatus('reconnecting', error),

@@ -2,6 +2,7 @@
 import { Channel } from './channel.js'
 import { Credentials } from './credentials.js'
 import { LiveTables } from './live.js'
+import { getPage } from './load.js'
 import { Socket } from './socket.js'
 
 export { PgcastError } from './errors.js'
@@ -20,6 +21,10 @@ export function connect(url, options = {}) {
   return {
     live: (topic, table, options) => tables.handle(topic, table, options),
     channel: (topic, options) => new Channel(socket, topic, options),
+    async history(topic, options) {
+      await credentials.renew() // Nothing else keeps the token fresh while there is no socket.
+      return getPage(socket, 'history', topic, { ...options, private: true })
+    },
     async refresh() {
       await credentials.refresh()
       tables.retryRefused()

@@ -9,25 +9,45 @@ const pageTimeout = 60_000
 /** @typedef {{ rows: readonly Row[], cursor: string, key?: readonly string[], schema?: string, table?: string }} Loaded */
 
 /**
+ * Gets a page of a topic's rows or history. Parameters without a value are left out.
+ *
+ * @param {Socket} socket @param {'rows' | 'history'} kind @param {string} topic @param {Record<string, any>} parameters
+ */
+export async function getPage({ baseUrl, credentials }, kind, topic, parameters) {
+  if (!credentials.value) await credentials.renew()
+  const token = credentials.value
+  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null))
+  let response, page
+  try {
+    response = await fetch(`${baseUrl}/${kind}/${encodeURIComponent(topic)}?${query}`, {
+      headers: { authorization: `Bearer ${token}` },
+      signal: AbortSignal.timeout(pageTimeout),
+    })
+    page = parseExactly(await response.text()) // A proxy's error page fails here, as a temporary fault.
+  } catch (cause) {
+    throw refusal({ message: `The request failed: ${cause}` })
+  }
+  if (response.ok) return page
+  const error = refusal({ code: page.code, message: page.error ?? page.message, status: response.status })
+  error.temporary ||= token !== credentials.value
+  credentials.renewIfExpired(error)
+  throw error
+}
+
+/**
  * Loads every page of a topic's rows, with the cursor of the first. Only a single page is of one instant:
  * several agree with each other once the events after that cursor have been applied.
  *
- * @param {Socket} socket @param {Source} source @param {AbortSignal} signal
+ * @param {Socket} socket @param {Source} source @param {() => boolean} isWanted
  * @returns {Promise<Loaded & { ofOneInstant: boolean }>}
  */
-export async function loadRows({ baseUrl, credentials }, { topic, table, isPrivate }, signal) {
-  const query = new URLSearchParams({ table, private: String(isPrivate) })
+export async function loadRows(socket, { topic, table, isPrivate }, isWanted) {
   const pages = []
-  for (;;) {
-    const response = await fetch(`${baseUrl}/rows/${encodeURIComponent(topic)}?${query}`, {
-      headers: { authorization: `Bearer ${credentials.value}` },
-      signal: AbortSignal.any([signal, AbortSignal.timeout(pageTimeout)]),
-    })
-    // A body that is no JSON comes from a proxy, and fails here as a temporary fault.
-    const page = parseExactly(await response.text())
-    if (!response.ok) throw refusal({ message: response.statusText, ...page, status: response.status })
+  let after
+  do {
+    const page = await getPage(socket, 'rows', topic, { table, private: isPrivate, after })
     pages.push(page)
-    if (!page.next) return { ...pages[0], rows: pages.flatMap(({ rows }) => rows), ofOneInstant: pages.length === 1 }
-    query.set('after', page.next)
-  }
+    after = page.next
+  } while (after && isWanted())
+  return { ...pages[0], rows: pages.flatMap(({ rows }) => rows), ofOneInstant: pages.length === 1 }
 }

@@ -23,10 +23,12 @@ export class Stream {
 
   /**
    * @param {Socket} socket @param {string} topic @param {boolean} isPrivate @param {string | null} cursor
+   * @param {object | undefined} replay
    * @param {(status: 'live' | 'reconnecting', error: PgcastError | null) => void} onStatus
    */
-  constructor(socket, topic, isPrivate, cursor, onStatus) {
+  constructor(socket, topic, isPrivate, cursor, replay, onStatus) {
     this.subscription = new Subscription(socket, topic, isPrivate, {
+      config: () => ({ replay }),
       onJoin: (gap) => {
         this.#enqueue({ gap }, 1)
         onStatus('live', null)

@@ -3,7 +3,7 @@ import { backoff, PgcastError, refusal } from './errors.js'
 
 /**
  * @typedef {object} Subscriber
- * @property {() => { broadcast?: object, presence?: object, commits?: boolean }} [config] What to ask for in each join.
+ * @property {() => { broadcast?: object, presence?: object, commits?: boolean, replay?: object }} [config] What to ask for in a join.
  * @property {(gap: boolean) => void} onJoin
  * @property {(event: string, payload: any, size: number) => void} onEvent
  * @property {(error: PgcastError) => void} onInterrupt Delivery has stopped, and will go on from the cursor.
@@ -76,8 +76,10 @@ export class Subscription {
     const socket = this.#socket
     if (!this.#wanted || this.#joinRef || !socket.isOpen) return
     const ref = (this.#joinRef = socket.nextRef())
-    const { broadcast, presence, commits } = this.#subscriber.config?.() ?? {}
-    const config = { private: this.#isPrivate, presence, broadcast: { ...broadcast, resume: { after: this.cursor, commits } } }
+    const { broadcast, presence, commits, replay } = this.#subscriber.config?.() ?? {}
+    // After a gap, a replay would repeat messages that were already delivered.
+    const past = { resume: { after: this.cursor, commits }, replay: this.cursor || this.#lostCursor ? undefined : replay }
+    const config = { private: this.#isPrivate, presence, broadcast: { ...broadcast, ...past } }
     this.#token = socket.credentials.value
     socket.send([ref, ref, this.#topic, 'phx_join', { config, access_token: this.#token }], (_, reply) => {
       if (!reply || this.#joinRef !== ref) return

@@ -1,9 +1,10 @@
 /** @import { LiveState } from '../types/index.js' */
+/** @import { PgcastError } from './errors.js' */
 /** @import { Loaded, Source } from './load.js' */
 /** @import { Edit, Row } from './rows.js' */
 /** @import { Socket } from './socket.js' */
 import { guarded } from './callbacks.js'
-import { backoff, PgcastError, refusal } from './errors.js'
+import { backoff } from './errors.js'
 import { loadRows } from './load.js'
 import { applyEdits } from './rows.js'
 import { Subscription } from './subscription.js'
@@ -33,8 +34,8 @@ export class Table {
   /** @type {Set<string>} */
   #applied = new Set()
   #failures = 0
-  /** @type {AbortController | undefined} */
-  #loading
+  /** Counts the loads that were given up, whose results must be ignored. */
+  #abandoned = 0
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #reloadTimer
 
@@ -81,24 +82,20 @@ export class Table {
   }
 
   async #load() {
-    const { signal } = (this.#loading = new AbortController())
-    const { credentials } = this.#socket
-    let token
+    const abandoned = this.#abandoned
+    const isWanted = () => this.#abandoned === abandoned
     try {
-      if (!credentials.value) await credentials.renew()
-      token = credentials.value
-      const { rows, cursor, ofOneInstant, ...layout } = await loadRows(this.#socket, this.#source, signal)
-      if (signal.aborted) return
+      const { rows, cursor, ofOneInstant, ...layout } = await loadRows(this.#socket, this.#source, isWanted)
+      if (!isWanted()) return
       this.#base = String(layout.key) === String(this.#layout.key) ? this.state.rows : []
       this.#layout = layout
       this.#edits = [...this.#base.map((row) => ({ row, removed: true })), ...rows.map((row) => ({ row }))]
       this.#subscription?.start(cursor)
       if (ofOneInstant) this.#show({ rows: this.#apply() })
     } catch (cause) {
-      if (signal.aborted) return
-      const error = cause instanceof PgcastError ? cause : refusal({ message: `The rows could not be loaded: ${cause}` })
-      credentials.renewIfExpired(error)
-      if (error.temporary || token !== credentials.value) this.#reload(error)
+      if (!isWanted()) return
+      const error = /** @type {PgcastError} */ (cause)
+      if (error.temporary) this.#reload(error)
       else this.#fail(error)
     }
   }
@@ -113,7 +110,7 @@ export class Table {
 
   #abandonLoad() {
     clearTimeout(this.#reloadTimer)
-    this.#loading?.abort()
+    this.#abandoned++
     this.#edits = []
     this.#uncommitted.clear()
   }

@@ -15,6 +15,8 @@ export interface Client {
   live<Row extends object = Record<string, any>>(topic: string, table: string, options?: LiveOptions<Row>): Live<Row>
   /** A topic's messages and presence. It joins when it is first used. */
   channel(topic: string, options?: ChannelOptions): Channel
+  /** A page of a private topic's stored messages. Pages go from the newest to the oldest. */
+  history(topic: string, options?: HistoryOptions): Promise<HistoryPage>
   /** Asks for the token again, as after a sign-in or sign-out, and retries the live tables that were refused. */
   refresh(): Promise<void>
   /** Ends every subscription. */
@@ -71,6 +73,8 @@ export interface ChannelOptions extends CursorOptions {
   self?: boolean
   /** This client's key among the members. By default it is random. */
   presenceKey?: string
+  /** Without a cursor, start with a private topic's newest messages from `since`, in epoch milliseconds. */
+  replay?: { since: number; limit?: number }
   onStatus?: (status: 'live' | 'reconnecting' | 'closed', error: PgcastError | null) => void
 }
 
@@ -83,7 +87,33 @@ export interface Message<Payload = any> {
     /** The position after a stored message, and the transaction that stored it. */
     cursor?: string
     xid?: string
+    /** The subject of the client that sent it. A message from SQL or the secret key has none. */
+    sender?: string
+    replayed?: boolean
+    /** On the oldest message of a replay that was cut. `before` asks `history` for the rest. */
+    truncated?: boolean
+    before?: string
+    /** In a page of history, when it was stored, in epoch milliseconds. */
+    inserted_at?: number
   }
+}
+
+export interface HistoryOptions {
+  /** The `next` of the page before, or a replay's `meta.before`. */
+  before?: string | null
+  /** In epoch milliseconds. */
+  since?: number
+  /** 100 by default, and at most 1,000. */
+  limit?: number
+}
+
+export interface HistoryPage {
+  /** The oldest first. Bytes come as `{ _binary: base64 }`. */
+  messages: Message[]
+  /** A channel that starts from the first page's cursor gets exactly the later messages. */
+  cursor: string
+  /** Null on the last page. */
+  next: string | null
 }
 
 /** The states that are tracked under each presence key. */

@@ -18,6 +18,7 @@ import (
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
 	"pgcast/bridge/hub"
+	"pgcast/bridge/live"
 	"pgcast/bridge/store"
 	"pgcast/bridge/tail"
 	"pgcast/cmd/pgcast/diagnose"
@@ -177,7 +178,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 			Auth: tokens, Permissions: authorizer, Watches: watches, Hub: topics, Store: messages, Changes: rowChanges,
 			Bus: node, Memory: memory, Shares: shares, Health: reader.Health, Metrics: counts, Log: log,
 		},
-		Cursors: cursors, Ready: reader.Ready, AdminPool: pools.admin,
+		Cursors: cursors, Rows: live.NewLoader(pools.policies), Ready: reader.Ready, AdminPool: pools.admin,
 		Explain: func(ctx context.Context, q admin.Question) (any, error) {
 			return diagnose.Explain(ctx, pools.admin, q.Authenticator, diagnose.Question{
 				Credential: q.Credential, Topic: q.Topic, Write: q.Write, Presence: q.Presence, Headers: q.Headers,

@@ -31,26 +31,42 @@ begin
     from realtime._key_of(relation) with ordinality k, realtime._comparison_of(relation, k.name) order by ordinality);
 end $$;
 
--- A query for the members "cursor", "next" and "rows" of a page, as JSON text. The cursor is of the same
--- statement as the rows. "next" is the key of the last row, unless no row follows it.
+-- A whole row is converted in half the time as json, which for most types reads the same as the jsonb of an event.
+create or replace function realtime._quicker_image(relation oid, image text) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return case when image = 'to_jsonb(t.*)' and not exists (
+    select from pg_attribute join pg_type t on t.oid = atttypid
+    where attrelid = relation and attnum > 0 and typcategory not in ('B', 'D', 'E', 'S')
+      and t.oid <> all ('{int2,int4,int8,numeric,uuid,jsonb,bytea,interval,text[],int4[],int8[],uuid[]}'::regtype[]))
+    then 'to_json(t.*)' else image end;
+end $$;
+
+-- A query for a page as JSON text. Its cursor is of the same statement as its rows. "next" is the
+-- key of the last row, unless no row follows it.
 --
--- A row counts once for each 400 bytes that it begins, and LIMIT applies to that count. So
+-- A row counts as one part for each 400 bytes that it begins, and LIMIT applies to the parts. So
 -- one limit bounds both the rows and the bytes of a page, and no further row is converted.
 create or replace function realtime._page_query(relation oid, topic text, private boolean,
   image text, test text, page_order text[], max_rows integer) returns text
 language sql stable set search_path = pg_catalog, pg_temp as $$
   select format($query$
-    select concat('"cursor":"', realtime.cursor(%1$L, %2$L), '","next":', coalesce(case when count(*) > %3$s then
-        '"' || encode(convert_to(max(json_build_array(%4$s)::text) filter (where place = %3$s), 'UTF8'), 'hex') || '"' end, 'null'),
-      ',"rows":[', string_agg(image, ',') filter (where part = 0 and place <= %3$s), ']')
+    select concat(%11$L, realtime.cursor(%1$L, %2$L), '","next":', coalesce(case when count(*) > %3$s then
+        '"' || encode(convert_to(max(json_build_array(%4$s)::text) filter (where place = %3$s), 'UTF8'), 'hex') || '"' end, 'null'), ',"rows":[')
+      || coalesce(string_agg(image, ',') filter (where place <= %3$s), '') || ']}'
     from (
-      select *, row_number() over () as place
+      select *, row_number() over (rows unbounded preceding) as place
       from (
-        select *, generate_series(0, octet_length(image) / 400) as part
-        from (select (%5$s)::text as image, %6$s from (select * from %7$s t where %8$s order by %9$s limit %3$s + 1) t offset 0) images
-        limit %3$s + 1) parts) page$query$,
+        select case when part = 0 then image end as image, %10$s
+        from (
+          select *, generate_series(0, octet_length(image) / 400) as part
+          from (select (%5$s)::text as image, %6$s from (select * from %7$s t where %8$s order by %9$s limit %3$s + 1) t offset 0) images) parts
+        limit %3$s + 1) limited) page$query$,
     topic, private, max_rows, string_agg(format('concat(key%s)', place), ', ' order by place),
-    image, string_agg(format('%s as key%s', operand, place), ', '), relation::regclass, test, array_to_string(page_order, ', '))
+    image, string_agg(format('%s as key%s', operand, place), ', '), relation::regclass, test, array_to_string(page_order, ', '),
+    string_agg('key' || place, ', '),
+    format('{"schema":%s,"table":%s,"key":%s,"cursor":"', to_json((realtime._address_of(relation))[1]), to_json((realtime._address_of(relation))[2]),
+      to_json(array(select name from realtime._key_of(relation)))))
   from unnest(page_order) with ordinality k(operand, place)
 $$;
 

@@ -28,7 +28,6 @@ create or replace function realtime._page_of_watch(watch realtime.watch_definiti
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   relation constant oid := watch.relation;
-  address constant text[] := realtime._address_of(relation);
   page_order constant text[] := realtime._page_order(relation);
   follows constant text := case when after is null then 'true'
     else format('(%s) > (%s)', array_to_string(page_order, ', '), (select string_agg(quote_nullable(value), ', ') from unnest(after) value)) end;
@@ -51,7 +50,7 @@ begin
     reading := realtime._row_sql(relation, watch.definition, 't', careful, watch.runs_as);
     lookup := coalesce(lookup, realtime._topic_lookup(relation, reading.topic_columns, realtime._topic_values(relation, watch.definition, topic)));
     -- CASE keeps the condition away from the rows of other topics.
-    attempt := realtime._try_as_owner(relation, realtime._page_query(relation, topic, private, reading.image,
+    attempt := realtime._try_as_owner(relation, realtime._page_query(relation, topic, private, realtime._quicker_image(relation, reading.image),
       format('%s and %s and case when (%s) collate "C" = %L then %s end', lookup, follows, reading.topic, topic, coalesce(reading.condition, 'true')),
       page_order, max_rows), reading.path);
     exit when attempt.failure is null;
@@ -68,7 +67,7 @@ begin
   elsif octet_length(attempt.result) > realtime._max_page_bytes() then
     select 'unreadable', format('a row makes a page of over %s bytes', realtime._max_page_bytes()) into refusal, detail;
   else
-    page := format('{"schema":%s,"table":%s,"key":%s,%s}', to_json(address[1]), to_json(address[2]), to_json(reading.key_columns), attempt.result);
+    page := attempt.result;
   end if;
 end $$;
 

@@ -35,6 +35,23 @@ describe('a channel', { concurrency: true }, () => {
     await assert.rejects(channel.send('kept', {}, { persist: { ttl: -1 } }), { code: 'invalid_persist_ttl' })
   })
 
+  test('says who sent a message, and gives the rest of a cut replay as history', async () => {
+    const [topic, client] = [randomUUID(), clientOf(node, { token: token({ sub: 'ann' }) })]
+    await send(topic, 1, 4)
+    await client.channel(topic).send('job', { n: 5 }, { persist: true })
+    const { messages, numbers } = await listen(client, topic, { replay: { since: 0, limit: 2 } })
+    assert.deepEqual([await numbers(2), messages.all.map(({ meta }) => [meta.truncated, meta.sender])], [[4, 5], [[true, undefined], [undefined, 'ann']]])
+
+    const older = []
+    for (let { before } = messages.all[0].meta; before; ) {
+      const page = await client.history(topic, { before, limit: 2 })
+      older.unshift(...page.messages.map(({ payload }) => payload.n))
+      before = page.next
+    }
+    assert.deepEqual(older, [1, 2, 3])
+    await assert.rejects(clientOf(node, { token: undefined }).history(topic), { code: 'Unauthorized', temporary: false })
+  })
+
   test('is private unless told otherwise', async () => {
     const [topic, visitor] = [randomUUID(), clientOf(node, { token: undefined })]
     await assert.rejects(listen(visitor, topic), { code: 'Unauthorized', temporary: false })

@@ -53,6 +53,7 @@ func Doctor(ctx context.Context, installation Installation) Report {
 			d.run(ctx, "round_trip", d.roundTrip)
 		}
 		d.run(ctx, "sending", d.sending)
+		d.run(ctx, "live_tables", d.liveTables)
 		d.run(ctx, "partitions", d.partitions)
 		d.run(ctx, "webhooks", d.webhooks)
 	}

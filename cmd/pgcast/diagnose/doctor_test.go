@@ -44,6 +44,10 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		"no default":   {"drop table realtime.messages_default", "schema", diagnose.Failure, "realtime.messages_default is missing", false},
 		"no days":      {fmt.Sprintf(dropDays, "1, 2"), "partitions", diagnose.Warning, "days to come", false},
 		"no today":     {fmt.Sprintf(dropDays, "0, 0"), "partitions", diagnose.Warning, "for today", false},
+		"no index": {
+			"create table t (id integer primary key, org text); select realtime.watch('t', 'org:{org}', live => true)",
+			"live_tables", diagnose.Warning, "live watch of public.t has no index", true,
+		},
 		"stale": {
 			"insert into realtime.messages (topic, extension, inserted_at) values ('a', 'broadcast', now() - interval '5 days')",
 			"partitions", diagnose.Warning, "expired over a day ago", true,

@@ -1,0 +1,206 @@
+package server_test
+
+import (
+	"compress/gzip"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"pgcast/internal/apptest"
+	"pgcast/internal/pgtest"
+)
+
+func requestRows(node *apptest.Node, token, topic, query string, headers ...string) apptest.Response {
+	return node.Request(http.MethodGet, "/realtime/v1/rows/"+url.PathEscape(topic)+"?private=true&"+query, "",
+		append(headers, "Authorization", "Bearer "+token)...)
+}
+
+func pageOfRows(t *testing.T, node *apptest.Node, topic, query string) gjson.Result {
+	t.Helper()
+	response := requestRows(node, apptest.SecretKey, topic, query)
+	require.Equal(t, http.StatusOK, response.Status, response.Body)
+	require.True(t, gjson.Valid(response.Body), response.Body)
+	return gjson.Parse(response.Body)
+}
+
+// allRows follows the pages to their end, and returns one column and the length of each page.
+func allRows(t *testing.T, node *apptest.Node, topic, query, column string) (values []string, lengths []int) {
+	t.Helper()
+	for after := ""; ; {
+		page := pageOfRows(t, node, topic, query+"&after="+after)
+		for _, value := range page.Get("rows.#." + column).Array() {
+			values = append(values, value.String())
+		}
+		lengths = append(lengths, int(page.Get("rows.#").Int()))
+		if after = page.Get("next").Str; after == "" {
+			return values, lengths
+		}
+	}
+}
+
+func TestRowsAreGivenOnlyForALiveWatchAndATopicThatTheCallerMayJoin(t *testing.T) {
+	db, node := start(t)
+	grantByTable(db)
+	grant(db, "ann", "project:7", "read broadcast")
+	grant(db, "bob", "project:7", "read presence", "write broadcast")
+	db.Exec(`create table issues (id int primary key, project int, title text, secret text, draft boolean);
+		insert into issues values (1, 7, 'a', 's', false), (2, 8, 'b', 's', false), (3, 7, 'c', 's', true), (4, null, 'd', 's', false);
+		select realtime.watch('issues', 'project:{project}')`)
+	ann := apptest.Token(t, "ann")
+	require.Equal(t, http.StatusNotFound, requestRows(node, ann, "project:7", "table=issues").Status)
+
+	db.Exec(`select realtime.watch('issues', 'project:{project}', columns => '{id,title}', condition => 'not draft', live => true)`)
+	for _, table := range []string{"issues", "public.issues"} {
+		response := requestRows(node, ann, "project:7", "table="+table)
+		require.Equal(t, "no-store", response.Header.Get("Cache-Control"))
+		require.JSONEq(t, `{"key":["id"],"rows":[{"id":1,"title":"a"}],"next":null}`, gjson.Get(response.Body, "{key,rows,next}").Raw)
+	}
+	for _, c := range []struct {
+		token, topic, query string
+		status              int
+	}{
+		{ann, "project:8", "table=issues", http.StatusForbidden},
+		{apptest.Token(t, "bob"), "project:7", "table=issues", http.StatusForbidden},
+		{apptest.PublishableKey, "project:7", "table=issues", http.StatusForbidden},
+		{"nonsense", "project:7", "table=issues", http.StatusUnauthorized},
+		{ann, "project:7", "table=grants", http.StatusNotFound},
+		{ann, "project:7", "", http.StatusUnprocessableEntity},
+		{ann, "project:7", "table=%00", http.StatusUnprocessableEntity},
+		{ann, "project:7", "table=issues&limit=10001", http.StatusUnprocessableEntity},
+		{ann, "project:7", "table=issues&after=1", http.StatusUnprocessableEntity},
+		{ann, "project:7", fmt.Sprintf("table=issues&after=%x", `["1') or ('1"]`), http.StatusUnprocessableEntity},
+		{ann, "project:7", fmt.Sprintf("table=issues&after=%x", `["1","2"]`), http.StatusUnprocessableEntity},
+	} {
+		require.Equal(t, c.status, requestRows(node, c.token, c.topic, c.query).Status, "%s?%s", c.topic, c.query)
+	}
+	public := node.Request(http.MethodGet, "/realtime/v1/rows/project:7?table=issues", "", "apikey", apptest.PublishableKey)
+	require.Equal(t, http.StatusNotFound, public.Status, "anybody may join the public topic of that name")
+	for _, topic := range []string{"project:07", "project:99999999999"} {
+		require.Equal(t, "[]", pageOfRows(t, node, topic, "table=issues").Get("rows").Raw)
+	}
+
+	db.Exec(`select realtime.watch('issues', 'project:{id}', name => 'by id')`)
+	require.Equal(t, http.StatusConflict, requestRows(node, ann, "project:7", "table=issues").Status)
+}
+
+func TestRowsAreTheRecordsOfTheirEvents(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec("alter database " + db.Name + " set timezone = 'Asia/Tokyo'; create extension citext; create type mood as enum ('calm'); create domain feeling as mood")
+	node := apptest.Serve(t, db)
+	for i, c := range []struct{ kind, value string }{
+		{"text", `it's a:b%/"é"`}, {"citext", "MiXed"}, {"uuid", "6f9619ff-8b86-d011-b42d-00c04fc964ff"}, {"feeling", "calm"}, {"boolean", "true"},
+		{"timestamptz", "2027-01-02 03:04:05+09"}, {"numeric", "1.50"}, {"float8", "1e30"}, {"bytea", "ab"}, {"int[]", "{1,2}"},
+		{"jsonb", `"word"`}, {"json", `{"a": "\u0000"}`}, {"interval", "1 day"}, {"char(3)", "a"},
+	} {
+		table := fmt.Sprintf("t%d", i)
+		db.Exec(fmt.Sprintf(`create table %[1]s (id int primary key, v %[2]s); select realtime.watch('%[1]s', '%[1]s:{v}:{id}', live => true)`, table, c.kind))
+		db.Exec(fmt.Sprintf("insert into %s values (1, $1::text::%s)", table, c.kind), c.value)
+		event := gjson.Parse(pgtest.Value[string](db, "select json_build_array(topic, payload -> 'record')::text from realtime.messages order by seq desc limit 1"))
+		require.JSONEq(t, "["+event.Get("1").Raw+"]", pageOfRows(t, node, event.Get("0").Str, "table="+table).Get("rows").Raw, c.kind)
+	}
+	require.Equal(t, "[]", pageOfRows(t, node, "t1:mixed:1", "table=t1").Get("rows").Raw, "equal values may have different topics")
+}
+
+func TestPagesGoByKeyAndAreBounded(t *testing.T) {
+	db, node := start(t)
+	db.Exec(`create extension citext;
+		create table "Odd Name" (a citext, b int, body text, primary key (a, b)) partition by hash (b);
+		create table odd0 partition of "Odd Name" for values with (modulus 2, remainder 0);
+		create table odd1 partition of "Odd Name" for values with (modulus 2, remainder 1);
+		insert into "Odd Name" select a, b, a || b from unnest(array['a', 'B', 'c''"', 'D']) a, unnest('{2,10,11}'::int[]) b;
+		create table wide (id int primary key, body text);
+		insert into wide select n, repeat('x', case when n <= 5 then 1500000 else 0 end) from generate_series(1, 10010) n;
+		select realtime.watch('"Odd Name"', 'odd', live => true), realtime.watch('wide', 'wide', live => true)`)
+
+	bodies, lengths := allRows(t, node, "odd", "table=Odd+Name&limit=4", "body")
+	require.ElementsMatch(t, pgtest.Value[[]string](db, `select array_agg(body) from "Odd Name"`), bodies)
+	require.Equal(t, []int{4, 4, 4}, lengths)
+
+	ids, lengths := allRows(t, node, "wide", "table=wide", "id")
+	require.Equal(t, pgtest.Value[[]string](db, "select array_agg(id::text order by id) from wide"), ids)
+	require.Equal(t, []int{3, 2500, 7507}, lengths)
+
+	response := requestRows(node, apptest.SecretKey, "wide", "table=wide", "Accept-Encoding", "gzip")
+	unzipped, err := gzip.NewReader(strings.NewReader(response.Body))
+	require.NoError(t, err)
+	size, err := io.Copy(io.Discard, unzipped)
+	require.NoError(t, err)
+	require.Greater(t, size, int64(10*len(response.Body)))
+}
+
+func TestAPagesCursorIsOfTheSameInstantAsItsRows(t *testing.T) {
+	db, node := start(t)
+	db.Exec(`create table notes (id int primary key); select realtime.watch('notes', 'notes', live => true)`)
+	commit := db.Begin("insert into notes values (1)")
+	db.Exec("insert into notes values (2)")
+	page := pageOfRows(t, node, "notes", "table=notes")
+	require.JSONEq(t, `[{"id":2}]`, page.Get("rows").Raw)
+	commit()
+	db.Exec("insert into notes values (3)")
+
+	s := node.Dial(v2)
+	require.Equal(t, "false", resume(s, "notes", page.Get("cursor").Str).Get("response.gap"))
+	require.Equal(t, "1", s.ExpectBroadcast("INSERT").Get("payload.record.id"))
+	require.Equal(t, "3", s.ExpectBroadcast("INSERT").Get("payload.record.id"))
+}
+
+func TestRowsAreReadAsTheTablesOwnerAndNoOneElse(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	name := db.NewRole("owner", "")
+	db.Exec(fmt.Sprintf("create schema app authorization %[1]s; select realtime.allow_send('%[1]s')", name))
+	owner := db.As(name)
+	owner.Exec(`create table app.notes (id int primary key); insert into app.notes values (1);
+		alter table app.notes enable row level security;
+		create function app.test() returns boolean language plpgsql as $$ begin return current_user = '` + name + `'; end $$;
+		select realtime.watch('app.notes', 'notes', condition => 'app.test()', live => true)`)
+	node := apptest.Serve(t, db.As(db.NewRole("node", "in role pgcast_bridge")))
+	require.JSONEq(t, `[{"id":1}]`, pageOfRows(t, node, "notes", "table=notes").Get("rows").Raw)
+	require.ErrorContains(t, owner.Try("select realtime._read_rows('notes', true, 'notes', null, 1)"), "permission denied")
+
+	requireUnavailable := func(code, logged string) {
+		t.Helper()
+		response := requestRows(node, apptest.SecretKey, "notes", "table=notes")
+		require.Equal(t, []any{http.StatusServiceUnavailable, code}, []any{response.Status, gjson.Get(response.Body, "code").Str})
+		node.AwaitOutput(logged)
+	}
+	redefine := func(body string) {
+		owner.Exec("create or replace function app.test() returns boolean language plpgsql as $$ begin " + body + "; return true; end $$")
+	}
+	redefine("perform set_config('role', 'none', true)")
+	requireUnavailable("WatchUnavailable", "SQLSTATE 42501")
+	redefine("perform pg_sleep(60)")
+	requireUnavailable("ServerBusy", "statement timeout")
+	redefine("null")
+
+	owner.Exec("alter table app.notes disable trigger user")
+	requireUnavailable("WatchUnavailable", "its triggers are disabled")
+	owner.Exec("alter table app.notes enable trigger user, force row level security")
+	requireUnavailable("WatchUnavailable", "FORCE ROW LEVEL SECURITY")
+	require.ErrorContains(t, owner.Try("select realtime.watch('app.notes', 'notes', live => true)"), "FORCE ROW LEVEL SECURITY")
+	db.Exec("alter table app.notes no force row level security, owner to current_user")
+	requireUnavailable("WatchUnavailable", "its table has a new owner")
+}
+
+func TestALoadReadsOnlyItsTopicsRows(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`create extension citext; create table issues (id int primary key, org citext);
+		insert into issues select n, 'o' || n / 10 from generate_series(1, 20000) n;
+		select realtime.watch('issues', 'org:{org}', live => true)`)
+	db.Exec(pgtest.Value[string](db, "select fix from realtime._live_watches_without_index()") + "analyze issues")
+	require.Zero(t, pgtest.Value[int](db, "select count(*) from realtime._live_watches_without_index()"))
+
+	const rowsRead = "select seq_tup_read + idx_tup_fetch from pg_stat_xact_user_tables where relname = 'issues';"
+	results, err := db.Conn().PgConn().Exec(t.Context(), "select page from realtime._read_rows('org:o7', true, 'issues', null, 10000);"+rowsRead).ReadAll()
+	require.NoError(t, err)
+	require.EqualValues(t, 10, gjson.GetBytes(results[0].Rows[0][0], "rows.#").Int())
+	require.Less(t, gjson.ParseBytes(results[1].Rows[0][0]).Int(), int64(20))
+}
