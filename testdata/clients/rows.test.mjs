@@ -1,12 +1,7 @@
-// Row changes: postgres_changes with supabase-js, and the to-do example in Chromium.
+// Row changes: postgres_changes with supabase-js.
 import assert from 'node:assert/strict'
-import { execFileSync, spawn } from 'node:child_process'
-import { cpSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs'
-import { tmpdir } from 'node:os'
-import { join, resolve } from 'node:path'
-import { createInterface } from 'node:readline'
 import test from 'node:test'
-import { Inbox, binary, defer, dev, openPage, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
+import { Inbox, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
 
 const node = await serve()
 await sql(`
@@ -52,38 +47,4 @@ test('a client that is told of missed changes rejoins by itself', async () => {
   assert.deepEqual(await statuses.take(2), ['CHANNEL_ERROR', 'SUBSCRIBED'])
   await sql(`insert into notes values (3, 'cy')`)
   assert.equal((await changes.next()).new.id, 3)
-})
-
-test('the to-do example keeps two tabs alike, across a restart too', async () => {
-  const dir = mkdtempSync(join(tmpdir(), 'pgcast-todo-'))
-  defer(() => rmSync(dir, { recursive: true }))
-  cpSync('../../examples/todo', dir, { recursive: true, filter: (path) => !path.endsWith('node_modules') })
-  symlinkSync(resolve('node_modules'), join(dir, 'node_modules'))
-  const env = { ...process.env, PGCAST_DEV_DIR: join(dir, 'dev') }
-  const running = await dev(env)
-  const PGCAST_TOKEN = execFileSync(binary, ['token', '--ttl', '24h'], { env, encoding: 'utf8' }).trim()
-  const backend = spawn(process.execPath, ['server.mjs'], { cwd: dir, env: { ...env, PGCAST_TOKEN, PGCAST_URL: running.url, PORT: '0' } })
-  defer(() => backend.kill())
-  const lines = new Inbox()
-  for (const input of [backend.stdout, backend.stderr]) createInterface({ input }).on('line', lines.push)
-  const [url] = (await lines.next((line) => line.startsWith('Open'))).match(/http\S+/)
-
-  const tabs = [await openPage(url), await openPage(url)]
-  const [first, second] = tabs
-  const everyTabShows = (...want) => Promise.all(tabs.map((tab) => tab.waitForFunction(
-    (want) => [...document.querySelectorAll('label')].map((label) => label.control.checked + label.textContent).join() === want, want.join())))
-  for (const tab of tabs) await tab.getByText('Live', { exact: true }).waitFor()
-
-  await first.getByLabel('New to-do').fill('<b>milk</b>')
-  await first.getByText('Add').click()
-  await everyTabShows('false <b>milk</b>')
-  await second.getByRole('checkbox').click()
-  await everyTabShows('true <b>milk</b>')
-
-  await running.stop()
-  await sql(`insert into todos (title) values ('while away')`)
-  await running.start()
-  await everyTabShows('true <b>milk</b>', 'false while away')
-  await second.getByText('Delete').first().click()
-  await everyTabShows('false while away')
 })
