@@ -48,7 +48,7 @@ func TestPoliciesSeeTheTokenAndHeaders(t *testing.T) {
 	const id = "5a6b7c8d-0000-4000-8000-000000000001"
 	db.Exec(`create policy p on realtime.messages for select to authenticated using (
 		auth.uid() = '` + id + `' and auth.role() = 'authenticated' and auth.email() = 'a@example.com' and auth.jwt() ->> 'org' = '7'
-		and current_setting('request.headers')::jsonb = '{"x-tenant": "t"}' and realtime.topic() = topic and not private)`)
+		and current_setting('request.headers')::jsonb = '{"x-tenant": "t"}' and realtime.topic() = topic and private)`)
 	claims := object{"email": "a@example.com", "org": 7}
 	s := node.Dial(v2, "X-Tenant", "t", "X-Api-Key", apptest.PublishableKey, "Cookie", "c=1")
 	s.Join("a'; --", apptest.Token(t, id, claims), private)
@@ -171,7 +171,7 @@ func TestRightsAreCheckedAgainPeriodically(t *testing.T) {
 }
 
 func TestAStormOfJoinsOnASlowPolicyAllGetIn(t *testing.T) {
-	db, node := start(t, "PGCAST_PROBE_CONNECTIONS=8")
+	db, node := start(t, "PGCAST_MAX_CONNECTIONS=13") // That leaves eight for policies.
 	// The policy waits for the test's lock, and goes on waiting after the statement's timeout.
 	db.Exec(`create sequence verdicts; grant usage on sequence verdicts to public;
 		create function slowly() returns boolean language plpgsql as $$ begin

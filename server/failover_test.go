@@ -130,8 +130,9 @@ func TestOfSeveralHostsInTheURLThePrimaryIsUsed(t *testing.T) {
 // While a name points now here and now there, the reader may be on the primary and other connections not.
 func TestConnectionsLeftOnAStandbyAreReplaced(t *testing.T) {
 	p := startPair(t)
-	node, _ := p.serveWithSmallPools(t)
-	p.moveToStandby("rollback")
+	node := apptest.Serve(t, p.named, onlyURL(p.named)...)
+	joinAsService(node, "a")
+	p.moveToStandby()
 	for range 2 { // The first may only find that its connection is gone.
 		requireRefused(t, node.Dial(v2).TryJoin("a", apptest.Token(t, "ann"), private), "UnableToConnectToProject")
 	}

@@ -91,3 +91,25 @@ func TestAPoolerInFrontOfAStandbyIsNotReady(t *testing.T) {
 	p.standby.Promote()
 	awaitReadiness(t, node, http.StatusOK, "ok")
 }
+
+func TestANodeListensThroughAProxyThatKeepsSessions(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	proxied := db.Proxied()
+	s := joinAsService(apptest.Serve(t, db, append(onlyURL(proxied), "PGCAST_FORWARD=jobs")...), "jobs")
+	db.Exec("notify jobs")
+	s.ExpectBroadcast("notify")
+	require.Contains(t, apptest.Run(t, "DATABASE_URL="+proxied.URL, "doctor", "--no-round-trip").Stdout, "LISTEN works")
+}
+
+func TestANodeBehindAPoolerPollsSlowlyUntilSomebodySubscribes(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	node := apptest.Serve(t, db, onlyURL(db.Pooled(5))...)
+	db.Await(`select max(query_start) < now() - interval '400 ms' from pg_stat_activity where datname = current_database() and application_name = 'pgcast'`)
+	sendPublic(db, "a", "before")
+	s := node.Dial(v2)
+	s.Join("a", "", nil)
+	sendPublic(db, "a", "after")
+	s.ExpectBroadcast("after")
+}

@@ -12,11 +12,11 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/live"
+	"pgcast/internal/database"
 	"pgcast/server/admin"
 	"pgcast/server/auth"
 	"pgcast/server/session"
@@ -54,7 +54,7 @@ type Services struct {
 	// Rows reads live tables.
 	Rows *live.Loader
 	// AdminPool is for the admin API.
-	AdminPool *pgxpool.Pool
+	AdminPool *database.Pool
 	// Explain tells the dashboard's inspector why a client is refused.
 	Explain admin.Explainer
 }

@@ -2,42 +2,39 @@ package server_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"pgcast/internal/apptest"
+	"pgcast/internal/pgtest"
 )
 
-// serveWithSmallPools gives a node whose one connection for history, and one for probes, are open.
-// The last statement of the first is a commit, and of the second a rollback.
-func (p pair) serveWithSmallPools(t *testing.T) (node *apptest.Node, cursor string) {
-	t.Helper()
-	node = apptest.Serve(t, p.named, append(onlyURL(p.named), "PGCAST_HISTORY_CONNECTIONS=1", "PGCAST_PROBE_CONNECTIONS=1")...)
-	cursor = resume(node.Dial(v2), "a", "").Get("response.cursor")
-	// Unlike a resume, a replay has done its reading when it is answered.
-	node.Dial(v2).Join("a", apptest.SecretKey, replaying(object{"since": 0}))
-	return node, cursor
-}
-
-// moveToStandby has connections replaced by ones to the standby. The reader's stays where it is.
-func (p pair) moveToStandby(lastStatement string) {
+// moveToStandby has the shared connections replaced by ones to the standby. The tail's and the listener's stay where they are.
+func (p pair) moveToStandby() {
 	p.name.Switch(p.standby.Server.Port())
-	p.primary.Exec("select pg_terminate_backend(pid, 30000) "+ofTheBridge+" and query = $1", lastStatement)
+	p.primary.Exec("select pg_terminate_backend(pid, 30000) " + ofTheBridge + " and query !~* '_poll|_take_snapshot|_request_wakeups|_mark_progress|^listen'")
 }
 
 func TestAResumeNeverReadsFromAStandbyThatIsBehind(t *testing.T) {
 	p := startPair(t)
-	node, cursor := p.serveWithSmallPools(t)
+	// A public topic's resume checks no policy, which a standby would refuse first.
+	public := func(cursor string) object { return object{"broadcast": resumeAfter(cursor)["broadcast"]} }
+	node := apptest.Serve(t, p.named, onlyURL(p.named)...)
+	cursor := node.Dial(v2).Join("a", "", public("")).Get("response.cursor")
+	privateCursor := resume(node.Dial(v2), "a", "").Get("response.cursor")
 	p.stopReplication()
 	sendNumbered(p.primary, "a", 1, 3, 0)
 
-	p.moveToStandby("commit")
-	// The first may only find that its connection is gone.
-	for _, past := range []object{resumeAfter(cursor), resumeAfter(cursor), replaying(object{"since": 0})} {
+	p.moveToStandby()
+	pgtest.Until(t, "a resume has met the standby", func() bool {
+		requireRefused(t, node.Dial(v2).TryJoin("a", "", public(cursor)), "UnableToConnectToProject")
+		return strings.Contains(node.Output(), "the database is a standby")
+	})
+	for _, past := range []object{resumeAfter(privateCursor), replaying(object{"since": 0})} {
 		requireRefused(t, node.Dial(v2).TryJoin("a", apptest.SecretKey, past), "UnableToConnectToProject")
 	}
-	node.AwaitOutput("restrictions on a topic's past: ERROR: the database is a standby")
 	p.name.Switch(p.primary.Server.Port())
-	s, _ := resumeSoon(t, node, "a", cursor)
+	s, _ := resumeSoon(t, node, "a", privateCursor)
 	expectNumbered(s, 1, 3)
 }
 

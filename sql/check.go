@@ -5,15 +5,19 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5"
 
+	"pgcast/internal/database"
 	"pgcast/migrations"
 )
 
+type querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
 // Check refuses a schema that this binary cannot serve: one that is absent, damaged, or made by another
 // version or build. Unless it wraps a failure to reach the database, its error has the form "problem: fix".
-func Check(ctx context.Context, pool *pgxpool.Pool) error {
+func Check(ctx context.Context, pool querier) error {
 	latest := migrations.Latest()
 	var version int64
 	var user string
@@ -34,7 +38,7 @@ func Check(ctx context.Context, pool *pgxpool.Pool) error {
 	switch {
 	case isMissing(err):
 		return errors.New("the realtime schema cannot be served, since it lacks functions of this build of pgcast: run `pgcast migrate`")
-	case sqlState(err) == "42501":
+	case database.SQLState(err) == "42501":
 		return fmt.Errorf("role %[1]s may not run a node: run `pgcast migrate` if the database was restored without privileges, "+
 			"or have an administrator run: grant pgcast_bridge to %[1]s;", user)
 	case err != nil:
@@ -46,11 +50,4 @@ func Check(ctx context.Context, pool *pgxpool.Pool) error {
 }
 
 // isMissing reports whether a schema or a function does not exist.
-func isMissing(err error) bool { return sqlState(err) == "3F000" || sqlState(err) == "42883" }
-
-func sqlState(err error) string {
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return failure.Code
-	}
-	return ""
-}
+func isMissing(err error) bool { return database.SQLState(err) == "3F000" || database.SQLState(err) == "42883" }

@@ -5,12 +5,13 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
+	"pgcast/internal/database"
 	"pgcast/internal/metrics"
 	"pgcast/internal/wait"
 )
@@ -31,13 +32,16 @@ const (
 	// Exchanges renew the leases, and find what other nodes and users have queued.
 	busyInterval = 250 * time.Millisecond
 	idleInterval = time.Second
+	// With no new row for quietAfter, the dispatcher waits for one, for a delivery to fall due, or for quietInterval.
+	quietAfter    = 10 * time.Second
+	quietInterval = 2 * time.Minute
 	// enqueueLag is about how long after a change another node has enqueued it.
 	enqueueLag = 25 * time.Millisecond
 )
 
 // dispatcher exchanges the attempts that the node has made for deliveries to make next.
 type dispatcher struct {
-	pool     *pgxpool.Pool
+	pool     *database.Pool
 	node     uuid.UUID
 	identity identity
 	sender   *sender
@@ -45,9 +49,11 @@ type dispatcher struct {
 	log      *slog.Logger
 	metrics  *metrics.Node
 
-	wakeup   wait.Wakeup
-	workers  sync.WaitGroup
-	warnings rate.Sometimes
+	wakeup  wait.Wakeup
+	workers sync.WaitGroup
+	// changedAt is when the tail last saw a new row, in epoch nanoseconds.
+	changedAt atomic.Int64
+	warnings  rate.Sometimes
 	// holdLoggedAt is zero unless webhooks are held. Only run touches it.
 	holdLoggedAt time.Time
 
@@ -61,7 +67,7 @@ type dispatcher struct {
 	stopping bool
 }
 
-func newDispatcher(pool *pgxpool.Pool, node uuid.UUID, identity identity, sender *sender, counts *metrics.Node, log *slog.Logger) *dispatcher {
+func newDispatcher(pool *database.Pool, node uuid.UUID, identity identity, sender *sender, counts *metrics.Node, log *slog.Logger) *dispatcher {
 	return &dispatcher{
 		pool: pool, node: node, identity: identity, sender: sender, changes: wait.NewWakeup(), metrics: counts, log: log,
 		wakeup: wait.NewWakeup(), warnings: rate.Sometimes{First: 10, Interval: time.Second}, endpoints: map[int64]*endpoint{},
@@ -82,6 +88,7 @@ func (d *dispatcher) run(ctx context.Context) {
 		}
 	})
 
+	d.changedAt.Store(time.Now().UnixNano())
 	trouble := wait.Trouble{Log: d.log, Message: "cannot claim webhooks; retrying"}
 	for exchanges.Err() == nil {
 		pause, holding, err := d.step(exchanges, requests)
@@ -106,6 +113,10 @@ func (d *dispatcher) sleep(ctx context.Context, pause time.Duration, holding boo
 	if holding {
 		// No other node can send what arrives for a webhook that is held here.
 		changes, pause = d.changes, min(pause, busyInterval)
+	} else if d.isQuiet() {
+		changes = d.changes
+	} else {
+		pause = min(pause, idleInterval)
 	}
 	select {
 	case <-changes:
@@ -114,6 +125,11 @@ func (d *dispatcher) sleep(ctx context.Context, pause time.Duration, holding boo
 	case <-time.After(pause):
 	case <-ctx.Done():
 	}
+}
+
+// isQuiet is never true while webhooks are held, since a held node has to show that it is still running.
+func (d *dispatcher) isQuiet() bool {
+	return d.holdLoggedAt.IsZero() && time.Since(time.Unix(0, d.changedAt.Load())) > quietAfter
 }
 
 // step makes one exchange, and returns when the next is due and whether the node holds any webhook.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
@@ -47,7 +46,7 @@ var cursors = cursor.NewCodec(nil)
 // enqueuer turns messages into deliveries. It reads its cursor anew for every
 // page, so it follows the data through a failover or a restore.
 type enqueuer struct {
-	pool    *pgxpool.Pool
+	pool    *database.Pool
 	feed    *feed.Feed
 	node    uuid.UUID
 	changes wait.Wakeup
@@ -85,13 +84,24 @@ func (e *enqueuer) run(ctx context.Context) {
 	// A page that was broken off might commit after the release, and take the lease again.
 	finishing, cancel := wait.Outlast(ctx, stopGrace)
 	defer cancel()
-	for ctx.Err() == nil {
+	for interval := enqueueInterval; ctx.Err() == nil; {
 		pause, caughtUp, err := e.pass(finishing, ctx)
 		if !trouble.Check(ctx, err) && wait.Sleep(ctx, pause) && caughtUp {
-			wait.For(ctx, e.changes, enqueueInterval)
+			interval = e.awaitChange(ctx, interval)
 		}
 	}
 	_, _ = e.pool.Exec(finishing, "select realtime._release_webhook_cursor($1)", e.node) // If this fails, the lease runs out.
+}
+
+// awaitChange returns how long to wait the next time, which is longer if nothing has changed.
+func (e *enqueuer) awaitChange(ctx context.Context, interval time.Duration) time.Duration {
+	select {
+	case <-e.changes:
+		return enqueueInterval
+	case <-time.After(interval):
+	case <-ctx.Done():
+	}
+	return quietInterval
 }
 
 // pass enqueues everything up to a new snapshot, if it is this node's turn. It starts no further page once running has ended.
@@ -140,8 +150,11 @@ func (e *enqueuer) pass(ctx, running context.Context) (pause time.Duration, caug
 func (e *enqueuer) load(ctx context.Context) (savedCursor, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	rows, _ := e.pool.Query(ctx, "select * from realtime._webhook_cursor($1)", e.node)
-	return pgx.CollectOneRow(rows, pgx.RowToStructByPos[savedCursor])
+	rows, err := database.Collect[savedCursor](ctx, e.pool, "select * from realtime._webhook_cursor($1)", e.node)
+	if err != nil {
+		return savedCursor{}, err
+	}
+	return rows[0], nil // A function with OUT parameters gives one row.
 }
 
 // enqueue copies a page of the window, and tells whether it was full; nil means that another node was first.

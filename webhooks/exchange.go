@@ -11,7 +11,6 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/internal/database"
 )
@@ -70,7 +69,7 @@ func (x *exchange) hold(webhook int64, want int, busy map[int64]struct{}) {
 }
 
 // run reads the payloads in a transaction of their own, which takes no lock. A node that stalls while reading them then blocks no other.
-func (x *exchange) run(ctx context.Context, pool *pgxpool.Pool, node uuid.UUID, self identity) error {
+func (x *exchange) run(ctx context.Context, pool *database.Pool, node uuid.UUID, self identity) error {
 	var leased []int64
 	err := database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
 		if len(x.held) > 0 {
@@ -114,7 +113,7 @@ func (x *exchange) idle() (webhooks []int64) {
 }
 
 func (x *exchange) queueNextDue(batch *pgx.Batch) {
-	batch.Queue("select realtime._next_webhook_due($1)", idleInterval.Milliseconds()).QueryRow(func(row pgx.Row) error {
+	batch.Queue("select realtime._next_webhook_due($1)", quietInterval.Milliseconds()).QueryRow(func(row pgx.Row) error {
 		var ms int64
 		err := row.Scan(&ms)
 		x.nextDue = time.Duration(ms) * time.Millisecond

@@ -16,7 +16,6 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge/feed"
 	"pgcast/bridge/tail"
@@ -47,21 +46,21 @@ type Config struct {
 // Service is one node's part in sending webhooks.
 type Service struct {
 	enabled    bool
-	pool       *pgxpool.Pool
+	pool       *database.Pool
 	log        *slog.Logger
 	enqueuer   *enqueuer
 	dispatcher *dispatcher
 }
 
-// New checks the settings. The pool needs three connections: to enqueue, to dispatch and to tidy.
+// New checks the settings. It uses up to three connections: to enqueue, to dispatch and to tidy.
 // keys are those that the node accepts from clients, by which a copy of the database is noticed.
 // The tail must be given [Service.Reached] as an observer.
-func New(config Config, pool *pgxpool.Pool, node uuid.UUID, keys []string, counts *metrics.Node, log *slog.Logger) (*Service, error) {
+func New(config Config, pool *database.Pool, node uuid.UUID, keys []string, counts *metrics.Node, log *slog.Logger) (*Service, error) {
 	sender, err := newSender(config)
 	if err != nil {
 		return nil, err
 	}
-	d := newDispatcher(pool, node, newIdentity(&pool.Config().ConnConfig.Config, keys), sender, counts, log)
+	d := newDispatcher(pool, node, newIdentity(pool.Address(), keys), sender, counts, log)
 	e := &enqueuer{pool: pool, feed: feed.New(pool, feed.PageRows), node: node, changes: wait.NewWakeup(), queued: d.wakeup, log: log, pageRows: firstPageRows}
 	return &Service{enabled: config.Enabled, pool: pool, log: log, enqueuer: e, dispatcher: d}, nil
 }
@@ -70,6 +69,7 @@ func New(config Config, pool *pgxpool.Pool, node uuid.UUID, keys []string, count
 func (s *Service) Reached(progress tail.Progress) {
 	if progress.Advanced {
 		s.enqueuer.changes.Notify()
+		s.dispatcher.changedAt.Store(time.Now().UnixNano())
 		s.dispatcher.changes.Notify()
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
 	"pgcast/bridge"
+	"pgcast/internal/database"
 	"pgcast/internal/fair"
 )
 
@@ -64,7 +64,7 @@ type Probe struct {
 
 // Authorizer runs probes in batches. It needs a pool of its own, so that a storm of joins cannot starve delivery.
 type Authorizer struct {
-	pool   *pgxpool.Pool
+	pool   *database.Pool
 	shares *fair.Database
 	health func() error
 	queue  chan *probeRequest
@@ -74,7 +74,7 @@ type Authorizer struct {
 }
 
 // New returns an authorizer that answers while it runs. While health returns an error, it fails at once.
-func New(pool *pgxpool.Pool, shares *fair.Database, health func() error, log *slog.Logger) *Authorizer {
+func New(pool *database.Pool, shares *fair.Database, health func() error, log *slog.Logger) *Authorizer {
 	return &Authorizer{pool: pool, shares: shares, health: health, queue: make(chan *probeRequest, maxQueuedProbes), log: log, warnings: rate.NewLimiter(5, 50)}
 }
 

@@ -38,7 +38,7 @@ type probeRequest struct {
 func (a *Authorizer) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	connections := make(chan struct{}, a.pool.Config().MaxConns)
+	connections := make(chan struct{}, a.pool.Size())
 	finished := make(chan time.Duration, cap(connections))
 	size := 1
 	for {

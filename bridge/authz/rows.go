@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
 	"pgcast/internal/database"
@@ -21,14 +20,14 @@ const rowsPerCheck = 200
 
 // RowFilter applies the read policies to single stored messages.
 type RowFilter struct {
-	pool *pgxpool.Pool
+	pool *database.Pool
 	// turn lets one check run at a time, which leaves the pool's other connections to joins.
 	turn chan struct{}
 }
 
 // NewRowFilter returns a filter that queries through pool. Its connections must have no named
 // prepared statements, because a policy could replace them.
-func NewRowFilter(pool *pgxpool.Pool) *RowFilter {
+func NewRowFilter(pool *database.Pool) *RowFilter {
 	return &RowFilter{pool: pool, turn: make(chan struct{}, 1)}
 }
 

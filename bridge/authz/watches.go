@@ -10,11 +10,10 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/singleflight"
 
 	"pgcast/bridge"
+	"pgcast/internal/database"
 	"pgcast/internal/wait"
 )
 
@@ -33,7 +32,7 @@ var rowEvents = []string{"INSERT", "UPDATE", "DELETE"}
 // Watches knows which topics fit the template of a watch. On those, only the database may send row events.
 // Many applications have an event called "update" on other topics, so the list is kept for the whole node.
 type Watches struct {
-	pool    *pgxpool.Pool
+	pool    *database.Pool
 	health  func() error
 	loading singleflight.Group
 	known   atomic.Pointer[watchList]
@@ -50,7 +49,7 @@ type watch struct {
 }
 
 // LoadWatches reads the list for the first time. While health returns an error, the last list stands.
-func LoadWatches(ctx context.Context, pool *pgxpool.Pool, health func() error) (*Watches, error) {
+func LoadWatches(ctx context.Context, pool *database.Pool, health func() error) (*Watches, error) {
 	w := &Watches{pool: pool, health: health}
 	w.known.Store(&watchList{})
 	return w, w.load(ctx)
@@ -101,18 +100,21 @@ func (w *Watches) load(ctx context.Context) error {
 	for _, known := range previous.watches {
 		compiled[known.topics.String()] = known.topics
 	}
-	rows, _ := w.pool.Query(ctx, "select pattern, private from realtime._watched_topics()")
-	var pattern string
-	var private bool
-	_, err := pgx.ForEachRow(rows, []any{&pattern, &private}, func() (err error) {
-		if compiled[pattern] == nil {
-			compiled[pattern], err = regexp.Compile(pattern)
-		}
-		list.watches = append(list.watches, watch{compiled[pattern], private})
-		return err
-	})
+	type template struct {
+		Pattern string
+		Private bool
+	}
+	templates, err := database.Collect[template](ctx, w.pool, "select pattern, private from realtime._watched_topics()")
 	if err != nil {
 		return fmt.Errorf("read the watches' topics: %w", err)
+	}
+	for _, t := range templates {
+		if compiled[t.Pattern] == nil {
+			if compiled[t.Pattern], err = regexp.Compile(t.Pattern); err != nil {
+				return fmt.Errorf("read a watch's topics: %w", err)
+			}
+		}
+		list.watches = append(list.watches, watch{compiled[t.Pattern], t.Private})
 	}
 	w.known.Store(list)
 	return nil

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
 	"pgcast/bridge/feed"
@@ -45,13 +44,13 @@ func isFinal(err error) bool {
 
 // source reads captured rows and has them checked, through one pool. It sends its queries in pipelines.
 type source struct {
-	pool       *pgxpool.Pool
+	pool       *database.Pool
 	feed       *feed.Feed
 	metrics    *metrics.Node
 	runFilters filterRunner
 }
 
-func newSource(pool *pgxpool.Pool, m *metrics.Node, runFilters filterRunner) source {
+func newSource(pool *database.Pool, m *metrics.Node, runFilters filterRunner) source {
 	return source{pool, feed.New(pool, feed.PageRows), m, runFilters}
 }
 
@@ -71,7 +70,7 @@ func (s source) describe(ctx context.Context, tables map[view]*table) error {
 			return err
 		})
 	}
-	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
+	if err := s.pool.Send(ctx, &batch); err != nil {
 		return fmt.Errorf("describe captured tables: %w", err)
 	}
 	return nil
@@ -142,8 +141,7 @@ type captured struct {
 
 // find takes "*" for any schema or name.
 func (s source) find(ctx context.Context, schema, name string) ([]captured, error) {
-	rows, _ := s.pool.Query(ctx, "select * from realtime._find_tables($1, $2)", schema, name)
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[captured])
+	return database.Collect[captured](ctx, s.pool, "select * from realtime._find_tables($1, $2)", schema, name)
 }
 
 func (s source) reconcile(ctx context.Context, t captured) error {

@@ -20,11 +20,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/singleflight"
 
 	"pgcast/bridge/hub"
 	"pgcast/bridge/tail"
+	"pgcast/internal/database"
 	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 	"pgcast/internal/wait"
@@ -52,7 +52,7 @@ type workerKind struct{ filtered, anonymous bool }
 // Pools are the connections of a [Service].
 type Pools struct {
 	// Plain and Filtered need one connection each. Behind is for subscribers that fell behind, and for anonymous clients' filters.
-	Plain, Filtered, Behind, Joins *pgxpool.Pool
+	Plain, Filtered, Behind, Joins *database.Pool
 }
 
 // New returns a service that works while it runs, provided that the tail calls [Service.Reached].
@@ -60,7 +60,7 @@ func New(pools Pools, shares *fair.Database, t *tail.Tail, h *hub.Hub, counts *m
 	s := &Service{
 		tail: t, hub: h, log: log, shares: shares,
 		behind: newSource(pools.Behind, counts, runAlone), joins: newSource(pools.Joins, counts, runAlone),
-		catchUpSlots: make(chan struct{}, pools.Behind.Config().MaxConns),
+		catchUpSlots: make(chan struct{}, pools.Behind.Size()),
 	}
 	s.workers = map[workerKind]*worker{
 		{}:                                newWorker(newSource(pools.Plain, counts, s.runTogether), s.catchUp),

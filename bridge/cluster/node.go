@@ -9,23 +9,27 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/internal/database"
 	"pgcast/internal/metrics"
 	"pgcast/internal/wait"
 )
 
-const heartbeatTimeout = 2 * time.Second
+const (
+	heartbeatTimeout = 2 * time.Second
+	// quietInterval spaces the heartbeats of a node that is alone and has nothing new to report. realtime._node_silence allows for it.
+	quietInterval = 30 * time.Second
+)
 
 // Config is what a node's membership is made of.
 type Config struct {
-	// Pool is for heartbeats. BusPool reaches realtime.bus, and needs two connections.
-	Pool, BusPool *pgxpool.Pool
+	// Pool is for heartbeats and realtime.bus.
+	Pool *database.Pool
 	// NATSURL lists NATS servers, or is empty.
 	NATSURL string
 	// TableBytesPerSecond is what one sender may keep putting on realtime.bus, through all nodes together.
@@ -46,6 +50,19 @@ type Node struct {
 	started   time.Time
 	natsConn  *natsTransport
 	connected chan struct{}
+	// seq is the newest number that the tail has seen. A node that joins moves it, to end the others' quiet.
+	seq atomic.Int64
+
+	// Only Run's goroutine uses these. They describe the last heartbeat that succeeded.
+	reported   report
+	reportedAt time.Time
+}
+
+// report is what a heartbeat knows. While it stays the same, a lone node has nothing to say.
+type report struct {
+	stats        string
+	seq          int64
+	alone, quiet bool
 }
 
 // Open returns a node that the others do not see until it is run. The caller must Close it.
@@ -60,7 +77,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{ID: uuid.New(), config: config, started: time.Now(), connected: make(chan struct{})}
 	n.shares = newShares(config.TableBytesPerSecond)
-	n.table = newLink(config, n.ID, keys, newTable(config.BusPool, n.ID))
+	n.table = newLink(config, n.ID, keys, newTable(config.Pool, n.ID))
 	n.links = []*link{n.table}
 	if strings.TrimSpace(config.NATSURL) != "" {
 		if n.natsConn, err = dialNATS(config.NATSURL, n.ID, config.Log); err != nil {
@@ -108,6 +125,9 @@ func (n *Node) Run(ctx context.Context, handler Handler) {
 	}
 }
 
+// NoteProgress takes the newest number that the tail has seen.
+func (n *Node) NoteProgress(seq int64) { n.seq.Store(seq) }
+
 // heartbeat changes nothing if it fails: a node that cannot see the list keeps the peers that it had.
 func (n *Node) heartbeat(ctx context.Context) {
 	host, _ := os.Hostname()
@@ -115,12 +135,17 @@ func (n *Node) heartbeat(ctx context.Context) {
 	if n.nats != nil {
 		busKind = "nats"
 	}
+	now := report{stats: string(n.encodeStats()), seq: n.seq.Load()}
+	now.quiet = n.reported.alone && now.stats == n.reported.stats && now.seq == n.reported.seq && time.Since(n.started) > heartbeatInterval
+	if now.quiet && n.reported.quiet && time.Since(n.reportedAt) < quietInterval {
+		return
+	}
 	var peers []Peer
 	// Stopping does not cancel it. A cancelled statement might still run, and write the row again after its removal.
 	err := database.Transact(context.WithoutCancel(ctx), n.config.Pool, heartbeatTimeout, func(batch *pgx.Batch) {
 		batch.Queue(`select peer, peer_host, silence, peer_bus = 'nats'
-			from realtime._heartbeat(node => $1, host => $2, version => $3, uptime => $4, bus => $5, stats => $6)`,
-			n.ID, host, n.config.Version, time.Since(n.started), busKind, n.encodeStats(),
+			from realtime._heartbeat(node => $1, host => $2, version => $3, uptime => $4, bus => $5, stats => $6, quiet => $7)`,
+			n.ID, host, n.config.Version, time.Since(n.started), busKind, now.stats, now.quiet,
 		).Query(func(rows pgx.Rows) (err error) {
 			peers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Peer])
 			return err
@@ -130,6 +155,8 @@ func (n *Node) heartbeat(ctx context.Context) {
 		n.config.Log.Debug("a heartbeat failed", "error", err)
 		return
 	}
+	now.alone = len(peers) == 0
+	n.reported, n.reportedAt = now, time.Now()
 	n.setPeers(peers)
 }
 

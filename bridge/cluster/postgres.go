@@ -7,9 +7,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
+	"pgcast/internal/database"
 	"pgcast/internal/wait"
 )
 
@@ -25,13 +24,13 @@ const (
 
 // table is the bus in realtime.bus. It holds no session state, so any pooler will do.
 type table struct {
-	pool *pgxpool.Pool
+	pool *database.Pool
 	node uuid.UUID
 	// asked tells receive that a request was sent, so that it polls for the answer.
 	asked wait.Wakeup
 }
 
-func newTable(pool *pgxpool.Pool, node uuid.UUID) *table {
+func newTable(pool *database.Pool, node uuid.UUID) *table {
 	return &table{pool: pool, node: node, asked: wait.NewWakeup()}
 }
 
@@ -117,8 +116,7 @@ func (t *table) read(ctx context.Context, senders []uuid.UUID, positions map[uui
 			after[i] = position
 		}
 	}
-	rows, _ := t.pool.Query(ctx, "select * from realtime._bus_read($1, $2)", senders, after)
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[tableRow])
+	return database.Collect[tableRow](ctx, t.pool, "select * from realtime._bus_read($1, $2)", senders, after)
 }
 
 func (t *table) expire(ctx context.Context) error {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
@@ -32,7 +31,7 @@ const (
 
 // Feed reads the stored rows. It holds no session state, so a pooler may swap backends under it.
 type Feed struct {
-	pool     *pgxpool.Pool
+	pool     *database.Pool
 	pageRows int
 	// readCommitted is true while that is known to be the server's default isolation.
 	readCommitted atomic.Bool
@@ -44,7 +43,7 @@ type Feed struct {
 }
 
 // New returns a feed that queries through pool, and reads up to pageRows rows at a time.
-func New(pool *pgxpool.Pool, pageRows int) *Feed { return &Feed{pool: pool, pageRows: pageRows} }
+func New(pool *database.Pool, pageRows int) *Feed { return &Feed{pool: pool, pageRows: pageRows} }
 
 // Snapshot describes the rows that are committed now.
 func (f *Feed) Snapshot(ctx context.Context) (cursor.Snapshot, error) {
@@ -194,5 +193,5 @@ func (f *Feed) sendNow(ctx context.Context, batch *pgx.Batch) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, database.QueryTimeout)
 	defer cancel()
-	return f.pool.SendBatch(ctx, batch).Close()
+	return f.pool.Send(ctx, batch)
 }

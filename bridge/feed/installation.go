@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
+	"pgcast/internal/database"
 	"pgcast/sql"
 )
 
 // CheckInstallation refuses a database that this node cannot serve, and returns the key that signs cursors.
-func CheckInstallation(ctx context.Context, pool *pgxpool.Pool) ([]byte, error) {
+func CheckInstallation(ctx context.Context, pool *database.Pool) ([]byte, error) {
 	if err := sql.Check(ctx, pool); err != nil {
 		return nil, err
 	}

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
 
 	"pgcast/bridge"
@@ -63,14 +62,14 @@ type Request struct {
 
 // Loader reads pages, a few at a time.
 type Loader struct {
-	pool    *pgxpool.Pool
+	pool    *database.Pool
 	queries *semaphore.Weighted
 	waiting atomic.Int32
 }
 
 // NewLoader returns a loader that shares a pool. The code of tables' owners runs on its connections,
 // so they must have no named prepared statement, which such code could replace.
-func NewLoader(pool *pgxpool.Pool) *Loader {
+func NewLoader(pool *database.Pool) *Loader {
 	return &Loader{pool: pool, queries: semaphore.NewWeighted(maxQueries)}
 }
 

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
 	"pgcast/internal/database"
@@ -52,7 +51,7 @@ type Tail interface {
 
 // Store inserts clients' messages in order, as many to a commit as have queued up.
 type Store struct {
-	pool        *pgxpool.Pool
+	pool        *database.Pool
 	tail        Tail
 	queue       chan request
 	queuedBytes atomic.Int64
@@ -60,7 +59,7 @@ type Store struct {
 }
 
 // New returns a store that inserts through pool while it runs.
-func New(pool *pgxpool.Pool, tail Tail) *Store {
+func New(pool *database.Pool, tail Tail) *Store {
 	return &Store{pool: pool, tail: tail, queue: make(chan request, maxQueued), quotas: fair.NewSlots(quotaBytes)}
 }
 
@@ -159,7 +158,7 @@ func (s *Store) insert(ctx context.Context, batch []request) error {
 	_, err = conn.Exec(ctx, `select realtime._store(
 		ids => $1, topics => $2, events => $3, payloads => $4, binary_payloads => $5, senders => $6, origins => $7, lifetimes => $8)`,
 		ids, topics, events, texts, binaries, senders, origins, lifetimes)
-	if err != nil && conn.Conn().IsClosed() {
+	if err != nil && conn.Conn.IsClosed() {
 		return fmt.Errorf("%w: %w", ErrUncertain, err)
 	}
 	return err

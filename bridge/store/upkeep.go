@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/internal/database"
 	"pgcast/internal/wait"
@@ -25,7 +24,7 @@ const (
 
 // RunUpkeep keeps partitions ahead of the clock and removes what has expired.
 // Every node runs it; a lock lets one at a time through.
-func RunUpkeep(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) {
+func RunUpkeep(ctx context.Context, pool *database.Pool, log *slog.Logger) {
 	for {
 		pause := upkeepInterval
 		mine, step, waitsFor, err := upkeepStep(ctx, pool)
@@ -53,7 +52,7 @@ func RunUpkeep(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) {
 }
 
 // upkeepStep needs read committed, to see the last rows of a partition that it has locked.
-func upkeepStep(ctx context.Context, pool *pgxpool.Pool) (mine bool, step, waitsFor string, err error) {
+func upkeepStep(ctx context.Context, pool *database.Pool) (mine bool, step, waitsFor string, err error) {
 	err = database.Transact(ctx, pool, upkeepTimeout, func(batch *pgx.Batch) {
 		batch.Queue(`select mine, coalesce(step, ''), coalesce(waits_for, '') from realtime._upkeep_step(false)`).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&mine, &step, &waitsFor) })

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/internal/database"
 	"pgcast/internal/wait"
@@ -22,7 +21,7 @@ const (
 
 // RunWatchReviews compares the watched and captured tables with their record, so that subscribers
 // are told to reload after what no trigger reports. Every node runs it.
-func RunWatchReviews(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) {
+func RunWatchReviews(ctx context.Context, pool *database.Pool, log *slog.Logger) {
 	for review := 1; wait.Sleep(ctx, reviewInterval); review++ {
 		err := database.Transact(ctx, pool, reviewTimeout, func(batch *pgx.Batch) {
 			batch.Queue("select realtime._review_watches(), case when $1 then realtime._refresh_captures() end", review%reviewsPerRefresh == 0)

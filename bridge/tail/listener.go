@@ -1,6 +1,7 @@
 package tail
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -11,7 +12,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgxlisten"
 
 	"pgcast/internal/database"
@@ -23,7 +23,8 @@ const (
 	// pgxlisten never pings, so the node notifies itself to learn that notifications still arrive.
 	echoChannel  = "pgcast_echo"
 	echoInterval = 5 * time.Second
-	echoTimeout  = 2 * time.Second
+	// An idle node tests less often, since each test takes a transaction id.
+	idleEchoInterval = time.Minute
 )
 
 var errPooled = errors.New("DATABASE_URL leads to a pooler; set PGCAST_LISTEN_URL to a direct connection for lower latency when idle")
@@ -31,9 +32,9 @@ var errPooled = errors.New("DATABASE_URL leads to a pooler; set PGCAST_LISTEN_UR
 // listener wakes the scheduler when a sender notifies, and hands the notifications of other channels to the forwarder.
 type listener struct {
 	config *pgx.ConnConfig
-	// direct is true if the operator says that config keeps its session, even if it looks like a pooler.
+	// direct is true once config is known to keep its session, from the operator or from a trial.
 	direct    bool
-	pool      *pgxpool.Pool
+	pool      *database.Pool
 	scheduler *scheduler
 	log       *slog.Logger
 }
@@ -44,6 +45,7 @@ func (l *listener) run(ctx context.Context, forwarder *forwarder) {
 	for {
 		err := l.listen(ctx, forwarder)
 		if l.scheduler.listening.Swap(false) {
+			l.scheduler.wakeup.Notify()
 			retry.Reset()
 			reported = false
 		}
@@ -96,11 +98,8 @@ func (l *listener) connect(ctx context.Context) (*pgx.Conn, error) {
 		return conn, err
 	}
 	// Through a pooler, LISTEN would stay behind on a backend that is then lent to somebody else.
-	if err := database.RequireOwnBackend(ctx, conn); err != nil {
-		if errors.Is(err, database.ErrPooled) {
-			err = errPooled
-		}
-		return nil, errors.Join(err, conn.Close(ctx))
+	if l.direct, err = database.KeepsSession(ctx, conn, l.pool); !l.direct {
+		return nil, errors.Join(cmp.Or(err, errPooled), conn.Close(ctx))
 	}
 	return conn, nil
 }
@@ -133,12 +132,14 @@ func (l *listener) watch(ctx context.Context, echo *echoHandler, forwarder *forw
 		case <-echo.heard:
 			l.scheduler.listening.Store(true)
 			forwarder.setListening(true)
-		case <-time.After(echoTimeout):
+		case <-time.After(database.NotifyTimeout):
 			return errors.New("notifications do not arrive")
 		case <-ctx.Done():
 		}
-		if !wait.Sleep(ctx, echoInterval) {
-			return nil
+		for waited := time.Duration(0); waited == 0 || (waited < idleEchoInterval && l.scheduler.idle.Load() && len(forwarder.topics) == 0); waited += echoInterval {
+			if !wait.Sleep(ctx, echoInterval) {
+				return nil
+			}
 		}
 	}
 }

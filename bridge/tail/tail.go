@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
+	"pgcast/internal/database"
 	"pgcast/internal/metrics"
 	"pgcast/internal/wait"
 )
@@ -26,7 +26,7 @@ import (
 // Config is what a tail is made of.
 type Config struct {
 	// Pool is for polling alone. EchoPool sends the notifications that test the LISTEN connection.
-	Pool, EchoPool *pgxpool.Pool
+	Pool, EchoPool *database.Pool
 	// Listen is the connection for LISTEN. Unless ListenIsDirect is set, it is used only if it leads to no pooler.
 	Listen         *pgx.ConnConfig
 	ListenIsDirect bool
@@ -60,7 +60,7 @@ func New(ctx context.Context, config Config) (*Tail, error) {
 		return nil, err
 	}
 	t := &Tail{config: config, forwarded: forwarded, started: make(chan struct{})}
-	t.scheduler = &scheduler{pool: config.Pool, log: config.Log, wakeup: wait.NewWakeup()}
+	t.scheduler = &scheduler{pool: config.Pool, log: config.Log, wakeup: wait.NewWakeup(), lastFound: time.Now()}
 	t.listener = &listener{config: config.Listen, direct: config.ListenIsDirect, pool: config.EchoPool, scheduler: t.scheduler, log: config.Log}
 	if len(forwarded) > 0 {
 		err = t.listener.checkForwarding(ctx)
@@ -99,7 +99,7 @@ func (t *Tail) Run(ctx context.Context, tell ...Observer) {
 		}
 		retry.Reset()
 		if len(r.branches) == 0 {
-			t.scheduler.wait(ctx, r.advanced, took)
+			t.scheduler.wait(ctx, r.advanced, took, r.observers.idle())
 		}
 	}
 }
@@ -145,11 +145,22 @@ func (t *Tail) hasStarted() bool {
 	}
 }
 
-// AwaitStart waits for the first snapshot. Until then there is no position to promise messages from.
+// AwaitStart comes before a subscription, and waits for the first snapshot. Until then there is no position to promise
+// messages from. After slow polling it waits for a new snapshot too, or the subscriber would get older messages.
 func (t *Tail) AwaitStart(ctx context.Context) error {
-	if t.hasStarted() {
-		return nil
+	wasSlow := t.scheduler.expectSubscriber()
+	if !t.hasStarted() {
+		return t.awaitSnapshot(ctx)
 	}
+	if wasSlow && t.Health() == nil {
+		ctx, cancel := context.WithTimeout(ctx, maxUnwatchedPause)
+		defer cancel()
+		_ = t.awaitSnapshot(ctx) // Public topics can be joined while the database is away.
+	}
+	return nil
+}
+
+func (t *Tail) awaitSnapshot(ctx context.Context) error {
 	result := make(chan error, 1)
 	t.AtNextSnapshot(func(_ cursor.Snapshot, err error) { result <- err })
 	select {
@@ -172,8 +183,10 @@ func (t *Tail) Health() error {
 
 // Ready is like Health, but first waits for the tail to have started.
 func (t *Tail) Ready(ctx context.Context) error {
-	if err := t.AwaitStart(ctx); err != nil {
-		return err
+	if !t.hasStarted() {
+		if err := t.awaitSnapshot(ctx); err != nil {
+			return err
+		}
 	}
 	return t.Health()
 }

@@ -38,57 +38,49 @@ import (
 // Others may come from users' policies, and hold anything.
 const operatorWarning = "01PC0"
 
-// pools are all of a node's connections to the database, except the one for LISTEN.
-// Each kind of work has its own pool, so that none can starve another.
-type pools struct {
-	tail, history, policies, writes, bus, webhooks, admin, status *pgxpool.Pool
-	changes                                                       changes.Pools
+// minConnections leaves one each for LISTEN and the tail, and two to share.
+const minConnections = 4
 
-	all []*pgxpool.Pool
+// pools are all of a node's connections to the database, except the one for LISTEN. The tail has
+// one to itself. The others are shared, and no kind of work may take all of them.
+type pools struct {
+	tail, shared                                       *database.Pool
+	history, policies, writes, chores, webhooks, admin *database.Pool
+	changes                                            changes.Pools
 }
 
-func (n *nodeSettings) openPools(config *pgxpool.Config) (*pools, error) {
-	if n.ProbeConnections < 1 || n.HistoryConnections < 1 {
-		return nil, fmt.Errorf("PGCAST_PROBE_CONNECTIONS and PGCAST_HISTORY_CONNECTIONS must be at least 1, not %d and %d",
-			n.ProbeConnections, n.HistoryConnections)
+func (n *nodeSettings) openPools(config *pgxpool.Config) (p pools, err error) {
+	if n.MaxConnections < minConnections {
+		return p, fmt.Errorf("PGCAST_MAX_CONNECTIONS must be at least %d, not %d", minConnections, n.MaxConnections)
 	}
-	p := &pools{}
-	for pool, options := range map[**pgxpool.Pool]database.PoolOptions{
-		// Clients wait for these four, so each keeps a connection open.
-		&p.tail:     {Size: 1, KeptOpen: 1, Prepare: feed.PreparePoll},
-		&p.history:  {Size: n.HistoryConnections, KeptOpen: 1},
-		&p.policies: {Size: n.ProbeConnections, KeptOpen: 1},
-		&p.writes:   {Size: 3, KeptOpen: 1}, // Clients' messages, upkeep, heartbeats and test notifications.
-
-		&p.bus:              {Size: 2}, // To read and to write.
-		&p.changes.Plain:    {Size: 1},
-		&p.changes.Filtered: {Size: 1},
-		&p.changes.Behind:   {Size: 2},
-		&p.changes.Joins:    {Size: 2},
-		&p.webhooks:         {Size: 3}, // To enqueue, to dispatch and to tidy.
-		&p.admin:            {Size: 2},
-		&p.status:           {Size: 1}, // For scrapes of /metrics.
-	} {
-		var err error
-		if *pool, err = database.NewPool(config, options); err != nil {
-			p.close()
-			return nil, err
-		}
-		p.all = append(p.all, *pool)
+	if p.tail, err = database.NewPool(config, database.PoolOptions{Size: 1, KeptOpen: 1, Prepare: feed.PreparePoll}); err != nil {
+		return p, err
 	}
+	if p.shared, err = database.NewPool(config, database.PoolOptions{Size: n.MaxConnections - 2, KeptOpen: 1}); err != nil {
+		p.tail.Close()
+		return p, err
+	}
+	// Work that can take long leaves one connection for heartbeats, the bus and test notifications, which use p.shared itself.
+	work := p.shared.Share(p.shared.Size() - 1)
+	p.policies = work.Share(work.Size() - 2)
+	p.history = work.Share(work.Size() / 2)
+	p.writes = work.Share(1)   // Clients' messages, which are stored in order.
+	p.chores = work.Share(1)   // Upkeep, and reviews of watches.
+	p.webhooks = work.Share(3) // To enqueue, to dispatch and to tidy.
+	p.admin = work.Share(2)    // The dashboard, and scrapes of /metrics.
+	rowChanges := work.Share(work.Size() - 2)
+	p.changes = changes.Pools{Plain: rowChanges.Share(1), Filtered: rowChanges.Share(1), Behind: rowChanges.Share(2), Joins: rowChanges.Share(2)}
 	return p, nil
 }
 
-func (p *pools) reset() {
-	for _, pool := range p.all {
-		pool.Reset()
-	}
+func (p pools) reset() {
+	p.tail.Reset()
+	p.shared.Reset()
 }
 
-func (p *pools) close() {
-	for _, pool := range p.all {
-		pool.Close()
-	}
+func (p pools) close() {
+	p.tail.Close()
+	p.shared.Close()
 }
 
 // parseURLs returns the settings for the pools, and those for LISTEN.
@@ -133,7 +125,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	defer pools.close()
 
 	reader, err := tail.New(ctx, tail.Config{
-		Pool: pools.tail, EchoPool: pools.writes, Listen: listen.ConnConfig, ListenIsDirect: n.ListenURL != "",
+		Pool: pools.tail, EchoPool: pools.shared, Listen: listen.ConnConfig, ListenIsDirect: n.ListenURL != "",
 		Forward: n.Forward, ResetPools: pools.reset, Metrics: counts, Log: log,
 	})
 	if err != nil {
@@ -144,7 +136,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 		return err
 	}
 	node, err := cluster.Open(ctx, cluster.Config{
-		Pool: pools.writes, BusPool: pools.bus, NATSURL: n.NATSURL, TableBytesPerSecond: n.SenderBusBytesPerSecond,
+		Pool: pools.shared, NATSURL: n.NATSURL, TableBytesPerSecond: n.SenderBusBytesPerSecond,
 		Version: buildVersion(), Metrics: counts, Log: log,
 	})
 	if err != nil {
@@ -197,14 +189,15 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	delivery.Go(func() {
 		// Joins and readiness wait for the tail. This makes them wait for the other nodes too.
 		node.AwaitHandshake()
-		reader.Run(delivering, topics, tail.ProgressFunc(rowChanges.Reached), tail.ProgressFunc(hooks.Reached))
+		reader.Run(delivering, topics, tail.ProgressFunc(rowChanges.Reached), tail.ProgressFunc(hooks.Reached),
+			tail.ProgressFunc(func(p tail.Progress) { node.NoteProgress(p.Snapshot.Seq) }))
 	})
 	delivery.Go(func() { authorizer.Run(delivering) })
 	delivery.Go(func() { watches.Run(delivering) })
 	delivery.Go(func() { memory.Run(delivering) })
 	delivery.Go(func() { messages.Run(delivering) })
-	delivery.Go(func() { store.RunUpkeep(delivering, pools.writes, log) })
-	delivery.Go(func() { store.RunWatchReviews(delivering, pools.writes, log) })
+	delivery.Go(func() { store.RunUpkeep(delivering, pools.chores, log) })
+	delivery.Go(func() { store.RunWatchReviews(delivering, pools.chores, log) })
 	delivery.Go(func() { rowChanges.Run(delivering) })
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -214,7 +207,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	})
 	group.Go(func() error { return hooks.Run(ctx) })
 	if n.MetricsAddr != "" {
-		group.Go(func() error { return counts.Serve(delivering, n.MetricsAddr, pools.status, log) })
+		group.Go(func() error { return counts.Serve(delivering, n.MetricsAddr, pools.admin, log) })
 	}
 	group.Go(func() error {
 		log.Info("listening", "addr", srv.Addr().String())

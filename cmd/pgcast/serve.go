@@ -13,12 +13,11 @@ import (
 
 // nodeSettings are the settings of serve and dev.
 type nodeSettings struct {
-	DatabaseURL        string   `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The primary database, directly or through a pooler."`
-	ListenURL          string   `name:"listen-url" placeholder:"URL" help:"A direct connection for LISTEN, if the database URL leads to a pooler. Without one the node polls."`
-	NATSURL            string   `name:"nats-url" placeholder:"URL" help:"NATS servers, separated by commas, to carry broadcasts and presence between nodes. Without any, the database does."`
-	Forward            []string `placeholder:"CHANNEL" help:"A NOTIFY channel to relay to the private topic of that name. May be repeated."`
-	ProbeConnections   int32    `default:"8" help:"Connections that check policies, at most."`
-	HistoryConnections int32    `default:"4" help:"Connections that read the past for replay, resume and clients that fell behind, at most."`
+	DatabaseURL    string   `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The primary database, directly or through a pooler."`
+	ListenURL      string   `name:"listen-url" placeholder:"URL" help:"A direct connection for LISTEN, if the database URL leads to a pooler. Without one the node polls."`
+	NATSURL        string   `name:"nats-url" placeholder:"URL" help:"NATS servers, separated by commas, to carry broadcasts and presence between nodes. Without any, the database does."`
+	Forward        []string `placeholder:"CHANNEL" help:"A NOTIFY channel to relay to the private topic of that name. May be repeated."`
+	MaxConnections int      `default:"10" help:"Connections to the database, at most, for all of a node's work. At least 4."`
 
 	SenderDatabasePercent   int `default:"20" help:"Percent of one connection's time that a user's requests may take on a node. All clients with no subject count as one user."`
 	SenderBusBytesPerSecond int `default:"2000000" help:"Bytes a second that a user may keep sending between nodes through the database, on all nodes together."`

@@ -2,7 +2,6 @@
 package database
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,9 +20,6 @@ const (
 	// ReadOnly is the SQLSTATE of a write on a standby, or on a primary that was demoted.
 	ReadOnly = "25006"
 )
-
-// ErrPooled means that a connection leads to a pooler, and so cannot keep session state.
-var ErrPooled = errors.New("the connection leads to a pooler")
 
 // ParseURL reads a connection string into settings that work through any pooler.
 // setting names where the string came from, for the error.
@@ -58,18 +54,6 @@ func hasSeveralHosts(config *pgconn.Config) bool {
 	return slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
 		return other.Host != config.Host || other.Port != config.Port
 	})
-}
-
-// RequireOwnBackend returns ErrPooled for a pooler. The process id that a pooler announces at login is not that of any backend.
-func RequireOwnBackend(ctx context.Context, conn *pgx.Conn) error {
-	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
-	defer cancel()
-	var pid uint32
-	err := conn.QueryRow(ctx, "select pg_backend_pid()").Scan(&pid)
-	if err == nil && pid != conn.PgConn().PID() {
-		return ErrPooled
-	}
-	return err
 }
 
 // SQLState returns the code of an error from Postgres, or "".

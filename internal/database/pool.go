@@ -2,78 +2,116 @@ package database
 
 import (
 	"context"
-	"net"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
+
+	"pgcast/internal/wait"
 )
 
-// closeTimeout is how long a connection that was given up may keep its place in a pool.
-const closeTimeout = time.Second
+const (
+	// tooManyConnections is the SQLSTATE with which Postgres refuses a connection for any of its limits.
+	tooManyConnections = "53300"
+	// refusalPause is how long a pool stays one connection smaller after a refusal.
+	refusalPause = 5 * time.Second
+	// reuseWait is how long a caller waits for a busy connection before the pool opens another, which takes as long.
+	reuseWait = 10 * time.Millisecond
+)
 
-// PoolOptions describe one pool.
-type PoolOptions struct {
-	// Size is the most connections that the pool opens, and KeptOpen how many it keeps while idle.
-	Size, KeptOpen int32
-	// Prepare, if set, runs on each new connection that does not lead to a pooler.
-	Prepare func(context.Context, *pgx.Conn) error
+// Pool is a set of connections, or a share of one. Callers get connections in the order in which
+// they asked. None may ask for a second while it holds one, since a pool may have only one.
+type Pool struct {
+	connections *pgxpool.Pool
+	released    wait.Wakeup
+	size        int
+	// limits has a permit for each connection that may be in use: first this share's, and last the whole pool's.
+	limits []*semaphore.Weighted
 }
 
 // NewPool returns a pool that opens connections as they are needed.
-func NewPool(config *pgxpool.Config, options PoolOptions) (*pgxpool.Pool, error) {
-	config = config.Copy()
-	config.MinConns, config.MaxConns = options.KeptOpen, options.Size
-	// Each health check reverses pgx's stack of idle connections. With an idle time longer than
-	// the period, a pool that needs one connection would use two in turn, and keep both.
-	config.MaxConnIdleTime, config.HealthCheckPeriod = 20*time.Second, 30*time.Second
-	// A connection to a server that refuses writes is closed: after a failover, a new one may lead to the new primary.
-	staysOpen := config.ConnConfig.OnPgError
-	config.ConnConfig.OnPgError = func(conn *pgconn.PgConn, failure *pgconn.PgError) bool {
-		return failure.Code != ReadOnly && staysOpen(conn, failure)
+func NewPool(config *pgxpool.Config, options PoolOptions) (*Pool, error) {
+	connections, err := openConnections(config, options)
+	if err != nil {
+		return nil, err
 	}
-	// pgx waits 15 s for a silent server to confirm a cancel and a close, and the pool opens no replacement meanwhile.
-	config.BeforeConnect = limitCancelTime
-	config.BeforeClose = func(conn *pgx.Conn) { closeSoon(conn.PgConn().Conn()) }
-	if options.Prepare != nil {
-		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-			ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
-			defer cancel()
-			if err := chooseEncoding(ctx, conn); err != nil {
-				return err
-			}
-			if RequireOwnBackend(ctx, conn) == nil {
-				_ = options.Prepare(ctx, conn) // If this fails, the real query fails too and reports the cause.
-			}
-			return nil
-		}
-	}
-	return pgxpool.NewWithConfig(context.Background(), config)
+	return (&Pool{connections: connections, released: wait.NewWakeup(), size: options.Size}).Share(options.Size), nil
 }
 
-// limitCancelTime puts a time limit on whatever an established connection dials, which can only be a request to cancel.
-func limitCancelTime(_ context.Context, config *pgx.ConnConfig) error {
-	var established atomic.Bool
-	config.AfterConnect = func(context.Context, *pgconn.PgConn) error {
-		established.Store(true)
-		return nil
+// Share returns a pool that uses this one's connections, but only so many of them at a time: one at least.
+func (p *Pool) Share(size int) *Pool {
+	share := *p
+	share.size = min(max(size, 1), p.size)
+	share.limits = slices.Concat([]*semaphore.Weighted{semaphore.NewWeighted(int64(share.size))}, p.limits)
+	return &share
+}
+
+// Size is the most connections that the pool uses at a time.
+func (p *Pool) Size() int { return p.size }
+
+// Address says where the pool connects to.
+func (p *Pool) Address() *pgconn.Config { return &p.connections.Config().ConnConfig.Config }
+
+// Reset closes the connections of the whole pool, those in use once they are released.
+func (p *Pool) Reset() { p.connections.Reset() }
+
+// Close closes the whole pool.
+func (p *Pool) Close() { p.connections.Close() }
+
+// Conn is a connection that is in use. The caller must Release it.
+type Conn struct {
+	*pgx.Conn
+	lent *pgxpool.Conn
+	pool *Pool
+}
+
+// Release returns the connection. Further calls do nothing.
+func (c *Conn) Release() {
+	if pool := c.pool; pool != nil {
+		c.pool = nil
+		c.lent.Release()
+		release(pool.limits)
+		pool.released.Notify()
 	}
-	dial := config.DialFunc
-	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		if !established.Load() {
-			return dial(ctx, network, addr)
+}
+
+// Acquire waits for a connection. If Postgres refuses to open one, it waits for one that the pool has.
+func (p *Pool) Acquire(ctx context.Context) (*Conn, error) {
+	for {
+		for i, limit := range p.limits {
+			if err := limit.Acquire(ctx, 1); err != nil {
+				release(p.limits[:i])
+				return nil, err
+			}
 		}
-		ctx, cancel := context.WithTimeout(ctx, closeTimeout)
-		defer cancel()
-		socket, err := dial(ctx, network, addr)
+		for deadline := time.Now().Add(reuseWait); p.allBusy() && time.Now().Before(deadline) && ctx.Err() == nil; {
+			wait.For(ctx, p.released, time.Until(deadline))
+		}
+		conn, err := p.connections.Acquire(ctx)
 		if err == nil {
-			closeSoon(socket)
+			return &Conn{Conn: conn.Conn(), lent: conn, pool: p}, nil
 		}
-		return socket, err
+		if stat := p.connections.Stat(); SQLState(err) != tooManyConnections || stat.AcquiredConns()+stat.IdleConns() == 0 {
+			release(p.limits)
+			return nil, err
+		}
+		// Keeping the permits shrinks the pool to what Postgres allows. A share's own is free at once, as it may be the only one.
+		own := min(1, len(p.limits)-1)
+		release(p.limits[:own])
+		time.AfterFunc(refusalPause, func() { release(p.limits[own:]) })
 	}
-	return nil
 }
 
-func closeSoon(socket net.Conn) { time.AfterFunc(closeTimeout, func() { _ = socket.Close() }) }
+func (p *Pool) allBusy() bool {
+	stat := p.connections.Stat()
+	return stat.IdleConns() == 0 && stat.AcquiredConns() > 0
+}
+
+func release(limits []*semaphore.Weighted) {
+	for _, limit := range limits {
+		limit.Release(1)
+	}
+}

@@ -5,18 +5,17 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // Transact runs statements as a read committed transaction of one round trip, so that a node that
 // freezes holds no lock. Statements that take locks must have small results, because Postgres
 // commits only after it has written the results out.
-func Transact(ctx context.Context, pool *pgxpool.Pool, timeout time.Duration, queue func(*pgx.Batch)) error {
+func Transact(ctx context.Context, pool *Pool, timeout time.Duration, queue func(*pgx.Batch)) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var batch pgx.Batch
 	batch.Queue("begin isolation level read committed")
 	queue(&batch)
 	batch.Queue("commit")
-	return pool.SendBatch(ctx, &batch).Close()
+	return pool.Send(ctx, &batch)
 }

@@ -66,7 +66,7 @@ func TestTheManualAndTheAlertsNameTheMetricsThatExist(t *testing.T) {
 	db := pgtest.New(t)
 	n := New()
 	n.Refused("a")
-	n.registry.MustRegister(newStatusCollector(db.As(db.NewRole("bridge", "in role pgcast_bridge")).Pool, slog.Default()))
+	n.registry.MustRegister(newStatusCollector(db.As(db.NewRole("bridge", "in role pgcast_bridge")).NodePool(1), slog.Default()))
 	families, err := n.registry.Gather()
 	require.NoError(t, err)
 	manual, err := os.ReadFile("../../docs/monitoring.md")

@@ -10,14 +10,15 @@ import (
 	_ "net/http/pprof" // It registers with the default mux, which only Serve uses.
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"pgcast/internal/database"
 )
 
 const maxScrapes = 8
 
 // Serve answers /metrics and /debug/pprof until ctx ends. It reads realtime.status through pool.
-func (n *Node) Serve(ctx context.Context, addr string, pool *pgxpool.Pool, log *slog.Logger) error {
+func (n *Node) Serve(ctx context.Context, addr string, pool *database.Pool, log *slog.Logger) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
 	if err != nil {
 		return fmt.Errorf("PGCAST_METRICS_ADDR must be a free host:port: %w", err)

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus"
+
+	"pgcast/internal/database"
 )
 
 const statusTimeout = 3 * time.Second
@@ -32,14 +33,14 @@ var statusGauges = []struct{ name, expression, help string }{
 
 // statusCollector reads realtime.status at each scrape.
 type statusCollector struct {
-	pool   *pgxpool.Pool
+	pool   *database.Pool
 	log    *slog.Logger
 	query  string
 	up     *prometheus.Desc
 	gauges []*prometheus.Desc
 }
 
-func newStatusCollector(pool *pgxpool.Pool, log *slog.Logger) *statusCollector {
+func newStatusCollector(pool *database.Pool, log *slog.Logger) *statusCollector {
 	describe := func(name, help string) *prometheus.Desc {
 		return prometheus.NewDesc(prometheus.BuildFQName(namespace, "status", name), help, nil, nil)
 	}
@@ -61,12 +62,10 @@ func (c *statusCollector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), statusTimeout)
-	defer cancel()
 	var values []float64
 	// A serializable read of the newest messages could make Postgres abort senders.
-	err := pgx.BeginTxFunc(ctx, c.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		return tx.QueryRow(ctx, c.query).Scan(&values)
+	err := database.Transact(context.Background(), c.pool, statusTimeout, func(batch *pgx.Batch) {
+		batch.Queue(c.query).QueryRow(func(row pgx.Row) error { return row.Scan(&values) })
 	})
 	if err != nil {
 		c.log.Warn("cannot read realtime.status for the metrics", "error", err)

@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
+	"pgcast/internal/database"
 	"pgcast/internal/localpg"
 	"pgcast/sql"
 )
@@ -228,4 +229,15 @@ func Until(t testing.TB, what string, holds func() bool) {
 	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "never true: %s", what)
 	}
+}
+
+// NodePool returns a pool such as a node has, which is closed with the test.
+func (db *DB) NodePool(size int) *database.Pool {
+	db.t.Helper()
+	config, err := database.ParseURL("the test's URL", db.URL)
+	require.NoError(db.t, err)
+	pool, err := database.NewPool(config, database.PoolOptions{Size: size})
+	require.NoError(db.t, err)
+	db.t.Cleanup(pool.Close)
+	return pool
 }

@@ -16,8 +16,8 @@ import (
 const poolerConfig = `[databases]
 * = host=%s port=%s
 [pgbouncer]
-pool_mode = transaction
-default_pool_size = %d
+pool_mode = %[5]s
+default_pool_size = %[3]d
 max_client_conn = 1000
 server_round_robin = 1
 server_login_retry = 0.2
@@ -28,7 +28,12 @@ unix_socket_dir = %[4]s
 
 // Pooled starts PgBouncer in transaction mode with up to so many backends, and
 // returns the database as seen through it. pgbouncer must be on the PATH.
-func (db *DB) Pooled(backends int) *DB {
+func (db *DB) Pooled(backends int) *DB { return db.behindPgBouncer("transaction", backends) }
+
+// Proxied is [DB.Pooled] in session mode: each connection keeps its backend, but is told another process id.
+func (db *DB) Proxied() *DB { return db.behindPgBouncer("session", 20) }
+
+func (db *DB) behindPgBouncer(mode string, backends int) *DB {
 	db.t.Helper()
 	address, err := url.Parse(db.URL)
 	require.NoError(db.t, err)
@@ -39,7 +44,7 @@ func (db *DB) Pooled(backends int) *DB {
 		return filepath.Join(dir, name)
 	}
 	write("users", fmt.Sprintf("%q %q\n", address.User.Username(), password))
-	args := []string{write("pgbouncer.ini", fmt.Sprintf(poolerConfig, address.Hostname(), address.Port(), backends, dir))}
+	args := []string{write("pgbouncer.ini", fmt.Sprintf(poolerConfig, address.Hostname(), address.Port(), backends, dir, mode))}
 	log, err := os.Create(filepath.Join(dir, "log"))
 	require.NoError(db.t, err)
 	defer log.Close()

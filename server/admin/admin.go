@@ -11,9 +11,9 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/labstack/echo/v4"
 
+	"pgcast/internal/database"
 	"pgcast/server/auth"
 	"pgcast/server/session"
 	"pgcast/server/socket"
@@ -38,14 +38,14 @@ var (
 
 // Handler serves everything under /admin.
 type Handler struct {
-	pool      *pgxpool.Pool
+	pool      *database.Pool
 	sessions  *session.Manager
 	inspector *inspector
 	log       *slog.Logger
 }
 
 // NewHandler returns a handler that runs its statements through pool.
-func NewHandler(pool *pgxpool.Pool, explainer Explainer, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
+func NewHandler(pool *database.Pool, explainer Explainer, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
 	inspector, err := newInspector(sessions, sockets, explainer, tokens, log)
 	if err != nil {
 		return nil, err

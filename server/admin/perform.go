@@ -63,8 +63,10 @@ func (h *Handler) perform(op operation) action {
 		ctx, cancel := context.WithTimeout(c.Request().Context(), requestTimeout)
 		defer cancel()
 		var answer []byte
-		err = pgx.BeginTxFunc(ctx, h.pool, options, func(tx pgx.Tx) error {
-			return tx.QueryRow(ctx, statement, database.JSONText(checked)).Scan(&answer)
+		err = h.pool.Use(ctx, func(conn *pgx.Conn) error {
+			return pgx.BeginTxFunc(ctx, conn, options, func(tx pgx.Tx) error {
+				return tx.QueryRow(ctx, statement, database.JSONText(checked)).Scan(&answer)
+			})
 		})
 		if err != nil {
 			p := databaseProblem(err, input.given(fields))

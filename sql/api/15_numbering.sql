@@ -41,6 +41,13 @@ begin
   return seq;
 end $$;
 
+-- Stores a row that means nothing. Every node sees the sequence move, and an idle one then looks for work.
+create or replace function realtime._send_marker() returns void
+language sql
+begin atomic
+  insert into realtime.signals (kind, topic, payload) select 'marker', '', '{}' where realtime._wake_once(null);
+end;
+
 -- Only where it is not the default yet, since this makes writers wait.
 do $$
 declare

@@ -1,13 +1,13 @@
 -- What keeps a huge transaction from delaying the topics that it does not touch. bridge/tail/branch.go is the other half.
 
 -- A reader walks over every uncommitted row above its cursor at each poll. So when many numbers have been
--- drawn and none has been committed, this commits a row that means nothing, for the cursor to move to.
+-- drawn and none has been committed, this commits a marker for the cursor to move to.
 -- The rows below it are then late rows, which are not looked at until their transaction ends.
 create or replace function realtime._mark_progress(at_seq bigint) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   if pg_sequence_last_value('realtime.message_seq') >= at_seq + 2000 then
-    insert into realtime.signals (kind, topic, payload) values ('marker', '', '{}');
+    perform realtime._send_marker();
   end if;
 end $$;
 

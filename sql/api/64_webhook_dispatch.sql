@@ -167,3 +167,14 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 begin
   return least(ceil(date_part('epoch', (select min(due_at) from realtime.webhook_queues) - clock_timestamp()) * 1000), max_ms);
 end $$;
+
+-- An idle node seldom looks for nudges, so each wakes the nodes.
+create or replace function realtime._after_nudge() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform realtime._send_marker();
+  return null;
+end $$;
+
+select realtime._ensure_trigger('realtime.webhook_nudges', 'wake_nodes', 'realtime._after_nudge',
+  'create trigger wake_nodes after insert on realtime.webhook_nudges for each row execute function realtime._after_nudge()');

@@ -5,7 +5,7 @@ create or replace view realtime.node_status as
   from realtime.nodes, jsonb_to_record(stats) s(sockets bigint, messages_per_second float8, deliveries_per_second float8,
     refusals_per_second float8, drops_per_second float8, latency_p50_seconds float8, latency_p99_seconds float8, lag_seconds float8,
     broadcasts_per_second float8)
-  where last_seen > clock_timestamp() - realtime._node_timeout();
+  where realtime._node_silence(last_seen, stats) < realtime._node_timeout();
 
 -- One row. It is read every second while a dashboard is open, so no part of it may grow with the stored rows.
 create or replace view realtime.status as

@@ -68,5 +68,5 @@ create or replace function realtime._silent_nodes()
 returns table (id uuid, host text, version text, started_at timestamptz, last_seen timestamptz)
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select id, host, version, started_at, last_seen from realtime.nodes
-  where now() - last_seen between realtime._node_timeout() * 0.4 and interval '5 minutes'
+  where realtime._node_silence(last_seen, stats) between realtime._node_timeout() * 0.4 and interval '5 minutes'
 $$;

@@ -213,7 +213,9 @@ func (u *signedInUser) round(ctx context.Context, number int, r *fairnessResult)
 		}
 	}
 	return errors.Join(
-		timed(&r.joins, func() error { return u.join(u.joiner, object{"broadcast": object{"replay": object{"since": 0, "limit": 1}}}) }),
+		timed(&r.joins, func() error {
+			return u.join(u.joiner, object{"broadcast": object{"replay": object{"since": 0, "limit": 1}}})
+		}),
 		timed(&r.messages, func() error {
 			_, err := u.sender.Send("realtime:chat", "broadcast", object{"type": "broadcast", "event": "e", "payload": object{"n": number}})
 			return errors.Join(err, awaitEvent(u.receiver, "broadcast"))

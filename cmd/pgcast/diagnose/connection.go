@@ -38,7 +38,7 @@ func (d *doctor) connection(ctx context.Context) ([]Finding, error) {
 	if err != nil {
 		return one(refusal(err))
 	}
-	if d.pool, err = database.NewPool(config, database.PoolOptions{Size: 1}); err != nil {
+	if d.pool, err = database.NewPool(config, database.PoolOptions{Size: 2}); err != nil {
 		return nil, err
 	}
 	var version, name, role string
@@ -77,14 +77,14 @@ func (d *doctor) pooler(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	defer conn.Release()
-	// A pooler makes up the pid that it announces.
-	if err := conn.QueryRow(ctx, "select pg_catalog.pg_backend_pid() operator(pg_catalog.<>) $1::bigint", conn.Conn().PgConn().PID()).Scan(&d.pooled); err != nil {
+	keepsSession, err := database.KeepsSession(ctx, conn.Conn, d.pool)
+	if err != nil {
 		return nil, err
 	}
-	if d.pooled {
+	if d.pooled = !keepsSession; d.pooled {
 		return one(fine("DATABASE_URL leads to a pooler."))
 	}
-	return one(fine("DATABASE_URL leads straight to Postgres."))
+	return one(fine("DATABASE_URL keeps each connection's session, as LISTEN needs."))
 }
 
 // schema makes the checks that a node makes when it starts.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
+	"pgcast/internal/database"
 )
 
 // checkTimeout is what a check has besides the installation's Wait.
@@ -24,7 +24,7 @@ type Installation struct {
 
 type doctor struct {
 	Installation
-	pool     *pgxpool.Pool
+	pool     *database.Pool
 	pooled   bool
 	findings []Finding
 }

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
 	"pgcast/bridge/authz"
+	"pgcast/internal/database"
 	"pgcast/server/auth"
 )
 
@@ -32,7 +32,7 @@ type Question struct {
 
 // Explain answers a question. The verdict is that of the authenticator and of realtime._check_policies,
 // as on a node; the rest only looks for the reason. An error means that there is no verdict.
-func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authenticator, q Question) (Report, error) {
+func Explain(ctx context.Context, pool *database.Pool, authenticator *auth.Authenticator, q Question) (Report, error) {
 	if q.Topic.Name == "" || len(q.Topic.Name) > bridge.MaxNameBytes {
 		return Report{}, fmt.Errorf("a topic's name has from 1 to %d bytes", bridge.MaxNameBytes)
 	}
@@ -43,9 +43,14 @@ func Explain(ctx context.Context, pool *pgxpool.Pool, authenticator *auth.Authen
 		return Report{}, err
 	}
 
-	tx, err := pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	conn, err := pool.Acquire(ctx)
 	if err != nil {
 		return Report{}, fmt.Errorf("connect to the database: %w", err)
+	}
+	defer conn.Release()
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		return Report{}, fmt.Errorf("begin a transaction: %w", err)
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // The pool drops a connection that cannot roll back.
 	if _, err := tx.Exec(ctx, fmt.Sprintf("%s; set local statement_timeout = %d", pinPath, authz.ProbeTimeout.Milliseconds())); err != nil {

@@ -19,7 +19,7 @@ func explain(t *testing.T, db *pgtest.DB, question diagnose.Question, roles ...s
 	t.Helper()
 	authenticator, err := auth.New(auth.Config{JWTSecret: apptest.JWTSecret, PublishableKey: apptest.PublishableKey, JWTRoles: roles}, slog.Default())
 	require.NoError(t, err)
-	report, err := diagnose.Explain(t.Context(), db.Pool, authenticator, question)
+	report, err := diagnose.Explain(t.Context(), db.NodePool(1), authenticator, question)
 	require.NoError(t, err)
 	return report
 }

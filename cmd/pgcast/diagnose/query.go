@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"pgcast/internal/database"
 )
 
 type querier interface {
@@ -15,18 +17,13 @@ type querier interface {
 // for a built-in one. It lasts for the transaction, as it must behind a pooler.
 const pinPath = "select pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true)"
 
-// scanFunc is a row that is queried when it is scanned.
-type scanFunc func(dest ...any) error
-
-func (f scanFunc) Scan(dest ...any) error { return f(dest...) }
-
 // QueryRow runs a query with the search path pinned.
 func (d *doctor) QueryRow(ctx context.Context, query string, args ...any) pgx.Row {
-	return scanFunc(func(dest ...any) error {
+	return database.RowFunc(func(dest ...any) error {
 		var batch pgx.Batch
 		batch.Queue(pinPath)
 		batch.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
-		return d.pool.SendBatch(ctx, &batch).Close()
+		return d.pool.Send(ctx, &batch)
 	})
 }
 
@@ -39,7 +36,7 @@ func each[Row any](ctx context.Context, d *doctor, query string, check func(Row)
 		rows, err = pgx.CollectRows(result, pgx.RowToStructByPos[Row])
 		return err
 	})
-	err = d.pool.SendBatch(ctx, &batch).Close()
+	err = d.pool.Send(ctx, &batch)
 	for _, row := range rows {
 		findings = append(findings, check(row)...)
 	}

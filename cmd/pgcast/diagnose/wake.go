@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// bellLimit is the share of the notification queue past which realtime._request_wakeups stops the bell.
-	bellLimit = 0.25
+	// notifyQueueLimit is the share of the notification queue past which realtime._request_wakeups declines to use NOTIFY.
+	notifyQueueLimit = 0.25
 	// A queue that is being read holds far less than this.
 	stuckQueueBytes = 8 << 20
 )
@@ -34,7 +34,7 @@ func (d *doctor) wake(ctx context.Context) ([]Finding, error) {
 			fix("Unless a listener of your own needs that, as the owner: update realtime.settings set notify = 'auto';"))
 	case prepared:
 		return one(fine("Nodes poll, because max_prepared_transactions is above 0 and a prepared transaction cannot notify."))
-	case usage > bellLimit:
+	case usage > notifyQueueLimit:
 		return one(warning("Nodes poll, because the notification queue is filling.").fix("See the finding on that queue."))
 	case d.pooled && d.ListenURL == "":
 		return one(warning("Nodes poll, because LISTEN does not work through a pooler. An idle node is up to 25 ms slower.").
@@ -91,11 +91,11 @@ func (d *doctor) notifyQueue(ctx context.Context) ([]Finding, error) {
 				order by state_change limit 10)`).Scan(&usage, &capacity, &suspects); err != nil {
 		return nil, err
 	}
-	if usage*capacity < stuckQueueBytes && usage <= bellLimit {
+	if usage*capacity < stuckQueueBytes && usage <= notifyQueueLimit {
 		return one(fine("No session holds up the notification queue."))
 	}
 	finding := warning("The notification queue is %.1f%% full (%.1f MB): some session listens and does not read. "+
-		"Past %.0f%% pgcast polls and sends still commit; at 100%% every NOTIFY on the server fails.", usage*100, usage*capacity/(1<<20), bellLimit*100).
+		"Past %.0f%% pgcast polls and sends still commit; at 100%% every NOTIFY on the server fails.", usage*100, usage*capacity/(1<<20), notifyQueueLimit*100).
 		fix("Find that session in pg_stat_activity, idle in a transaction or waiting on ClientWrite, and end it with pg_terminate_backend.")
 	if len(suspects) > 0 {
 		finding = finding.fix("%s Candidates: pid %v.", finding.Fix, suspects)
