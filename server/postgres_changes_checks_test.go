@@ -18,7 +18,7 @@ import (
 )
 
 // countChecks returns the database as seen through a proxy, and a count of the round trips of those
-// connections that have judged rows. The reader's own never does.
+// connections that have checked rows. The reader's own never does.
 func countChecks(t *testing.T, db *pgtest.DB) (*pgtest.DB, *atomic.Int64) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -39,11 +39,11 @@ func countChecks(t *testing.T, db *pgtest.DB) (*pgtest.DB, *atomic.Int64) {
 			_, _ = io.Copy(client, server)
 			_ = client.Close()
 		})
-		backend, judges := pgproto3.NewBackend(client, nil), false
+		backend, checks := pgproto3.NewBackend(client, nil), false
 		for message, err := backend.ReceiveStartupMessage(); err == nil; message, err = backend.Receive() {
 			text, _ := message.Encode(nil)
-			judges = judges || bytes.Contains(text, []byte("_check_rows"))
-			if _, syncs := message.(*pgproto3.Sync); syncs && judges {
+			checks = checks || bytes.Contains(text, []byte("_check_rows"))
+			if _, syncs := message.(*pgproto3.Sync); syncs && checks {
 				trips.Add(1)
 			}
 			_, _ = server.Write(text)
@@ -118,7 +118,7 @@ func TestOneRowCannotBeMultipliedWithoutBound(t *testing.T) {
 }
 
 // Postgres 18 brought virtual generated columns, which triggers see as NULL.
-func TestAGeneratedColumnIsJudgedByItsValueOrRefused(t *testing.T) {
+func TestAGeneratedColumnIsCheckedByItsValueOrRefused(t *testing.T) {
 	db, node := start(t)
 	db.Exec(notesTable + `alter table notes add hidden bool generated always as (body = 'hush') stored, enable row level security;
 		create policy shown on notes using (hidden is not true)`)

@@ -175,7 +175,7 @@ func TestSelectAndPrivilegesNarrowTheColumns(t *testing.T) {
 	expectRejoin(t, narrow, "MessagesMissed")
 }
 
-func TestPoliciesJudgeEachImage(t *testing.T) {
+func TestPoliciesAreCheckedOnEachImage(t *testing.T) {
 	db, node := start(t)
 	db.Exec(notesTable + ownNotes)
 	ann, bob, anon := follow(t, node, apptest.Token(t, "ann"), notes), follow(t, node, apptest.Token(t, "bob"), notes), follow(t, node, "", notes)
