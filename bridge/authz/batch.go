@@ -11,6 +11,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/internal/database"
+	"pgcast/internal/panics"
 )
 
 const (
@@ -49,7 +50,9 @@ func (a *Authorizer) Run(ctx context.Context) {
 		connections <- struct{}{}
 		workers.Go(func() {
 			began := time.Now()
-			a.runBatch(ctx, batch)
+			if err := panics.Catch("authorizer", func() { a.runBatch(ctx, batch) }); err != nil {
+				failUnanswered(batch, err)
+			}
 			<-connections
 			select {
 			case finished <- time.Since(began) / time.Duration(len(batch)):
@@ -64,6 +67,16 @@ func (a *Authorizer) Run(ctx context.Context) {
 		// Under load, a moment's wait fills the next batch.
 		if len(batch) > 1 && len(a.queue) < size {
 			time.Sleep(time.Millisecond)
+		}
+	}
+}
+
+// failUnanswered does not block on the requests that have their result.
+func failUnanswered(batch []*probeRequest, err error) {
+	for _, request := range batch {
+		select {
+		case request.result <- err:
+		default:
 		}
 	}
 }

@@ -27,6 +27,7 @@ import (
 	"pgcast/internal/database"
 	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -82,9 +83,9 @@ func (s *Service) Reached(progress tail.Progress) {
 func (s *Service) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	for _, w := range s.workers {
-		workers.Go(func() { w.run(ctx) })
+		workers.Go(func() { panics.Restart(ctx, "changes", w.run) })
 	}
-	s.keepTriggers(ctx)
+	panics.Restart(ctx, "changes", s.keepTriggers)
 	workers.Wait()
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/hub"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -77,6 +78,15 @@ func (w *worker) run(ctx context.Context) {
 	live := newIndex()
 	// delivered is the number of the last snapshot up to which the worker had rows to deliver.
 	var delivered int64
+	var admitting []*Subscription
+	defer func() {
+		// Only a panic ends the loop early. The next run starts with no subscriptions, so these must join again.
+		if ctx.Err() == nil {
+			for _, s := range slices.AppendSeq(admitting, maps.Keys(live.subscriptions)) {
+				s.fail(panics.ErrPanicked)
+			}
+		}
+	}()
 	for {
 		select {
 		case <-w.wakeup:
@@ -89,11 +99,11 @@ func (w *worker) run(ctx context.Context) {
 		clear(w.changed)
 		w.mu.Unlock()
 
+		admitting = slices.DeleteFunc(arriving, func(s *Subscription) bool { return s.follower.Closed() })
 		for _, s := range leaving {
 			live.remove(s)
 		}
-		arriving = slices.DeleteFunc(arriving, func(s *Subscription) bool { return s.follower.Closed() })
-		w.admit(ctx, live, arriving, delivered, from)
+		w.admit(ctx, live, admitting, delivered, from)
 		if len(changed) > 0 {
 			w.deliver(ctx, live, from.Snapshot, to.Snapshot, live.wanted(changed))
 			delivered = to.number

@@ -20,6 +20,7 @@ import (
 	"github.com/google/uuid"
 
 	"pgcast/bridge"
+	"pgcast/internal/panics"
 )
 
 // Source says who sent a record. Epoch rises whenever that node begins to repeat its presence.
@@ -119,7 +120,7 @@ func (b *bus) Sync() { b.onEachLink((*link).sync) }
 func (b *bus) onEachLink(work func(*link)) {
 	var working sync.WaitGroup
 	for _, l := range b.links {
-		working.Go(func() { work(l) })
+		working.Go(func() { _ = panics.Catch("bus", func() { work(l) }) })
 	}
 	working.Wait()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"pgcast/internal/metrics"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -79,14 +80,17 @@ func (l *link) run(ctx context.Context) {
 	defer l.listen(address{})()
 	defer l.listen(address{node: l.id})()
 	var running sync.WaitGroup
-	running.Go(func() { l.transport.receive(ctx, l) })
-	running.Go(func() { l.sendQueued(ctx) })
-	running.Go(func() { l.answerRepairs(ctx) })
+	receive := func(ctx context.Context) { l.transport.receive(ctx, l) }
+	for _, job := range []func(context.Context){receive, l.sendQueued, l.answerRepairs} {
+		running.Go(func() { panics.Restart(ctx, "bus", job) })
+	}
 	for wait.Sleep(ctx, heartbeatInterval) {
-		l.mu.Lock()
-		l.expire(time.Now())
-		l.heartbeat()
-		l.mu.Unlock()
+		_ = panics.Catch("bus", func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.expire(time.Now())
+			l.heartbeat()
+		})
 	}
 	running.Wait()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -143,7 +144,7 @@ func (n *natsTransport) receive(ctx context.Context, l *link) {
 	handling.Go(func() {
 		for a := range inbox {
 			if a.afterLoss {
-				l.interrupted()
+				_ = panics.Catch("bus", l.interrupted)
 			}
 			l.accept(a.sealed)
 			inboxBytes.Add(-int64(len(a.sealed)))

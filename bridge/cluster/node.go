@@ -17,6 +17,7 @@ import (
 
 	"pgcast/internal/database"
 	"pgcast/internal/metrics"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -104,17 +105,18 @@ func (n *Node) Run(ctx context.Context, handler Handler) {
 	for _, l := range n.links {
 		l.handler = handler
 	}
+	heartbeat := func() { _ = panics.Catch("heartbeat", func() { n.heartbeat(ctx) }) }
 	// With two heartbeats, at least one of two nodes that start together sees the other and waits for it.
-	n.heartbeat(ctx)
-	n.heartbeat(ctx)
+	heartbeat()
+	heartbeat()
 	var running sync.WaitGroup
 	running.Go(func() { n.onEachLink(func(l *link) { l.run(ctx) }) })
 	running.Go(func() {
-		n.handshake(ctx)
+		_ = panics.Catch("bus", func() { n.handshake(ctx) })
 		close(n.connected)
 	})
 	for wait.Sleep(ctx, heartbeatInterval) {
-		n.heartbeat(ctx)
+		heartbeat()
 	}
 	running.Wait()
 

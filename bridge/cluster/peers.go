@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"pgcast/bridge"
+	"pgcast/internal/panics"
 )
 
 // unlistedLimit is how many lists in a row must lack a silent node before it is
@@ -153,7 +154,15 @@ func (l *link) interrupted() {
 }
 
 // accept handles a packet, and reports whether it was more than a heartbeat.
+// After a panic the rest of the packet is lost, which is repaired like any other loss.
 func (l *link) accept(sealed []byte) (busy bool) {
+	if panics.Catch("bus", func() { busy = l.handlePacket(sealed) }) != nil {
+		_ = panics.Catch("bus", l.interrupted)
+	}
+	return busy
+}
+
+func (l *link) handlePacket(sealed []byte) (busy bool) {
 	plain, err := l.keys.open(sealed)
 	if err != nil {
 		l.log.Debug("ignored a packet that no node of this database wrote")

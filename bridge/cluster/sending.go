@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -56,7 +57,7 @@ func (l *link) sendQueued(ctx context.Context) {
 			}
 		}
 		for batch := l.out.take(l.transport.routed()); batch != nil; batch = l.out.take(l.transport.routed()) {
-			err := l.send(sending, l.seal(batch))
+			err := panics.Try("bus", func() error { return l.send(sending, l.seal(batch)) })
 			if err != nil {
 				l.out.giveUp(batch)
 			}

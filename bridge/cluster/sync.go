@@ -33,9 +33,7 @@ func (l *link) handshake(ctx context.Context) {
 		case <-ctx.Done():
 			waiting = false
 		case <-time.After(handshakeInterval):
-			l.mu.Lock()
-			l.heartbeat()
-			l.mu.Unlock()
+			l.heartbeatNow()
 		}
 	}
 	l.mu.Lock()
@@ -88,4 +86,10 @@ func (l *link) settleSyncs() {
 		close(l.syncs[0].answered)
 		l.syncs = l.syncs[1:]
 	}
+}
+
+func (l *link) heartbeatNow() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.heartbeat()
 }

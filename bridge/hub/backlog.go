@@ -12,6 +12,7 @@ import (
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
 	"pgcast/internal/fair"
+	"pgcast/internal/panics"
 )
 
 // When a sink has taken nothing for stallTimeout, the pages that were read for it are freed.
@@ -132,7 +133,12 @@ func (b *backlog) each(ctx context.Context, use func(*bridge.Message) error) err
 		if !current.Last {
 			size *= 2 // The next page is read meanwhile.
 			only.MaxRows = min(2*only.MaxRows, feed.PageRows)
-			reading.Go(func() { page, readErr = history.Read(ctx, current.Next, *b.to, only) })
+			reading.Go(func() {
+				readErr = panics.Try("subscription", func() (err error) {
+					page, err = history.Read(ctx, current.Next, *b.to, only)
+					return err
+				})
+			})
 		}
 		b.s.countPage(size + loading)
 		recent := slices.DeleteFunc(current.Messages, func(m *bridge.Message) bool { return m.Time.Before(b.notBefore) })

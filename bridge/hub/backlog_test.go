@@ -65,7 +65,7 @@ type alone struct{ Bus }
 func (alone) Listen(bridge.Topic) func() { return func() {} }
 
 // runHub returns a hub whose history has short pages.
-func runHub(t *testing.T, db *pgtest.DB) *Hub {
+func runHub(t *testing.T, db *pgtest.DB, others ...tail.Observer) *Hub {
 	t.Helper()
 	config, err := database.ParseURL("url", db.URL)
 	require.NoError(t, err)
@@ -80,7 +80,7 @@ func runHub(t *testing.T, db *pgtest.DB) *Hub {
 	h := New(Config{Tail: reader, Bus: alone{}, History: feed.New(pool, 100), Cursors: cursor.NewCodec([]byte("key")), Metrics: counts})
 	t.Cleanup(h.Close)
 	var running sync.WaitGroup
-	running.Go(func() { reader.Run(t.Context(), h) })
+	running.Go(func() { reader.Run(t.Context(), append(others, h)...) })
 	t.Cleanup(running.Wait)
 	return h
 }

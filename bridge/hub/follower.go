@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"pgcast/bridge"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -52,8 +53,8 @@ func (h *Hub) catchUpLocked(f *Follower, backlog Backlog) {
 	h.metrics.CatchUps.Inc()
 	h.catchUps.Go(func() {
 		defer cancel()
-		if err := workOff(ctx, backlog); err != nil && ctx.Err() == nil {
-			backlog.Fail(err)
+		if err := panics.Try("subscription", func() error { return workOff(ctx, backlog) }); err != nil && ctx.Err() == nil {
+			_ = panics.Catch("subscription", func() { backlog.Fail(err) })
 		}
 	})
 }
@@ -76,11 +77,11 @@ func workOff(ctx context.Context, backlog Backlog) error {
 }
 
 // Retry is the one policy for errors in reading stored rows. It repeats read for about a minute, unless
-// the error is one that cannot pass: [bridge.ErrGap], or a *[bridge.PolicyError] that is not temporary.
+// the error is one that cannot pass: [bridge.ErrGap], a panic, or a *[bridge.PolicyError] that is not temporary.
 func Retry(ctx context.Context, read func() error) error {
 	var backoff wait.Backoff
 	for retries := 0; ; retries++ {
-		err := read()
+		err := panics.Try("subscription", read)
 		if err == nil || !temporary(err) || ctx.Err() != nil || retries == outageRetries {
 			return err
 		}
@@ -92,7 +93,7 @@ func temporary(err error) bool {
 	if policy, ok := errors.AsType[*bridge.PolicyError](err); ok {
 		return policy.Temporary()
 	}
-	return !errors.Is(err, bridge.ErrGap)
+	return !errors.Is(err, bridge.ErrGap) && !errors.Is(err, panics.ErrPanicked)
 }
 
 // IfOpen calls deliver under the follower's lock, unless the follower is closed.

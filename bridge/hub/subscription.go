@@ -9,6 +9,7 @@ import (
 	"pgcast/bridge/cursor"
 	"pgcast/internal/budget"
 	"pgcast/internal/fair"
+	"pgcast/internal/panics"
 )
 
 // maxHeldBytes bounds the new messages kept for a subscriber that is behind.
@@ -45,10 +46,12 @@ const (
 
 // Subscription delivers one topic to a sink, each stored message once and in order.
 type Subscription struct {
-	// The follower's lock also guards mode, started, branch and the held messages.
+	// The follower's lock also guards mode, started, broken, branch and the held messages.
 	follower Follower
 	mode     mode
 	started  bool
+	// broken is set between a panic in the sink and the close that follows it.
+	broken bool
 	// branch is where stored messages come from, or nil for the tail's main reader.
 	branch *branch
 	// wantsCommits is set by Start, before the first stored message is held.
@@ -169,9 +172,17 @@ func (s *Subscription) Share(c *Connection) { s.connection.Store(c) }
 func (s *Subscription) offer(from *branch, now int64, messages ...*bridge.Message) {
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
+	if err := panics.Catch("subscription", func() { s.offerLocked(from, now, messages) }); err != nil {
+		// Nothing may follow the lost message. Closing needs the room's lock, which the caller holds.
+		s.broken, s.mode = true, skipping
+		s.hub.catchUps.Go(func() { _ = panics.Catch("subscription", func() { s.fail(err) }) })
+	}
+}
+
+func (s *Subscription) offerLocked(from *branch, now int64, messages []*bridge.Message) {
 	for _, m := range messages {
 		switch {
-		case s.follower.closed, m.Origin == s.origin:
+		case s.follower.closed, s.broken, m.Origin == s.origin:
 		case !m.Resumable():
 			if s.started {
 				s.sink.Deliver(m, now)

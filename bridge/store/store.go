@@ -13,6 +13,7 @@ import (
 	"pgcast/bridge"
 	"pgcast/internal/database"
 	"pgcast/internal/fair"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -115,7 +116,7 @@ func (s *Store) Run(ctx context.Context) {
 
 // saveBatch halves a batch that Postgres refuses, so that a bad message fails alone.
 func (s *Store) saveBatch(ctx context.Context, batch []request) {
-	err := s.insert(ctx, batch)
+	err := panics.Try("store", func() error { return s.insert(ctx, batch) })
 	if state := database.SQLState(err); state != "" && rowErrors[state[:2]] != nil {
 		if half := len(batch) / 2; half > 0 {
 			s.saveBatch(ctx, batch[:half])
@@ -126,7 +127,7 @@ func (s *Store) saveBatch(ctx context.Context, batch []request) {
 	}
 	for _, request := range batch {
 		s.releaseQuota(request.message)
-		request.done(err)
+		_ = panics.Catch("store", func() { request.done(err) })
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
+	"pgcast/internal/panics"
 )
 
 // A huge transaction would keep the reader from everything that commits after it. So the reader skips
@@ -92,8 +93,12 @@ func (r *reader) skipHugeTransaction(ctx context.Context) error {
 func (r *reader) serveBranches(ctx context.Context, pollTook time.Duration) error {
 	for end := time.Now().Add(max(branchTurn, pollTook)); len(r.branches) > 0 && time.Now().Before(end); {
 		b := r.branches[0]
-		caughtUp, err := b.readPage(ctx, r.position.Snapshot)
-		if errors.Is(err, bridge.ErrGap) {
+		var caughtUp bool
+		err := panics.Try("tail", func() (err error) {
+			caughtUp, err = b.readPage(ctx, r.position.Snapshot)
+			return err
+		})
+		if errors.Is(err, bridge.ErrGap) || errors.Is(err, panics.ErrPanicked) {
 			b.observers.missed(func(bridge.Topic) bool { return true }, err)
 		} else if err != nil {
 			return err

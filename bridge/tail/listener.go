@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgxlisten"
 
 	"pgcast/internal/database"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -86,8 +87,8 @@ func (l *listener) listen(ctx context.Context, forwarder *forwarder) error {
 	}
 
 	var running sync.WaitGroup
-	running.Go(func() { stop(notifications.Listen(ctx)) })
-	stop(l.watch(ctx, echo, forwarder))
+	running.Go(func() { stop(panics.Try("listener", func() error { return notifications.Listen(ctx) })) })
+	stop(panics.Try("listener", func() error { return l.watch(ctx, echo, forwarder) }))
 	running.Wait()
 	return context.Cause(ctx)
 }

@@ -11,6 +11,7 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
+	"pgcast/internal/panics"
 )
 
 const (
@@ -26,7 +27,9 @@ type reader struct {
 	observers observers
 	log       *slog.Logger
 
-	started  bool
+	started bool
+	// panicked is set from a panic until the subscribers have been told that they may have missed rows.
+	panicked bool
 	position cursor.Cursor
 	// advanced is how far the sequence moved in the last successful read.
 	advanced int64
@@ -40,6 +43,14 @@ type reader struct {
 	markedAt   time.Time
 }
 
+// guard runs a step of reading. After a panic nobody knows which rows were passed on, and the
+// same rows might cause another, so the next read skips to the present and reports a gap.
+func (r *reader) guard(step func() error) error {
+	err := panics.Try("tail", step)
+	r.panicked = r.panicked || errors.Is(err, panics.ErrPanicked)
+	return err
+}
+
 // read passes on everything up to a new snapshot, which becomes the position.
 func (r *reader) read(ctx context.Context) error {
 	from := r.position
@@ -47,7 +58,10 @@ func (r *reader) read(ctx context.Context) error {
 	if errors.Is(err, bridge.ErrGap) {
 		// That snapshot may itself be from before the rewind.
 		if snapshot, err = r.feed.Snapshot(ctx); err == nil {
-			r.log.Warn("history was rewound or has expired unread; subscribers are told to rejoin")
+			if !r.panicked {
+				r.log.Warn("history was rewound or has expired unread; subscribers are told to rejoin")
+			}
+			r.panicked, r.captured = false, map[string]struct{}{"": {}} // Any table may have rows.
 			r.observers.missed(func(bridge.Topic) bool { return true }, bridge.ErrGap)
 		}
 	}
@@ -64,6 +78,9 @@ func (r *reader) read(ctx context.Context) error {
 }
 
 func (r *reader) readToNewSnapshot(ctx context.Context) (snapshot cursor.Snapshot, err error) {
+	if r.panicked {
+		return snapshot, bridge.ErrGap
+	}
 	var page feed.Page
 	if r.started && r.advanced < feed.PollRows/2 && !r.observers.idle() {
 		if page, err = r.feed.Poll(ctx, r.position); err != nil {

@@ -20,6 +20,7 @@ import (
 	"pgcast/bridge/feed"
 	"pgcast/internal/database"
 	"pgcast/internal/metrics"
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -73,7 +74,11 @@ func (t *Tail) Run(ctx context.Context, tell ...Observer) {
 	forwarder := &forwarder{topics: t.forwarded, observers: tell, began: wait.NewWakeup()}
 	var listening sync.WaitGroup
 	defer listening.Wait()
-	listening.Go(func() { t.listener.run(ctx, forwarder) })
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	listening.Go(func() {
+		panics.Restart(ctx, "listener", func(ctx context.Context) { t.listener.run(ctx, forwarder) })
+	})
 	// Subscribers wait for the first snapshot, so by then forwarding should work too.
 	forwarder.awaitListening(ctx)
 
@@ -85,7 +90,7 @@ func (t *Tail) Run(ctx context.Context, tell ...Observer) {
 		err := t.poll(ctx, r)
 		took := time.Since(began)
 		if err == nil {
-			err = cmp.Or(r.serveBranches(ctx, took), r.markProgress(ctx))
+			err = r.guard(func() error { return cmp.Or(r.serveBranches(ctx, took), r.markProgress(ctx)) })
 		}
 		if ctx.Err() != nil {
 			return
@@ -99,7 +104,7 @@ func (t *Tail) Run(ctx context.Context, tell ...Observer) {
 		}
 		retry.Reset()
 		if len(r.branches) == 0 {
-			t.scheduler.wait(ctx, r.advanced, took, r.observers.idle())
+			_ = panics.Catch("tail", func() { t.scheduler.wait(ctx, r.advanced, took, r.observers.idle()) })
 		}
 	}
 }
@@ -111,15 +116,17 @@ func (t *Tail) poll(ctx context.Context, r *reader) error {
 	t.waiting = nil
 	t.mu.Unlock()
 
-	err := t.scheduler.requestWakeups(ctx)
-	if err == nil {
-		err = r.read(ctx)
-	}
+	err := r.guard(func() error {
+		if err := t.scheduler.requestWakeups(ctx); err != nil {
+			return err
+		}
+		return r.read(ctx)
+	})
 	if err == nil && !t.hasStarted() {
 		close(t.started)
 	}
 	for _, tell := range waiting {
-		tell(r.position.Snapshot, err)
+		_ = panics.Catch("tail", func() { tell(r.position.Snapshot, err) })
 	}
 	return err
 }

@@ -27,6 +27,7 @@ import (
 	"pgcast/internal/fair"
 	"pgcast/internal/heap"
 	"pgcast/internal/metrics"
+	"pgcast/internal/panics"
 	"pgcast/server"
 	"pgcast/server/admin"
 	"pgcast/server/auth"
@@ -185,20 +186,23 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	// These outlast the server, so that clients get messages until they are sent away.
 	delivering, stopDelivering := context.WithCancel(context.WithoutCancel(ctx))
 	var delivery sync.WaitGroup
-	delivery.Go(func() { node.Run(delivering, topics.BusHandler()) })
-	delivery.Go(func() {
+	startJob := func(name string, job func(context.Context)) {
+		delivery.Go(func() { panics.Restart(delivering, name, job) })
+	}
+	delivery.Go(func() { node.Run(delivering, topics.BusHandler()) }) // It recovers in each of its own goroutines.
+	startJob("tail", func(ctx context.Context) {
 		// Joins and readiness wait for the tail. This makes them wait for the other nodes too.
 		node.AwaitHandshake()
-		reader.Run(delivering, topics, tail.ProgressFunc(rowChanges.Reached), tail.ProgressFunc(hooks.Reached),
+		reader.Run(ctx, topics, tail.ProgressFunc(rowChanges.Reached), tail.ProgressFunc(hooks.Reached),
 			tail.ProgressFunc(func(p tail.Progress) { node.NoteProgress(p.Snapshot.Seq) }))
 	})
-	delivery.Go(func() { authorizer.Run(delivering) })
-	delivery.Go(func() { watches.Run(delivering) })
-	delivery.Go(func() { memory.Run(delivering) })
-	delivery.Go(func() { messages.Run(delivering) })
-	delivery.Go(func() { store.RunUpkeep(delivering, pools.chores, log) })
-	delivery.Go(func() { store.RunWatchReviews(delivering, pools.chores, log) })
-	delivery.Go(func() { rowChanges.Run(delivering) })
+	startJob("authorizer", authorizer.Run)
+	startJob("watches", watches.Run)
+	startJob("memory", memory.Run)
+	startJob("store", messages.Run)
+	startJob("upkeep", func(ctx context.Context) { store.RunUpkeep(ctx, pools.chores, log) })
+	startJob("watches", func(ctx context.Context) { store.RunWatchReviews(ctx, pools.chores, log) })
+	startJob("changes", rowChanges.Run)
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"pgcast/internal/panics"
 )
 
 // The roles that are always on the allow-list.
@@ -75,7 +77,7 @@ func New(config Config, log *slog.Logger) (*Authenticator, error) {
 func (a *Authenticator) Run(ctx context.Context) error {
 	var group sync.WaitGroup
 	for _, s := range a.sources {
-		group.Go(func() { s.keys.keepFresh(ctx) })
+		group.Go(func() { panics.Restart(ctx, "keys", s.keys.keepFresh) })
 	}
 	<-ctx.Done()
 	group.Wait()

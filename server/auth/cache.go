@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"pgcast/internal/panics"
 	"pgcast/internal/wait"
 )
 
@@ -96,7 +97,11 @@ func (c *keyCache) demand(ctx context.Context, tried *keySet) bool {
 func (c *keyCache) reload(ctx context.Context, timeout time.Duration) bool {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	keys, err := c.load(limited)
+	var keys []publicKey
+	err := panics.Try("keys", func() (err error) {
+		keys, err = c.load(limited)
+		return err
+	})
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -190,6 +190,8 @@ func (f *fixture) Account() *budget.Account { return f.account }
 
 func (*fixture) Admit(context.Context, fair.Sender, int) error { return nil }
 
+func (f *fixture) Guard(work func()) { work() }
+
 func (f *fixture) Offer(frame []byte) bool {
 	f.Send(frame)
 	return true

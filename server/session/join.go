@@ -145,7 +145,7 @@ func (j *Join) pause() {
 	j.state = paused
 	if !j.rechecking {
 		j.rechecking = true
-		j.session.manager.inBackground(j.recheckWhilePaused)
+		j.session.inBackground(j.recheckWhilePaused)
 	}
 }
 
@@ -226,7 +226,7 @@ func (j *Join) deliverOrPark(m *bridge.Message, now int64) bool {
 	case j.parkedBytes+m.Size() > maxParkedBytes, !j.out.Account().FitsSocket(m.Size()):
 		// The join ends at once, so that nothing follows the lost message. The rest needs the hub's locks, which the caller holds.
 		if j.endLocked() {
-			j.session.manager.inBackground(func() {
+			j.session.inBackground(func() {
 				j.release()
 				j.client.Ended(j.session.manager.Refuse(errMissed))
 			})

@@ -106,7 +106,7 @@ func (j *Join) periodicCheck() {
 	if !j.topic.Private {
 		return
 	}
-	j.session.manager.inBackground(func() {
+	j.session.inBackground(func() {
 		switch err := j.recheck(context.Background(), nil); {
 		case err == nil:
 		case AsRefusal(err).Temporary():

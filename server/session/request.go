@@ -172,6 +172,6 @@ func (j *Join) WhenLive(timeout time.Duration, tell func(live bool)) {
 	case live || timeout <= 0:
 		tell(live)
 	default:
-		time.AfterFunc(pause, func() { j.WhenLive(timeout-pause, tell) })
+		time.AfterFunc(pause, func() { j.session.out.Guard(func() { j.WhenLive(timeout-pause, tell) }) })
 	}
 }

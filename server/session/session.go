@@ -21,6 +21,8 @@ type Outbox interface {
 	Send(frame []byte)
 	WaitForCapacity(ctx context.Context) error
 	Account() *budget.Account
+	// Guard runs work, and drops the connection if it panics.
+	Guard(work func())
 }
 
 // Session is one connection and its joins.
@@ -137,7 +139,7 @@ func (s *Session) wakeBy(at time.Time) {
 	}
 	s.wakeAt = at
 	if s.timer == nil {
-		s.timer = time.AfterFunc(time.Until(at), s.wake)
+		s.timer = time.AfterFunc(time.Until(at), func() { s.out.Guard(s.wake) })
 	} else {
 		s.timer.Reset(time.Until(at))
 	}
@@ -165,3 +167,6 @@ func (s *Session) wake() {
 		join.schedule()
 	}
 }
+
+// inBackground drops the connection if work panics, since the state of its joins is then unknown.
+func (s *Session) inBackground(work func()) { s.manager.inBackground(func() { s.out.Guard(work) }) }
