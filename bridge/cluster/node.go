@@ -145,7 +145,7 @@ func (n *Node) heartbeat(ctx context.Context) {
 	var peers []Peer
 	// Stopping does not cancel it. A cancelled statement might still run, and write the row again after its removal.
 	err := database.Transact(context.WithoutCancel(ctx), n.config.Pool, heartbeatTimeout, func(batch *pgx.Batch) {
-		batch.Queue(`select peer, peer_host, silence, peer_bus = 'nats'
+		batch.Queue(`select peer, peer_host, silence, peer_bus operator(pg_catalog.=) 'nats'
 			from realtime._heartbeat(node => $1, host => $2, version => $3, uptime => $4, bus => $5, stats => $6, quiet => $7)`,
 			n.ID, host, n.config.Version, time.Since(n.started), busKind, now.stats, now.quiet,
 		).Query(func(rows pgx.Rows) (err error) {

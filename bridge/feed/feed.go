@@ -23,7 +23,7 @@ const (
 
 	pageQuery = "select " + feedColumns + ` from realtime._read_page(
 		after_seq => $1, late_first => $2, late_end => $3, late_after => $4,
-		to_seq => $5, to_floor => $6, to_running => $7::text::int8multirange,
+		to_seq => $5, to_floor => $6, to_running => $7::pg_catalog.text::pg_catalog.int8multirange,
 		only_topic => $8, only_private => $9, only_tables => $10, max_rows => $11)`
 	checkQuery = `select realtime._cursor_is_valid(
 		at_seq => $1, at_time => $2, floor => $3, known_removals => $4, oldest_late_xid => $5)`
@@ -59,7 +59,7 @@ func (f *Feed) Snapshot(ctx context.Context) (cursor.Snapshot, error) {
 		level    string
 		batch    pgx.Batch
 	)
-	batch.Queue("select *, current_setting('default_transaction_isolation') from realtime._take_snapshot($1)", f.server).
+	batch.Queue("select *, pg_catalog.current_setting('default_transaction_isolation') from realtime._take_snapshot($1)", f.server).
 		QueryRow(func(row pgx.Row) error {
 			return row.Scan(&text, &assigned, &snapshot.Seq, &at, &snapshot.Removals, &f.server, &floor, &level)
 		})

@@ -80,7 +80,7 @@ func (f *Feed) Replay(ctx context.Context, topic bridge.Topic, since time.Time, 
 	var messages []*bridge.Message
 	var batch pgx.Batch
 	batch.Queue("select "+feedColumns+` from realtime._replay(
-		only_topic => $1, since => $2, to_seq => $3, to_floor => $4, to_running => $5::text::int8multirange, max_rows => $6)`,
+		only_topic => $1, since => $2, to_seq => $3, to_floor => $4, to_running => $5::pg_catalog.text::pg_catalog.int8multirange, max_rows => $6)`,
 		topic.Name, since, asOf.Seq, asOf.Floor, asOf.Running.String(), limit,
 	).Query(func(rows pgx.Rows) error {
 		var full bool

@@ -18,7 +18,7 @@ const (
 
 	pollQuery = "select " + feedColumns + `, deliverable, snapshot, assigned from realtime._poll(
 		known_server => $1, at_seq => $2, at_time => $3, floor => $4, known_removals => $5,
-		was_running => $6::text::int8multirange, max_rows => $7)`
+		was_running => $6::pg_catalog.text::pg_catalog.int8multirange, max_rows => $7)`
 )
 
 // PreparePoll saves a connection the planning of each [Feed.Poll], which is a quarter of its cost.

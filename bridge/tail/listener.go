@@ -148,7 +148,7 @@ func (l *listener) watch(ctx context.Context, echo *echoHandler, forwarder *forw
 func (l *listener) sendEcho(ctx context.Context, token string) error {
 	ctx, cancel := context.WithTimeout(ctx, database.QueryTimeout)
 	defer cancel()
-	_, err := l.pool.Exec(ctx, "select pg_notify($1, $2)", echoChannel, token)
+	_, err := l.pool.Exec(ctx, "select pg_catalog.pg_notify($1, $2)", echoChannel, token)
 	return err
 }
 

@@ -50,7 +50,7 @@ func newStatusCollector(pool *database.Pool, log *slog.Logger) *statusCollector 
 		c.gauges = append(c.gauges, describe(gauge.name, gauge.help))
 		expressions = append(expressions, gauge.expression)
 	}
-	c.query = "select array[" + strings.Join(expressions, ", ") + "]::float8[] from realtime.status"
+	c.query = "select array[" + strings.Join(expressions, ", ") + "]::pg_catalog.float8[] from realtime.status"
 	return c
 }
 

@@ -79,7 +79,7 @@ func (g *Group) Run(ctx context.Context) error {
 	for range count {
 		workers.Go(func() {
 			for outbox := <-g.turns; outbox != nil; outbox = <-g.turns {
-				outbox.Guard(outbox.flush)
+				outbox.flush()
 			}
 		})
 	}

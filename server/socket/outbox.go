@@ -145,7 +145,10 @@ func (o *Outbox) WaitForCapacity(ctx context.Context) error {
 	}
 }
 
-func (o *Outbox) flush() {
+// flush writes what is queued. It runs on many goroutines, none of which may be ended by this connection.
+func (o *Outbox) flush() { o.Guard(o.writeQueue) }
+
+func (o *Outbox) writeQueue() {
 	o.flushing.Lock()
 	defer o.flushing.Unlock()
 	if o.socket.congested.Load() {
