@@ -3,22 +3,19 @@ package bench
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/gorilla/websocket"
 )
 
 // An abuse is what an anonymous socket does over and over, at the rate that the limits allow.
 type abuse struct {
 	name      string
 	perSecond int
-	// frames returns the texts that a socket sends in one step.
-	frames func(socket, step int) []string
+	// frames returns what a socket sends in one step.
+	frames func(socket, step int) [][]byte
 	// path, if set, is requested in each step.
 	path string
 	// deaf sockets read nothing.
@@ -27,44 +24,42 @@ type abuse struct {
 
 func abuses() []abuse {
 	const topicLimit, joinRate, messageRate = 1000, 100, 1000
-	frame := func(topic, event, payload string) string {
-		return `["1","1","realtime:` + topic + `","` + event + `",` + payload + `]`
+	frame := func(topic, event, payload string) []byte {
+		return clientFrame(opText, []byte(`["1","1","realtime:`+topic+`","`+event+`",`+payload+`]`))
 	}
-	join := func(topic, config string) string { return frame(topic, "phx_join", `{"config":`+config+`}`) }
+	join := func(topic, config string) []byte { return frame(topic, "phx_join", `{"config":`+config+`}`) }
 	own := func(socket, step int) string { return fmt.Sprintf("%d-%d", socket, step%topicLimit) }
-	joins := func(config string) func(int, int) []string {
-		return func(socket, step int) []string { return []string{join(own(socket, step), config)} }
+	joins := func(config string) func(int, int) [][]byte {
+		return func(socket, step int) [][]byte { return [][]byte{join(own(socket, step), config)} }
 	}
-	changes := func(count int, entry string) func(int, int) []string {
+	changes := func(count int, entry string) func(int, int) [][]byte {
 		return joins(`{"postgres_changes":[` + strings.Repeat(entry+",", count-1) + entry + `]}`)
 	}
-	broadcasts := func(size int) func(int, int) []string {
-		// Two neighbours, which are on different nodes, share each topic.
-		texts := sync.Map{}
-		return func(socket, step int) []string {
+	broadcasts := func(size int) func(int, int) [][]byte {
+		payload := `{"event":"e","payload":"` + strings.Repeat("x", size) + `"}`
+		return func(socket, step int) [][]byte {
+			// Two neighbours, which are on different nodes, share each topic.
 			topic := fmt.Sprintf("%d-%d", size, socket/2)
 			if step == 0 {
-				texts.Store(socket, frame(topic, "broadcast", `{"event":"e","payload":"`+strings.Repeat("x", size)+`"}`))
-				return []string{join(topic, `{"broadcast":{"self":true,"ack":true}}`)}
+				return [][]byte{join(topic, `{"broadcast":{"self":true,"ack":true}}`)}
 			}
-			text, _ := texts.Load(socket)
-			return []string{text.(string)}
+			return [][]byte{frame(topic, "broadcast", payload)}
 		}
 	}
 	state := `{"event":"track","payload":{"pad":"` + strings.Repeat("x", 65_000) + `"}}`
 	return []abuse{
-		{name: "joins with replay", perSecond: joinRate, frames: func(int, int) []string {
-			return []string{join("lobby", `{"private":true,"broadcast":{"replay":{"since":0,"limit":1000}}}`)}
+		{name: "joins with replay", perSecond: joinRate, frames: func(int, int) [][]byte {
+			return [][]byte{join("lobby", `{"private":true,"broadcast":{"replay":{"since":0,"limit":1000}}}`)}
 		}},
 		{name: "denied joins", perSecond: joinRate, frames: joins(`{"private":true}`)},
 		{name: "refused entries", perSecond: 8, frames: changes(30, `{"table":"none","filter":"id=eq.`+strings.Repeat("1", 8000)+`"}`)},
 		{name: "wildcards", perSecond: joinRate, frames: changes(100, `{"event":"*","schema":"*","filter":"body=neq.x"}`)},
-		{name: "slow filters", perSecond: joinRate, frames: func(socket, step int) []string {
-			filter := fmt.Sprintf(`body=match.^(a*)*(a*)*(a*)*(a*)*\\1\\2\\3\\4b%d|^(a+)(a+)(a+)(a+)\\5\\6\\7\\8a$`, socket*topicLimit+step%topicLimit)
+		{name: "slow filters", perSecond: joinRate, frames: func(socket, step int) [][]byte {
+			filter := fmt.Sprintf(`body=match.^(a*)*(a*)*(a*)*\\1\\2\\3(a*)\\4b(%d)?$`, socket*topicLimit+step%topicLimit)
 			return changes(1, `{"table":"tasks","filter":"`+filter+`"}`)(socket, step)
 		}},
-		{name: "presence", perSecond: 30, frames: func(socket, step int) []string {
-			return []string{join(own(socket, step), `{"presence":{"enabled":true}}`), frame(own(socket, step), "presence", state)}
+		{name: "presence", perSecond: 30, frames: func(socket, step int) [][]byte {
+			return [][]byte{join(own(socket, step), `{"presence":{"enabled":true}}`), frame(own(socket, step), "presence", state)}
 		}},
 		{name: "large broadcasts", perSecond: 1, frames: broadcasts(2_900_000)},
 		{name: "small broadcasts", perSecond: messageRate, frames: broadcasts(100)},
@@ -102,14 +97,17 @@ func (c *crowd) connect(ctx context.Context, t *trial, node *pgcastServer, socke
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	context.AfterFunc(ctx, func() { _ = client.Conn.Close() })
+	// The load shares the processors with the node, so it skips the cost of a WebSocket library.
+	conn := client.Conn.NetConn()
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	a := c.abuses[kind]
 	if !a.deaf {
 		c.running.Go(func() {
 			defer cancel()
-			for _, message, err := client.Conn.NextReader(); err == nil; _, message, err = client.Conn.NextReader() {
-				_, _ = io.Copy(io.Discard, message)
-				c.answered[kind].Add(1)
+			for buffer := make([]byte, 128<<10); ; c.answered[kind].Add(1) {
+				if _, err := conn.Read(buffer); err != nil {
+					return
+				}
 			}
 		})
 	}
@@ -126,8 +124,8 @@ func (c *crowd) connect(ctx context.Context, t *trial, node *pgcastServer, socke
 			}
 			continue
 		}
-		for _, text := range a.frames(socket, step) {
-			if client.Conn.WriteMessage(websocket.TextMessage, []byte(text)) != nil {
+		for _, frame := range a.frames(socket, step) {
+			if _, err := conn.Write(frame); err != nil {
 				return
 			}
 		}

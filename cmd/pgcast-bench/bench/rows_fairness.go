@@ -221,5 +221,5 @@ func (u *signedInUser) round(ctx context.Context, number int, r *fairnessResult)
 			return errors.Join(err, awaitEvent(u.receiver, "broadcast"))
 		}),
 		timed(&r.messages, write("select realtime.send('{}', 'e', 'chat')", "broadcast")),
-		timed(&r.changes, write("insert into public.tasks (body) values (repeat('a', 200))", "postgres_changes")))
+		timed(&r.changes, write("insert into public.tasks (body) values (repeat('a', 10001) || 'b')", "postgres_changes")))
 }
