@@ -15,7 +15,7 @@ const (
 	mebibyte = 1 << 20
 	// Clients may hold this share of the node's memory, and the collector keeps the process within
 	// the next. The rest is for the program's code and the kernel's socket buffers.
-	clientsPercent, processPercent = 35, 65
+	clientsPercent, processPercent = 33, 58
 
 	// A socket's budget grows with the memory. It starts with enough for a full queue and a message of the largest size.
 	minSocketBytes, socketsInMemory = 32 * mebibyte, 256

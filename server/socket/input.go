@@ -14,10 +14,11 @@ const (
 	readBurst = 10 * time.Second
 	// A socket that is this far into its burst lets other goroutines run between its messages.
 	yieldAfter = 20 * time.Millisecond
-	// Messages from largeMessageBytes on are handled in turn, since each keeps a processor busy for long.
-	largeMessageBytes = 64 << 10
+	// A large message keeps a processor busy for long, and so do medium ones that follow one another within busyGap.
+	largeMessageBytes, mediumMessageBytes = 64 << 10, 4 << 10
+	busyGap                               = 100 * time.Millisecond
 	// A turn is given up after this long for each byte. By then the handler is waiting, not computing.
-	turnPerByte = 50 * time.Nanosecond
+	turnPerByte = 200 * time.Nanosecond
 )
 
 // ReadRate is how fast one socket is read. A client that sends faster is slowed down by TCP, and loses nothing.
@@ -44,10 +45,10 @@ func (g *Group) Pace(p *Pacer, messageBytes int) {
 	}
 }
 
-// InTurn calls handle for a client's message. The large messages of one sender take turns on the
-// processors, so that everybody else's work waits behind a few of them and not behind hundreds.
-func (g *Group) InTurn(account *budget.Account, messageBytes int, handle func()) {
-	if messageBytes >= largeMessageBytes {
+// InTurn calls handle for a client's message. The costly messages of one sender take turns
+// on half of the processors, which leaves the others to everybody else.
+func (g *Group) InTurn(p *Pacer, account *budget.Account, messageBytes int, handle func()) {
+	if messageBytes >= largeMessageBytes || (messageBytes >= mediumMessageBytes && time.Now().UnixNano() < p.restedAt+int64(busyGap)) {
 		sender := account.Sender()
 		_ = g.processors.Acquire(context.Background(), sender, 1)
 		release := sync.OnceFunc(func() { g.processors.Release(sender, 1) })

@@ -180,7 +180,7 @@ func (ws *WebSocket) handleMessage() (size int, ok bool) {
 		return 0, false
 	}
 	ws.silence.Store(0)
-	ws.group.InTurn(ws.account, size, func() { ws.receiver.Receive(data, kind == websocket.BinaryMessage) })
+	ws.group.InTurn(&ws.pacer, ws.account, size, func() { ws.receiver.Receive(data, kind == websocket.BinaryMessage) })
 	return size, true
 }
 
