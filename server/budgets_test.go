@@ -126,6 +126,21 @@ func TestAllClientsWithNoSubjectShareOnePartOfTheBus(t *testing.T) {
 	bob.ExpectBroadcast("hello")
 }
 
+func TestMembersThatAreFetchedFromAnotherNodeCountAgainstTheJoiner(t *testing.T) {
+	db, first := start(t)
+	second := apptest.Serve(t, db, "PGCAST_SENDER_BUS_BYTES_PER_SECOND=2000")
+	member, joiner := first.Dial(v2), second.Dial(v2)
+	member.Join("a", "", nil)
+	replyTo(member, member.Push("a", "presence", object{"event": "track", "payload": object{"pad": strings.Repeat("x", 40_000)}}))
+	for joins := 0; ; joins++ {
+		require.Less(t, joins, 10)
+		if reply := replyTo(joiner, joiner.Push("a", "phx_join", object{"config": withPresence("k", false)})); reply.Get("status") != "ok" {
+			requireRefused(t, reply, "between servers")
+			return
+		}
+	}
+}
+
 func TestAJoinLocksNoTableThatItsRoleCannotRead(t *testing.T) {
 	db, node := start(t)
 	db.Exec("create table secrets (id int primary key); alter publication supabase_realtime add table secrets")

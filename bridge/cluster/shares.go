@@ -39,17 +39,29 @@ func (b *bus) Admit(ctx context.Context, sender fair.Sender, bytes int) error {
 		return nil
 	}
 	debt, taken := b.shares.peak.Take(sender, timeFor(bytes, peakBytesPerSecond), maxShareWait)
-	if peers := int(b.table.presentPeers.Load()); taken && peers > 0 {
+	if taken && b.table.presentPeers.Load() > 0 {
 		var tableDebt time.Duration
-		// The cap lets a message of any size pass a bucket that is full.
-		cost := min(timeFor(bytes*(peers+1), b.shares.tableBytesPerSecond), tableBurst)
-		tableDebt, taken = b.shares.table.Take(sender, cost, maxShareWait)
+		tableDebt, taken = b.shares.table.Take(sender, b.tableCost(bytes), maxShareWait)
 		debt = max(debt, tableDebt)
 	}
 	if !taken || (debt > 0 && !wait.Sleep(ctx, debt)) {
 		return ErrOverShare
 	}
 	return nil
+}
+
+// Charge counts bytes that the other nodes have put on the bus at a sender's request.
+func (b *bus) Charge(sender fair.Sender, bytes int) {
+	if b.table.presentPeers.Load() > 0 {
+		b.shares.table.Charge(sender, b.tableCost(bytes))
+	}
+	b.shares.peak.Charge(sender, timeFor(bytes, peakBytesPerSecond))
+}
+
+// tableCost is capped, so that a message of any size passes a bucket that is full.
+func (b *bus) tableCost(bytes int) time.Duration {
+	nodes := int(b.table.presentPeers.Load()) + 1
+	return min(timeFor(bytes*nodes, b.shares.tableBytesPerSecond), tableBurst)
 }
 
 func timeFor(bytes, perSecond int) time.Duration {

@@ -32,6 +32,7 @@ import (
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
 	"pgcast/bridge/tail"
+	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 )
 
@@ -48,6 +49,7 @@ type Bus interface {
 	Presence(topic bridge.Topic, body []byte)
 	Listen(topic bridge.Topic) (stop func())
 	Sync()
+	Charge(sender fair.Sender, bytes int)
 }
 
 // Config is what a hub is made of.

@@ -134,8 +134,16 @@ func (s *Subscription) SendPresence() {
 // The first call for a topic waits for the members on other nodes.
 func (s *Subscription) WithPresence(use func(snapshot *bridge.PresenceChange)) {
 	p := &s.room.presence
-	p.fetch.Do(func() { s.hub.fetchMembers(s.topic, p) })
+	fetched := false
+	p.fetch.Do(func() {
+		s.hub.fetchMembers(s.topic, p)
+		fetched = true
+	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if fetched && len(p.remote) > 0 {
+		// Otherwise joining and leaving a large topic would fill the bus at no cost to the client.
+		s.hub.bus.Charge(s.sink.Account().Sender(), p.bytes)
+	}
 	use(&bridge.PresenceChange{Snapshot: true, Joins: p.roster.oldestFirst()})
 }

@@ -15,6 +15,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/live"
+	"pgcast/internal/fair"
 	"pgcast/server/session"
 	"pgcast/server/web"
 )
@@ -81,7 +82,15 @@ func (h *Handler) read(c echo.Context) ([]byte, error) {
 	if err := h.sessions.RequireRead(ctx, caller, request.Topic); err != nil {
 		return nil, err
 	}
-	return h.loader.Page(ctx, request)
+	var page []byte
+	err = fair.InTurn(h.sessions.ForCaller(ctx, caller), func() (err error) {
+		page, err = h.loader.Page(ctx, request)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return page, web.Account(c).Reserve(2 * cap(page)) // Compressing it needs as much again.
 }
 
 func parseRequest(c echo.Context) (request live.Request, err error) {
