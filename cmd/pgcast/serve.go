@@ -19,7 +19,7 @@ type nodeSettings struct {
 	Forward        []string `placeholder:"CHANNEL" help:"A NOTIFY channel to relay to the private topic of that name. May be repeated."`
 	MaxConnections int      `default:"10" help:"Connections to the database, at most, for all of a node's work. At least 4."`
 
-	SenderDatabasePercent   int `default:"20" help:"Percent of one connection's time that a user's requests may take on a node. All clients with no subject count as one user."`
+	SenderDatabasePercent   int `default:"15" help:"Percent of one connection's time that a user's requests may take on a node. All clients with no subject count as one user."`
 	SenderBusBytesPerSecond int `default:"2000000" help:"Bytes a second that a user may keep sending between nodes through the database, on all nodes together."`
 
 	Memory   budget.Config   `embed:""`

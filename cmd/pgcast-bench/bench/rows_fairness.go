@@ -68,7 +68,7 @@ func fairness(nodes int) scenario {
 	}
 	return scenario{
 		load: fmt.Sprintf("a signed-in user beside %d anonymous sockets that do their worst, on %d node(s) of 512 MiB; "+
-			"disk is the database's growth and its WAL in the last third", abuserCount, nodes),
+			"disk is the database's growth and its WAL in the last third, which needs a --duration of 4m", abuserCount, nodes),
 		subject:   contender{"pgcast", pgcastProgram, run},
 		baseline:  contender{label: "limit"},
 		published: named(250, 250, 250, 400, 50, 10),
