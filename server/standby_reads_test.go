@@ -12,7 +12,7 @@ import (
 // moveToStandby has the shared connections replaced by ones to the standby. The tail's and the listener's stay where they are.
 func (p pair) moveToStandby() {
 	p.name.Switch(p.standby.Server.Port())
-	p.primary.Exec("select pg_terminate_backend(pid, 30000) " + ofTheBridge + " and query !~* '_poll|_take_snapshot|_request_wakeups|_mark_progress|^listen'")
+	p.primary.Exec("select pg_terminate_backend(pid, 30000) " + ofTheBridge + " and query !~* '_poll|_request_wakeups|_mark_progress|^listen'")
 }
 
 func TestAResumeNeverReadsFromAStandbyThatIsBehind(t *testing.T) {

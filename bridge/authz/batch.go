@@ -172,6 +172,8 @@ func (a *Authorizer) answer(r *probeRequest, verdict string) {
 	// The server has become read-only. The SQL function returns that error as a value, so the pool has not seen it.
 	if state == database.ReadOnly {
 		a.pool.Reset()
+		r.result <- fmt.Errorf("check a policy: %s", message)
+		return
 	}
 	r.result <- &bridge.PolicyError{SQLState: state, Message: message}
 }

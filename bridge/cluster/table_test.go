@@ -40,7 +40,7 @@ func TestOtherLoginsCanNeitherReadNorForge(t *testing.T) {
 	for _, table := range []string{"bus", "bus_0", "bus_1", "bus_state", "nodes"} {
 		require.Zero(t, pgtest.Value[int](analyst, "select count(*) from realtime."+table), table)
 	}
-	toast := pgtest.Value[string](c.db, "select reltoastrelid::regclass::text from pg_class where oid = 'realtime.bus_0'::regclass")
+	toast := pgtest.Value[string](c.db, "select reltoastrelid::regclass::text from pg_class where relname in ('bus_0', 'bus_1') order by pg_relation_size(reltoastrelid) desc limit 1")
 	require.Equal(t, []bool{true, false}, pgtest.Value[[]bool](c.db,
 		"select array[count(*) > 0, bool_or(position('hunter2' in chunk_data) > 0)] from "+toast), "row security does not cover TOAST")
 	for _, statement := range []string{

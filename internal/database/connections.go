@@ -16,6 +16,8 @@ const (
 	closeTimeout = time.Second
 	// A connection that has been idle for pingAfter is tested before its use. An idle node's chores come more often, and so need no test.
 	pingAfter = 15 * time.Second
+	// terminated is the SQLSTATE with which an administrator or a shutdown ends a connection.
+	terminated = "57P01"
 )
 
 // PoolOptions describe one pool.
@@ -26,7 +28,7 @@ type PoolOptions struct {
 	Prepare func(context.Context, *pgx.Conn) error
 }
 
-func openConnections(config *pgxpool.Config, options PoolOptions) (*pgxpool.Pool, error) {
+func openConnections(config *pgxpool.Config, options PoolOptions) (pool *pgxpool.Pool, err error) {
 	config = config.Copy()
 	config.MinConns, config.MaxConns = int32(options.KeptOpen), int32(options.Size)
 	// Each health check reverses pgx's stack of idle connections. With an idle time longer than
@@ -35,6 +37,9 @@ func openConnections(config *pgxpool.Config, options PoolOptions) (*pgxpool.Pool
 	// A connection to a server that refuses writes is closed: after a failover, a new one may lead to the new primary.
 	staysOpen := config.ConnConfig.OnPgError
 	config.ConnConfig.OnPgError = func(conn *pgconn.PgConn, failure *pgconn.PgError) bool {
+		if failure.Code == terminated {
+			go pool.Reset() // The others have probably been ended too, and would each fail one caller.
+		}
 		return failure.Code != ReadOnly && staysOpen(conn, failure)
 	}
 	// pgx waits 15 s for a silent server to confirm a cancel and a close, and the pool opens no replacement meanwhile.
