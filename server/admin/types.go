@@ -24,7 +24,7 @@ var valueTypes = map[string]valueType{
 	"boolean":     {unquoted(isBoolean), "true or false"},
 	"integer":     {unquoted(isInteger(32)), "a whole number of at most nine digits"},
 	"bigint":      {unquoted(isInteger(64)), "a whole number"},
-	"uuid":        {unquoted(isUUID), "a UUID, such as 3f2b8c1e-7a4d-4e9b-b6c5-0d1e2f3a4b5c"},
+	"uuid":        {unquoted(isUUID), "a UUID, with all of its 32 digits"},
 	"timestamptz": {unquoted(isTime), `a time such as "2027-01-02T09:30:00Z"`},
 	"interval":    {unquoted(durationSyntax.MatchString), `a number with its unit, such as "3 days". Spell out minutes and months`},
 	"object":      {func(json string) bool { return strings.HasPrefix(json, "{") }, "a JSON object"},

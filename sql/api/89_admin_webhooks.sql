@@ -76,7 +76,7 @@ begin
   if (realtime._locked_webhook(webhook)).old_secret_until > clock_timestamp() and overlap > '0' and end_overlap is not true then
     raise exception 'The last rotation''s overlap is still running, and the endpoint may still use the secret from before it'
       using errcode = 'object_not_in_prerequisite_state', column = 'end_overlap',
-        hint = 'Another rotation ends that secret at once. Wait for the overlap to end, or confirm with end_overlap.';
+        hint = 'Another rotation ends that secret at once. Wait for the overlap to end, or confirm that it may end now (end_overlap).';
   end if;
   return realtime.rotate_webhook_secret(webhook, overlap);
 end $$;

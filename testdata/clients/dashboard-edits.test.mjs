@@ -145,6 +145,18 @@ test('the Database page follows the database, and says that a pause discards cha
   await button('Resume').waitFor()
 })
 
+test('each watch of a table is listed, and a broken one says what is lost and how to repair it', async () => {
+  await sql(`create table issues (id int primary key, team int);
+    select realtime.watch('issues', 'issue:{id}'), realtime.watch('issues', 'team:{team}', name => 'by_team', live => true)`)
+  await open(url, 'database')
+  await see('live', rowWith('by_team'))
+  await sql('drop table issues')
+  await see('Changes are lost: its table is gone', rowWith('by_team'))
+  await picture('broken-watch')
+  await press('Repair', rowWith('by_team'))
+  await see('by_team', dialog)
+})
+
 test('a double click acts once', async (t) => {
   const id = await webhook('twice')
   await sql(`insert into realtime.channels (pattern) values ('a');

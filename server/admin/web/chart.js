@@ -7,7 +7,7 @@ import { moment } from './format.js'
 
 const [width, height] = [600, 100]
 /** A longer silence between samples, in milliseconds, breaks the line. */
-const longestStep = 5000
+const longestStep = 3500
 
 /** The next round number up. @param {number} value */
 function ceiling(value) {

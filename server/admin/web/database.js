@@ -9,7 +9,8 @@ import { listing } from './tables.js'
 /** @import { Column } from './tables.js' */
 /**
  * @typedef {{table: string, kind: 'watch' | 'changes', name: string | null, topic: string | null, operations: string[], columns: string[] | null,
- *   condition: string | null, private: boolean | null, live: boolean | null, paused: boolean, all_paused: boolean, problem: string | null, notice: string | null}} Table
+ *   condition: string | null, private: boolean | null, live: boolean | null, paused: boolean, all_paused: boolean, problem: string | null,
+ *   notice: string | null, fix: string | null}} Table
  * @typedef {{table: string, name: string, command: string, permissive: boolean, roles: string[], using: string | null,
  *   with_check: string | null, shipped: boolean}} Policy
  */
@@ -31,7 +32,7 @@ function stateOf({ problem, paused, all_paused }) {
 /** @param {Table} w */
 const whatItSends = (w) => h('div', { class: 'wrap' },
   [w.operations.join(', '), w.columns && `of ${w.columns.join(', ')}`, w.condition && `when ${w.condition}`].filter(Boolean).join(' '),
-  w.problem && h('div', { class: 'toned bad' }, w.problem), w.notice && h('div', { class: 'muted' }, w.notice))
+  w.problem && h('div', { class: 'toned bad' }, `Changes are lost: ${w.problem}.`), w.notice && h('div', { class: 'muted' }, `Harmless: ${w.notice}.`))
 
 /** @param {string} table */
 const confirmPause = (table) => confirmed('Pause table', 'Pause and discard changes',
@@ -52,7 +53,7 @@ function tables(signal) {
     ['Topic', (w) => (w.kind === 'changes' ? badge('postgres_changes') : row(code(w.topic), !w.private && badge('public'), w.live && badge('live')))],
     ['Sends', whatItSends, 'wide'],
     ['State', stateOf],
-    ['', (w) => button(w.paused ? 'Resume' : 'Pause', () => toggle(w), 'small'), 'actions'],
+    ['', (w) => row(w.fix && howTo('Repair', 'the table’s owner', w.fix), button(w.paused ? 'Resume' : 'Pause', () => toggle(w), 'small')), 'actions'],
   ]
   const list = listing('tables', columns,
     () => empty('No table is watched', 'One call, as the table’s owner, makes every change to it a message.', snippet(watchExample)),

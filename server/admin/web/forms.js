@@ -75,9 +75,15 @@ export function showAtField(element, error) {
   if (!(error instanceof Refusal && control instanceof HTMLElement)) return false
   // The API calls a field by its name, which the form does not show.
   const sentence = error.message.startsWith(`${error.field} `) ? error.message.replace(/^\w+/, 'This') : error.message
+  const message = h('p', { role: 'alert' }, `${sentence}. `, error.hint)
   control.closest('details')?.setAttribute('open', '')
-  control.parentElement?.querySelector('.problem')?.replaceChildren(h('p', { role: 'alert' }, `${sentence}. `, error.hint))
+  control.closest('[hidden]')?.removeAttribute('hidden')
+  control.parentElement?.querySelector('.problem')?.replaceChildren(message)
   control.ariaInvalid = 'true'
+  control.addEventListener('input', () => {
+    message.remove()
+    control.ariaInvalid = null
+  }, { once: true })
   control.focus()
   return true
 }

@@ -18,6 +18,12 @@ const exampleClaims = '{"sub": "00000000-0000-0000-0000-000000000001"}'
 /** @param {Values} values */
 const clientOf = (values) => ({ topic: values.topic.trim(), private: 'private' in values, role: values.role, claims: new RawJson('claims', values.claims) })
 
+/** Sets the SQL in a finding's advice apart, to be copied. @param {Finding} finding */
+function findingNotice({ level, summary, fix = '' }) {
+  const [, before = fix, sql, after] = fix.match(/^(As [^:]+:) (.+;)(.*)$/s) ?? []
+  return notice(level === 'failure' ? 'bad' : 'warn', summary, before, sql && snippet(sql), after)
+}
+
 /**
  * The failures and warnings that `pgcast explain` finds for a client. That a topic has no messages yet is no news here.
  * @param {Client} client @param {{write?: boolean, presence?: boolean}} [question]
@@ -26,8 +32,7 @@ async function explain(client, question) {
   try {
     /** @type {{findings: Finding[]}} */
     const { findings } = await call('POST', 'inspector/explain', { ...client, ...question })
-    return findings.filter(({ level, code }) => level !== 'ok' && code !== 'no_messages')
-      .map(({ level, summary, fix }) => notice(level === 'failure' ? 'bad' : 'warn', summary, fix))
+    return findings.filter(({ level, code }) => level !== 'ok' && code !== 'no_messages').map(findingNotice)
   } catch (error) {
     return [notice('warn', 'The cause could not be looked up.', /** @type {Error} */ (error).message)]
   }
@@ -76,7 +81,8 @@ function build(roles, session) {
       }
     })
     if (left.aborted) return
-    setJoined(null, badge(joined ? 'ended' : reason.code ? 'refused' : 'not joined', 'bad'))
+    const outcome = joined ? 'ended' : reason.code ? 'refused' : 'not joined'
+    setJoined(null, badge(outcome, 'bad'))
     fill(note, failure(reason))
     if (reason.code === 'Unauthorized') await explained.then(() => showFindings(false))
   }
@@ -129,16 +135,16 @@ function build(roles, session) {
     }
   }
 
-  /** @param {import('./route.js').Route['query']} query */
+  /** A reload or Back restores the form. A link to a topic starts anew. @param {import('./route.js').Route['query']} query */
   function open(query) {
     const remembered = recall('client')
     if (remembered) return setClient(remembered)
-    if (!query.topic) return
-    // A link to a topic starts anew.
-    leave()
-    feed.clear()
-    const { claims } = valuesOf(who)
-    setClient({ topic: query.topic, role: query.role ?? 'service_role', claims, ...(query.public === undefined && { private: 'on' }) })
+    if (query.topic) {
+      leave()
+      feed.clear()
+      const { claims } = valuesOf(who)
+      setClient({ topic: query.topic, role: query.role ?? 'service_role', claims, ...(query.public === undefined && { private: 'on' }) })
+    }
     remember('client', valuesOf(who))
   }
 

@@ -2,7 +2,7 @@ import { get, queryOf } from './api.js'
 import { chart } from './chart.js'
 import { every, h } from './dom.js'
 import { bytes, count, counted, duration } from './format.js'
-import { badge, card, code, described, empty, facts, failure, heading, notice, refill, row, snippet, time } from './parts.js'
+import { badge, card, code, empty, facts, failure, heading, notice, refill, row, snippet, time } from './parts.js'
 import { concerns, onStatus, status } from './status.js'
 import { table } from './tables.js'
 
@@ -29,7 +29,7 @@ const figure = (title, measure, format = count) => [title, (node) => (node.state
 
 /** @type {Column<ListedNode>[]} */
 const nodeColumns = [
-  ['Host', (node) => described(code(node.host), node.version), 'wide'],
+  ['Host', (node) => row(code(node.host), h('span', { class: 'muted' }, node.version)), 'wide'],
   ['State', ({ state, started_at, last_seen }) => state
     ? row(badge(state, state === 'stopped' ? 'plain' : 'bad'), 'since', time(last_seen))
     : row(badge('up', 'good'), duration((Date.parse(last_seen) - Date.parse(started_at)) / 1000))],

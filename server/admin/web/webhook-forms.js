@@ -107,7 +107,8 @@ export const rotateSecret = (hook, after) => formDialog({
 hook.old_secret_until && notice('warn', `The last rotation’s overlap runs until ${moment(hook.old_secret_until)}.`,
   'Rotating again ends the secret from before it at once. An endpoint that still uses that secret will refuse every request.'),
 durationInput('Also sign with the present secret for', 'overlap', '24 hours'),
-hook.old_secret_until && checkbox('End the older secret now', 'end_overlap', false))
+// If somebody else rotates meanwhile, the refusal brings this into view.
+h('div', { hidden: !hook.old_secret_until }, checkbox('End the older secret now', 'end_overlap', false)))
 
 /** @param {Webhook} hook */
 export const deleteWebhook = (hook) =>
