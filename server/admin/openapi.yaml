@@ -782,6 +782,7 @@ components:
         channel: { type: string }
         origin: { type: string, description: "The scheme, host and port of the URL" }
         path: { type: string, description: "The rest of the URL, with *** for each part that may be a credential" }
+        held: { type: boolean, description: "Whether a node holds all webhooks, because the database looks like a copy" }
         events_problem: { type: [string, "null"], description: "Set if one of events is unlikely to match any message" }
         description: { type: [string, "null"] }
         state: { enum: [active, paused, disabled] }

@@ -125,8 +125,9 @@ var channels = []operation{{
 
 const (
 	webhookFields = "events text[], headers object, concurrency integer, ordered boolean, envelope boolean, client_messages boolean, description text"
-	webhookRows   = "select *, realtime._webhook_path(id) as path, realtime._events_problem(events) as events_problem from realtime.webhook_endpoints"
-	beforeCursor  = "(select coalesce(cursor, 'infinity') from input)"
+	webhookRows   = `select *, realtime._webhook_path(id) as path, realtime._events_problem(events) as events_problem,
+		(select webhooks_held from realtime.status) as held from realtime.webhook_endpoints`
+	beforeCursor = "(select coalesce(cursor, 'infinity') from input)"
 )
 
 // webhookCommand calls one of the functions that take a webhook and return nothing.

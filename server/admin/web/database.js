@@ -1,9 +1,9 @@
 import { call, get } from './api.js'
 import { h } from './dom.js'
 import { confirmed, dialog } from './forms.js'
-import { badge, button, card, code, empty, heading, notice, refill, row, snippet } from './parts.js'
+import { badge, button, card, code, empty, heading, row, snippet } from './parts.js'
 import { retention } from './retention.js'
-import { onStatus, status } from './status.js'
+import { pauseWarning } from './status.js'
 import { listing } from './tables.js'
 
 /** @import { Column } from './tables.js' */
@@ -77,8 +77,5 @@ function policies(signal) {
 /** @type {import('./main.js').View} */
 export async function database(_, signal) {
   const settings = await get('settings')
-  const pause = h('div', { class: 'stack' })
-  onStatus(signal, () => refill(pause, status.samples.at(-1)?.paused &&
-    notice('warn', 'All sending is paused.', 'What is sent meanwhile is discarded. To go on, run: select realtime.unpause();')))
-  return [heading('Database', 'What sends, who may listen, and how long it is kept.'), pause, tables(signal), policies(signal), retention(settings, signal)]
+  return [heading('Database', 'What sends, who may listen, and how long it is kept.'), pauseWarning(signal), tables(signal), policies(signal), retention(settings, signal)]
 }

@@ -2,8 +2,8 @@ import { get, queryOf } from './api.js'
 import { chart } from './chart.js'
 import { every, h } from './dom.js'
 import { bytes, count, counted, duration } from './format.js'
-import { badge, card, code, empty, facts, failure, heading, notice, refill, row, snippet, time } from './parts.js'
-import { concerns, onStatus, status } from './status.js'
+import { badge, card, code, empty, facts, failure, heading, refill, row, snippet, time } from './parts.js'
+import { onStatus, status, warnings } from './status.js'
 import { table } from './tables.js'
 
 /** @import { Measure, NodeStatus, Sample } from './status.js' */
@@ -81,12 +81,11 @@ export function overview(_, signal) {
       { name: 'p50', value: worst('latency_p50_seconds') }, { name: 'p99', value: worst('latency_p99_seconds') }], duration, 0.005),
     chart('Lag', [{ name: 'behind Postgres', value: worst('lag_seconds') }], duration, 0.09),
   ]
-  const [notices, topics, nodes, stored] = [h('div', { class: 'stack' }), h('div'), h('div'), h('div', { class: 'padded' })]
+  const [topics, nodes, stored] = [h('div'), h('div'), h('div', { class: 'padded' })]
 
   onStatus(signal, () => {
     const now = status.samples.at(-1)
     if (!now) return
-    refill(notices, ...concerns(now).map(([what, fix]) => notice('warn', what, fix)))
     for (const { show } of charts) show(status.samples, !status.error)
     const listed = [...now.nodes, ...now.absent]
     refill(nodes, status.error ? h('p', { class: 'muted padded' }, 'Unknown until a node answers.')
@@ -97,7 +96,7 @@ export function overview(_, signal) {
 
   return [
     heading('Overview', 'Live, over all nodes.'),
-    notices,
+    warnings(signal),
     h('div', { class: 'charts' }, ...charts.map(({ element }) => element)),
     h('div', { class: 'split' }, card('Busiest topics', 'by stored messages', topics), card('Database', '', stored)),
     card('Nodes', '', nodes),

@@ -1,7 +1,8 @@
 // Polls the status for as long as somebody is signed in, so that the charts have a history whichever page is open.
 import { get } from './api.js'
-import { every } from './dom.js'
+import { every, h } from './dom.js'
 import { counted, duration, moment } from './format.js'
+import { notice, refill } from './parts.js'
 
 /**
  * @typedef {{id: string, host: string, version: string, started_at: string, last_seen: string} & Partial<Record<Measure, number | null>>} NodeStatus
@@ -61,19 +62,39 @@ export function onStatus(signal, show) {
   show()
 }
 
+const pauseConcern = ['All sending is paused.', 'What is sent meanwhile is discarded. To go on, run: select realtime.unpause();']
+const holdConcern = ['Webhooks are held, because this database looks like a copy.',
+  'Remove those that it must not call, then run: select realtime.release_webhook_hold();']
+
 /** What needs attention, and what to do about it. @param {Sample} now @returns {string[][]} */
 export function concerns(now) {
   return [
     ...now.absent.map(({ state, host, last_seen }) => state === 'no answer' &&
       [`A node on ${host} has not reported since ${moment(last_seen)}.`, 'It has crashed, hangs, or cannot reach the database. Look at its log.']),
-    now.paused && ['All sending is paused.', 'What is sent meanwhile is discarded. To go on, run: select realtime.unpause();'],
+    now.paused && pauseConcern,
     (now.lag ?? 0) > 5 && [`A node is ${duration(now.lag ?? 0)} behind the database.`, 'Look at its log, and at the load on the database.'],
     !now.partitions_ahead && ['No day to come has a partition.', 'Messages are still delivered. Run pgcast doctor for the cause.'],
     now.retention_overdue && ['Old messages are not being removed.', 'Run pgcast doctor for the cause.'],
     now.notify_queue_usage > 0.1 && ['The NOTIFY queue is filling.', 'Some listener is idle in a transaction. Run pgcast doctor.'],
-    now.webhook_overdue > 60 && [`Webhooks are ${duration(now.webhook_overdue)} behind.`, 'Look for a slow endpoint under Webhooks.'],
+    !now.webhooks_held && now.webhook_overdue > 60 && [`Webhooks are ${duration(now.webhook_overdue)} behind.`, 'Look for a slow endpoint under Webhooks.'],
     now.webhook_enqueue_lag > 60 && [`Messages have waited ${duration(now.webhook_enqueue_lag)} to be queued for webhooks.`, 'Some node must run with webhooks on.'],
-    now.webhooks_held && ['Webhooks are held, because this database looks like a copy.', 'Remove those that it must not call, then run: select realtime.release_webhook_hold();'],
+    now.webhooks_held && holdConcern,
     now.webhooks_disabled > 0 && [`An answer of 410 has stopped ${counted(now.webhooks_disabled, 'webhook')}.`, 'Resume or delete under Webhooks.'],
   ].filter((concern) => concern !== false)
 }
+
+/** Keeps an element filled with the concerns that pass a filter. @param {AbortSignal} signal @param {(concern: string[]) => boolean} [matters] */
+export function warnings(signal, matters = () => true) {
+  const element = h('div', { class: 'stack' })
+  onStatus(signal, () => {
+    const now = status.samples.at(-1)
+    refill(element, ...(now ? concerns(now) : []).filter(matters).map(([what, fix]) => notice('warn', what, fix)))
+  })
+  return element
+}
+
+/** @param {AbortSignal} signal */
+export const pauseWarning = (signal) => warnings(signal, (concern) => concern === pauseConcern)
+
+/** @param {AbortSignal} signal */
+export const holdWarning = (signal) => warnings(signal, (concern) => concern === holdConcern)

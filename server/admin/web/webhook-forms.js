@@ -8,7 +8,7 @@ import { go } from './route.js'
 
 /** @import { Values } from './forms.js' */
 /**
- * @typedef {{id: number, channel: string, origin: string, path: string, description: string | null, state: string, events: string[],
+ * @typedef {{id: number, channel: string, origin: string, path: string, description: string | null, state: string, held: boolean, events: string[],
  *   events_problem: string | null, header_names: string[], concurrency: number, ordered: boolean, envelope: boolean,
  *   client_messages: boolean, old_secret_until: string | null, pending: number, dead_letters: number}} Webhook
  */

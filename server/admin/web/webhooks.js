@@ -4,6 +4,7 @@ import { every, h } from './dom.js'
 import { count, counted } from './format.js'
 import { openMessage } from './message-dialog.js'
 import { badge, button, card, code, described, empty, facts, failure, heading, refill, row, time, toast } from './parts.js'
+import { holdWarning } from './status.js'
 import { listing, refreshMs } from './tables.js'
 import { createWebhook, deleteWebhook, editWebhook, endpointOf, eventNames, rotateSecret } from './webhook-forms.js'
 
@@ -12,7 +13,7 @@ import { createWebhook, deleteWebhook, editWebhook, endpointOf, eventNames, rota
 /** @typedef {{failed_at: string, message_id: string, topic: string, event: string, attempts: number, status: number | null, error: string | null}} DeadLetter */
 
 /** @param {Webhook} hook */
-const stateOf = ({ state }) => badge(state, state === 'active' ? 'good' : state === 'paused' ? 'warn' : 'bad')
+const stateOf = ({ state, held }) => (state === 'active' ? badge(held ? 'held' : state, held ? 'warn' : 'good') : badge(state, state === 'paused' ? 'warn' : 'bad'))
 
 /** A test event is not stored, so it gets no link. @param {{topic: string, event: string, message_id: string}} delivery */
 const messageOf = ({ topic, event, message_id }) =>
@@ -34,7 +35,7 @@ function all(signal) {
   const list = listing('webhooks', columns,
     () => empty('No webhooks yet', 'A webhook posts each stored message of some topics to your URL: signed, in order, and retried.', create()),
     { signal, key: (w) => w.id })
-  return [heading('Webhooks', 'Messages, posted to your servers.', create()), h('section', { class: 'card' }, list.element)]
+  return [heading('Webhooks', 'Messages, posted to your servers.', create()), holdWarning(signal), h('section', { class: 'card' }, list.element)]
 }
 
 /** @param {Webhook} hook */
@@ -112,6 +113,7 @@ function one(id, signal) {
 
   return [
     heading(`Webhook #${id}`, 'Its settings, and what became of each request.', actions),
+    holdWarning(signal),
     card('Settings', '', about),
     card('Dead letters', button('Redeliver all', redeliver(), 'small'), letters.element),
     card('Log', 'newest first', log.element),
