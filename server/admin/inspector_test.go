@@ -63,7 +63,7 @@ func TestInspectorSocketNeedsAnAdministrator(t *testing.T) {
 		`{"topic": "t"}`: "MissingAPIKey", `{"topic": "t", "key": "` + apptest.PublishableKey + `"}`: "NotAdmin", `[`: "ended",
 		`{"topic": "", "key": "` + apptest.SecretKey + `"}`: "topic must have", `{"topic": "t", "key": "` + apptest.SecretKey + `"}`: "joined",
 	} {
-		ws, _, err := websocket.DefaultDialer.Dial("ws"+strings.TrimPrefix(a.URL, "http")+"/admin/api/inspector/socket", nil) //nolint:bodyclose // The socket is closed.
+		ws, _, err := websocket.DefaultDialer.Dial("ws"+strings.TrimPrefix(a.URL, "http")+"/admin/api/inspector/socket", nil)
 		require.NoError(t, err)
 		require.NoError(t, ws.SetReadDeadline(time.Now().Add(pgtest.Patience)))
 		require.NoError(t, ws.WriteMessage(websocket.TextMessage, []byte(first)))

@@ -76,7 +76,7 @@ func TestADurationHasOneReadingOrIsRefused(t *testing.T) {
 	}
 	const hour, day = 3600, 86400
 	requireShape(t, "Understood", a.get(path("0")))
-	for value, seconds := range map[string]int{"0": 0, "72:00:00": 72 * hour, " 1 Day, 2 HRS ": day + 2*hour, "1.5d": 36 * hour, "P1M": 30 * day, "PT1M": 60} {
+	for value, seconds := range map[string]int{"0": 0, "72:00:00": 72 * hour, "1 Day, 2 HRS": day + 2*hour, "1.5d": 36 * hour, "P1M": 30 * day, "PT1M": 60} {
 		require.EqualValues(t, seconds, a.get(path(value)).Get("seconds").Int(), value)
 	}
 

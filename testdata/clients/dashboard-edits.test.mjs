@@ -235,7 +235,7 @@ test('webhooks that are held do not look active', async () => {
   // As after a restore: the only node that has sent had another address and other keys.
   await sql(`delete from realtime.webhook_senders;
     insert into realtime.webhook_senders (address, keys_fingerprint, held) values ('production', 0, false);
-    select realtime.add_webhook('copied', 'http://127.0.0.1:1'), realtime.test_webhook(realtime.webhook_id('copied'))`)
+    select realtime.add_webhook('copied', 'http://127.0.0.1:1'); select realtime.test_webhook(realtime.webhook_id('copied'))`)
   await open(url, 'webhooks')
   await see('held', rowWith('copied'))
   await see('realtime.release_webhook_hold()')

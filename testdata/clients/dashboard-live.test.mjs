@@ -43,6 +43,7 @@ test('the inspector gives the cause of a refusal, and says whom its advice admit
     create policy members on realtime.messages for select to authenticated
       using (exists (select from members where room = realtime.topic() and member = realtime.subject()))`)
   await refusedFor('grant select on public.members')
+  await see('every client with role authenticated')
   await sql('grant select on members to authenticated')
   await refusedFor('Policy "members" is false')
   assert.equal(await page.getByText('create policy').count(), 0)
@@ -50,6 +51,7 @@ test('the inspector gives the cause of a refusal, and says whom its advice admit
   await sql(`insert into members values ('room:7', '00000000-0000-0000-0000-000000000001');
     insert into realtime.channels (pattern, enabled) values ('room:%', false)`)
   await refusedFor('is disabled')
+  await see('reopens every topic of that channel')
 
   await sql('delete from realtime.channels')
   await press('Join')

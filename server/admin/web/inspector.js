@@ -20,7 +20,7 @@ const clientOf = (values) => ({ topic: values.topic.trim(), private: 'private' i
 
 /** Sets the SQL in a finding's advice apart, to be copied. @param {Finding} finding */
 function findingNotice({ level, summary, fix = '' }) {
-  const [, before = fix, sql, after] = fix.match(/^(As [^:]+:) (.+;)(.*)$/s) ?? []
+  const [, before = fix, sql, after] = fix.match(/^(As [^:]+:) ((?:'[^']*'|"[^"]*"|[^'";])+;)(.*)$/s) ?? []
   return notice(level === 'failure' ? 'bad' : 'warn', summary, before, sql && snippet(sql), after)
 }
 
