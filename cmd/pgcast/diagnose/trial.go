@@ -77,7 +77,8 @@ func (t *trial) denied(policies []policy) (findings []Finding) {
 		switch {
 		case p.Name == channelSwitch:
 			findings = append(findings, failure("The channel that decides for %q is disabled, which closes it to clients.", t.Topic).
-				as("channel_disabled").fix("As the owner: update realtime.channels set enabled = true where id = (realtime._channel_of(%s)).id;", literal(t.Topic)))
+				as("channel_disabled").fix("As the owner: update realtime.channels set enabled = true where id = (realtime._channel_of(%s)).id; "+
+				"That reopens every topic of that channel to those whom its access or a policy admits.", literal(t.Topic)))
 		case p.err == nil:
 			findings = append(findings, failure("The restrictive policy %q is false, and overrides every other: %s", p.Name, p.Condition).
 				as("restrictive_policy").fix("Change or drop it.%s", t.pitfalls(p)))
@@ -185,5 +186,5 @@ func (t *trial) failed(ctx context.Context, problem *bridge.PolicyError, policie
 	if grants == "" {
 		return finding.fix("Grant what is missing on %s %s to the role, or to the owner of the function that the policy calls.", object[1], object[2]), err
 	}
-	return finding.fix("As its owner: %s", grants), err
+	return finding.fix("As its owner: %s That gives the right to every client with role %s, also outside this policy.", grants, t.Role), err
 }
