@@ -128,20 +128,24 @@ func TestAnUpgradeConvertsTheTriggersThatItMayAndNamesTheRest(t *testing.T) {
 	member.Exec(`set local search_path = "it's, ""odd""", public; create table public.base (id int primary key); create table public.child () inherits (base);
 		select realtime.watch('base', 'b:{id}', '{insert,delete}', condition => 'passes(id)', private => false), realtime.enable_changes('base')`)
 	other.Exec("create table theirs (id int primary key); select realtime.watch('theirs', 'o'), realtime.enable_changes('theirs')")
+	refused := admin.As(admin.NewRole("refused", ""))
+	refused.Exec("create table sneaked (id int); select realtime.make_capture('sneaked', true)")
 	owner.Install().FinishUpkeep()
 	takeChanges(admin)
 
 	const outdated = "select array(select distinct relation::text from realtime.generated_triggers where outdated order by 1)"
-	require.Equal(t, []string{"off", "swapped", "theirs"}, pgtest.Value[[]string](admin, outdated))
+	require.Equal(t, []string{"off", "sneaked", "swapped", "theirs"}, pgtest.Value[[]string](admin, outdated))
 	expectSent(t, admin, "insert into child values (0), (1); update base set id = id * 2; insert into theirs values (3); insert into swapped values ('shown', 'hush'); insert into off values (1)",
 		`b:1 INSERT {"id": 1}`, `o INSERT {"id": 3}`, `s INSERT {"secret": "shown"}`)
 	require.Len(t, takeChanges(admin), 5)
-	require.ErrorContains(t, admin.As(admin.NewRole("nobody", "")).Try("insert into realtime.capture values ('{}')"), "permission denied")
+	refused.Exec("insert into sneaked values (1)")
+	require.Empty(t, takeChanges(admin))
+	require.ErrorContains(t, refused.Try("select realtime.make_capture('sneaked', true)"), "permission denied")
 
 	for _, fix := range pgtest.Value[[]string](admin, `select array(select fix from realtime._sending_tables() where "table" = 'public.theirs' and notice ~ 'earlier version')`) {
 		other.Exec(fix)
 	}
-	require.Equal(t, []string{"off", "swapped"}, pgtest.Value[[]string](admin, outdated))
+	require.Equal(t, []string{"off", "sneaked", "swapped"}, pgtest.Value[[]string](admin, outdated))
 	expectSent(t, admin, "delete from theirs", `o DELETE {"id": 3}`)
 	require.Equal(t, []string{`DELETE {"id": 3}`}, takeChanges(admin))
 }

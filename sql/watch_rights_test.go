@@ -30,7 +30,7 @@ func TestTriggersThatOnlyLookLikeOursBreakNothing(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	db.Exec(`do $$ declare header text; n int := 0; begin
-		foreach header in array array['nonsense', '[]', '{}', '{"address": ["public", "t4"], "followed": 1, "fields": {}, "literals": [null], "operations": 7}',
+		foreach header in array array['nonsense', repeat('[', 100000), '{}', '{"address": ["public", "t4"], "followed": 1, "fields": {}, "literals": [null], "operations": 7}',
 			'{"address": ["public", "t5"], "private": "x", "fields": ["id"], "tested": [], "columns": 1, "live": true, "operations": {}}'] loop
 			n := n + 1;
 			execute format('create table t%s (id int); create function pgcast_watch_%1$s() returns trigger language plpgsql as %L;
@@ -133,4 +133,20 @@ func TestDroppingTheSchemaFailsNoWrite(t *testing.T) {
 		expectSent(t, db.Install(), "insert into items values (1)", `public:items INSERT {"id": 1, "note": null, "room": null}`)
 		require.Equal(t, 1, pgtest.Value[int](db, "select count(*) from realtime.watches where problem is null"))
 	})
+}
+
+func TestAnOldSnapshotIsToldFromAnAlterationThatWasRolledBack(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`create table items (id int primary key, note text, secret text);
+		select realtime.watch('items', 't', columns => '{note}', condition => 'id > 0')`)
+	conn := db.Conn()
+	run(t, conn, "begin; alter table items add extra int, alter id type bigint; rollback")
+	run(t, conn, "begin isolation level repeatable read; insert into items values (1, 'shown', 'hush'); commit")
+	require.Equal(t, []string{`t INSERT {"note": "shown"}`}, takeSent(db))
+
+	run(t, conn, "begin isolation level repeatable read; select 1")
+	db.Exec("alter table items rename note to remark; alter table items rename secret to note")
+	run(t, conn, "insert into items values (2, 'shown', 'hush'); commit")
+	require.Equal(t, []string{`t INSERT {"remark": "shown"}`}, takeSent(db))
 }

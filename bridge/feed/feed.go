@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/time/rate"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
@@ -35,6 +36,7 @@ type Feed struct {
 	pageRows int
 	// readCommitted is true while that is known to be the server's default isolation.
 	readCommitted atomic.Bool
+	reviews       *rate.Limiter
 
 	mu sync.Mutex
 	// server identifies the server of the last snapshot, and floor is the [cursor.Visibility.Floor] that was found there.
@@ -43,7 +45,9 @@ type Feed struct {
 }
 
 // New returns a feed that queries through pool, and reads up to pageRows rows at a time.
-func New(pool *database.Pool, pageRows int) *Feed { return &Feed{pool: pool, pageRows: pageRows} }
+func New(pool *database.Pool, pageRows int) *Feed {
+	return &Feed{pool: pool, pageRows: pageRows, reviews: rate.NewLimiter(reviewsPerSecond, reviewsPerSecond)}
+}
 
 // Snapshot describes the rows that are committed now.
 func (f *Feed) Snapshot(ctx context.Context) (cursor.Snapshot, error) {

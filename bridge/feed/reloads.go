@@ -10,9 +10,16 @@ import (
 	"pgcast/bridge/cursor"
 )
 
+// reviewsPerSecond bounds what resumes cost the database in reviews, each of which takes about a millisecond for each watch.
+const reviewsPerSecond = 50
+
 // ReviewWatches has the database look now for changes to the watches that could send to a
 // topic, which it otherwise does every few seconds. What it finds becomes a reload.
+// In a storm of resumes most calls do nothing, and the reload comes with the periodic review.
 func (f *Feed) ReviewWatches(ctx context.Context, topic bridge.Topic) error {
+	if !f.reviews.Allow() {
+		return nil
+	}
 	var batch pgx.Batch
 	batch.Queue("select realtime._review_topic($1, $2)", topic.Name, topic.Private)
 	if err := f.send(ctx, &batch); err != nil {

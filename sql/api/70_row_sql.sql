@@ -77,7 +77,7 @@ return type < 16384 or (
 create or replace function realtime._json_of(value anyelement) returns jsonb
 language plpgsql stable strict set search_path = pg_catalog, pg_temp as $$
 begin
-  if realtime._is_trusted_type(pg_typeof(value), current_user) then
+  if pg_typeof(value)::oid < 16384 or realtime._is_trusted_type(pg_typeof(value), current_user) then -- Built-in types need no query.
     return to_jsonb(value);
   elsif (select typcategory = 'A' from pg_type where oid = pg_typeof(value)) then
     return to_jsonb(concat(value)::text[]);

@@ -11,7 +11,7 @@ begin
   if not has_function_privilege('realtime._may_report()'::regprocedure::oid, 'execute') then
     return false;
   elsif has_table_privilege(relation, 'trigger with grant option') then
-    return not starts_with((realtime._address_of(relation))[1], 'pg_temp');
+    return true;
   end if;
   return exists (select from realtime.watch_definitions d where d.relation = _reports_for.relation and runs_as = current_user);
 end $$;
@@ -58,22 +58,29 @@ begin
   insert into realtime.signal_inbox values (relation, definition ->> 'kind' = 'watch', realtime._reload_payload(definition));
 end $$;
 
--- The table that has a definition's name, or else its record. NULL also where the snapshot of a longer transaction shows
--- catalog rows that have been replaced. This and _reading are volatile, so that they get a new snapshot where there is one.
+-- Whether a row that a query sees has not been replaced since. The snapshot of a repeatable-read transaction may show one that has.
+create or replace function realtime._is_latest(xmax xid) returns boolean
+language sql
+return case when xmax = 0 or current_setting('transaction_isolation') = 'read committed' then true else (
+  select pg_xact_status((next::text::bigint + age(next::xid) - age(xmax))::text::xid8) is distinct from 'committed'
+  from pg_snapshot_xmax(pg_current_snapshot()) next) end;
+
+-- The table that has a definition's name, or else its record. NULL also where the snapshot is too old to show it
+-- as it is. This and _reading are volatile, so that they get a new snapshot where there is one.
 create or replace function realtime._current_table(definition jsonb) returns oid
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   return c.oid from pg_class c
   where c.oid = coalesce(realtime._table_named(definition -> 'address' ->> 0, definition -> 'address' ->> 1),
       (select min(relation::oid) from realtime.watch_definitions d where d.definition = _current_table.definition and runs_as = current_user))
-    and (current_setting('transaction_isolation') = 'read committed' or (c.xmax = 0 and not exists (select from pg_attribute a where attrelid = c.oid and a.xmax <> 0)));
+    and realtime._is_latest(c.xmax) and not exists (select from pg_attribute a where attrelid = c.oid and not realtime._is_latest(a.xmax));
 end $$;
 
--- How to read a table's rows now: careful SQL for a row in $1, and the version that a trigger function's own SQL must have.
-create or replace function realtime._reading(relation oid, definition jsonb) returns jsonb
+-- How to read a table's rows now: carefully from $1, or as a trigger function does from NEW.
+create or replace function realtime._reading(relation oid, definition jsonb, careful boolean) returns jsonb
 language plpgsql strict set search_path = pg_catalog, pg_temp as $$
 begin
-  return to_jsonb(realtime._row_sql(relation, definition, '($1)', true)) || jsonb_build_object('version', (realtime._row_sql(relation, definition, 'new', false)).version);
+  return to_jsonb(realtime._row_sql(relation, definition, case when careful then '($1)' else 'new' end, careful));
 end $$;
 
 -- These three are declared immutable so that Postgres calls them as it plans a trigger function, and not for each row.
@@ -84,8 +91,8 @@ language plpgsql immutable as $$ begin return realtime._current_table(definition
 create or replace function realtime._planned_family(definition jsonb) returns oid[]
 language plpgsql immutable as $$ begin return realtime._family(realtime._current_table(definition)); end $$;
 
-create or replace function realtime._planned_reading(definition jsonb) returns jsonb
-language plpgsql immutable as $$ begin return realtime._reading(realtime._current_table(definition), definition); end $$;
+create or replace function realtime._planned_reading(definition jsonb, careful boolean) returns jsonb
+language plpgsql immutable as $$ begin return realtime._reading(realtime._current_table(definition), definition, careful); end $$;
 
 -- The watched table that a trigger stands for, given the table or partition that it fired on. It is NULL if somebody
 -- has attached the function elsewhere. A renamed table is known by its record, or else by being the function's only table.
@@ -107,8 +114,7 @@ end $$;
 -- A table's owner can make a query on it run code, so only a role whose rights that owner has may query it.
 create or replace function realtime._has_trusted_owner(relation oid, role name) returns boolean
 language sql stable
-return exists (select from pg_class where oid = relation and pg_has_role(relowner, role, 'member')
-  and (xmax = 0 or current_setting('transaction_isolation') = 'read committed'));
+return exists (select from pg_class where oid = relation and pg_has_role(relowner, role, 'member') and realtime._is_latest(xmax));
 
 -- A new owner of the table could give a column a type that makes the condition run a cast or a function of theirs.
 create or replace function realtime._trusts_condition(relation oid, definition jsonb, role name) returns boolean
@@ -116,7 +122,7 @@ language sql stable
 return definition ->> 'bound' is null or realtime._has_trusted_owner(relation, role) or not exists (
   select from realtime._followed_columns(relation, definition) join pg_attribute a on (attrelid, attnum) = (relation, number)
   where definition -> 'tested' ? written and (format_type(type, null) <> definition -> 'tested' ->> written and (type >= 16384 or definition ->> 'path' is not null)
-    or (a.xmax <> 0 and current_setting('transaction_isolation') <> 'read committed')));
+    or not realtime._is_latest(a.xmax)));
 
 -- Whether a write during a pause may go unsent. If so, its transaction holds the advisory lock until it ends, which
 -- _close_pause looks for. The lock comes before the look at the pause, so one of the two always sees the other.
@@ -124,9 +130,8 @@ create or replace function realtime._stays_paused(source oid) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   for look in 1..2 loop
-    -- An old snapshot may show a row that has been deleted.
     if pg_sequence_last_value('realtime.ring_always') is distinct from 2 and not exists (
-      select from realtime.paused_tables where relation = source and (xmax = 0 or current_setting('transaction_isolation') = 'read committed'))
+      select from realtime.paused_tables where relation = source and realtime._is_latest(xmax))
       or not pg_try_advisory_xact_lock_shared(1885823861, source::integer) then
       return false;
     end if;
@@ -148,7 +153,7 @@ begin
     return;
   elsif reading ->> 'topic' is null then
     problem := 'a column of its topic is gone';
-  elsif not realtime._trusts_condition(relation, definition, current_user) then
+  elsif definition ? 'bound' and not realtime._trusts_condition(relation, definition, current_user) then
     problem := 'the table has a new owner, and a column of the condition has a new type';
   elsif reading ->> 'condition' is not null then
     begin

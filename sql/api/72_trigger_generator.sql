@@ -33,15 +33,16 @@ declare
   new_topic text; new_image jsonb; new_texts jsonb; new_key text; new_version text;
 begin
   begin -- No value may fail the write. This block writes nothing, so it takes no transaction id.
+    -- Postgres works out the _planned calls once, and again when the table is altered.
     relation := case when tg_relid = any (realtime._planned_family(%1$L))
       then realtime._planned_table(%1$L) end;
     reading := case when relation = realtime._planned_table(%1$L)
-      then realtime._planned_reading(%1$L) end;
+      then realtime._planned_reading(%1$L, true) end;
     unaltered := case when relation = realtime._planned_table(%1$L)
-      then realtime._planned_reading(%1$L) -> 'version' = %2$L end;
+      then realtime._planned_reading(%1$L, false) -> 'version' = %2$L end;
     if unaltered is not true then
       relation := coalesce(relation, realtime._watched_table(tg_relid, definition, current_user));
-      reading := coalesce(reading, realtime._reading(relation, definition));
+      reading := coalesce(reading, realtime._reading(relation, definition, true));
       address := realtime._address_of(relation);
       unaltered := false;
     end if;

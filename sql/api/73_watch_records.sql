@@ -43,17 +43,19 @@ return found.options::jsonb || jsonb_build_object('kind', found.kind, 'name', fo
   jsonb_build_object('address', realtime._address_of(found.relation), 'operations', found.operations)
     || coalesce(to_jsonb(realtime._split_template(coalesce(found.options::jsonb ->> 'topic', '-'))), '{}') end;
 
--- Brings the record of one table's watches in line with the catalog. Any role may call it, since it takes nothing on the caller's word.
-create or replace function realtime._record_watches(relation oid) returns void
-language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off as $$
+-- Brings the record of one table's watches in line with the catalog, and says whether it wrote anything.
+-- Any role may call it, since it takes nothing on the caller's word.
+create or replace function realtime._record_watches(relation oid) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
 #variable_conflict use_variable
 declare
   g realtime.generated_triggers;
   known realtime.watch_definitions;
   latest realtime.watch_definitions;
+  wrote boolean := false;
 begin
   if not pg_try_advisory_xact_lock(1885823860, relation::integer) then
-    return; -- The transaction that is changing these triggers records them itself.
+    return false; -- The transaction that is changing these triggers records them itself.
   end if;
   for known in
     update realtime.watch_definitions d set relation = null where d.relation = relation
@@ -61,12 +63,14 @@ begin
     returning d.*
   loop
     perform realtime._signal_reload(known.state ->> 'identity', known.definition);
+    wrote := true;
   end loop;
 
   for g in select t.* from realtime.generated_triggers t where t.relation = relation loop
     select d.* into known from realtime.watch_definitions d where d.relation = relation and (d.kind, d.name) = (g.kind, g.name);
     begin
       latest := row(relation, g.kind, g.name, null, pg_get_userbyid(g.runs_as), realtime._definition_of(g), null, null, realtime._numbering(relation), null);
+      -- A new definition counts only on the table that it was made for, and only for a role that is entitled to it.
       continue when (known.runs_as, known.definition) is distinct from (latest.runs_as, latest.definition) and (
         realtime._watched_table(relation, latest.definition, latest.runs_as) is distinct from relation and known.definition is distinct from latest.definition
         or (select relpersistence from pg_class where oid = relation) = 't'
@@ -79,11 +83,12 @@ begin
       if not has_function_privilege(g.runs_as, 'realtime._may_report()', 'execute') then
         perform pg_advisory_xact_lock(1885823860, 0); -- Two grants at once would fail.
         execute format('grant execute on function realtime._may_report() to %I', latest.runs_as);
+        wrote := true;
       end if;
       continue when latest is not distinct from known;
       perform realtime._row_sql(relation, latest.definition, 'new', false, latest.runs_as), '' ~ latest.pattern;
       continue when latest.table_name is null;
-    exception when data_exception or invalid_parameter_value then
+    exception when data_exception or program_limit_exceeded then
       continue; -- pgcast did not write this definition.
     end;
 
@@ -106,7 +111,9 @@ begin
       perform realtime._signal_reload(latest.state ->> 'identity', latest.definition); -- A wildcard's subscribers have missed its rows so far.
     end if;
     insert into realtime.watch_definitions select latest.*;
+    wrote := true;
   end loop;
+  return wrote;
 end $$;
 
 -- Removes the record of a watch, given its table or the name of a table that is gone, and tells its subscribers.

@@ -108,14 +108,18 @@ declare
 begin
   for reviewed in select relation::oid from realtime.generated_triggers union select relation from realtime.watch_definitions where relation is not null loop
     begin
-      perform realtime._record_watches(reviewed), realtime._close_pause(reviewed);
-    exception when lock_not_available then
+      if not realtime._record_watches(reviewed) then
+        raise sqlstate 'PC000'; -- This frees its lock, of which thousands would fill Postgres's lock table.
+      end if;
+    exception when lock_not_available or sqlstate 'PC000' then
       null;
     end;
   end loop;
+  perform realtime._close_pause(relation) from (select distinct relation from realtime.ended_pauses) ended;
   -- postgres_changes keeps no record of a table that is gone, since the publication says what should be captured.
   delete from realtime.watch_definitions where relation is null and kind = 'changes' and definition -> 'by_name' <> 'true';
   delete from realtime.reloads where seq < (select seq from realtime.expired);
+  delete from realtime.paused_tables where not exists (select from pg_class where oid = relation);
   perform realtime._clear_pause_flag();
 end $$;
 

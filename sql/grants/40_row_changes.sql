@@ -13,7 +13,7 @@ grant execute on function
   realtime._topic_fields, realtime._quote_regex, realtime._object_sql, realtime._row_sql,
   -- What triggers call.
   realtime._reports_for, realtime._reload_payload, realtime._ask_for_reload,
-  realtime._current_table, realtime._reading, realtime._planned_table, realtime._planned_family, realtime._planned_reading,
+  realtime._is_latest, realtime._current_table, realtime._reading, realtime._planned_table, realtime._planned_family, realtime._planned_reading,
   realtime._watched_table, realtime._has_trusted_owner, realtime._trusts_condition,
   realtime._stays_paused, realtime._read_carefully, realtime._large_columns, realtime._report_change, realtime._note_versions, realtime._repeat_final_value,
   -- Making and removing triggers.

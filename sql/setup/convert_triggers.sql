@@ -57,16 +57,12 @@ end $$;
 
 select set_config('role', pg_get_userbyid(nspowner), true) from pg_namespace where nspname = 'realtime';
 
--- The earlier version let any role make triggers and store changes. Only the owners of its remaining triggers need that way in.
+-- The earlier version let any role make triggers and store changes. Its remaining triggers now go through the same check as ours.
 do $$
-declare
-  owner name;
 begin
-  if to_regclass('realtime.capture') is not null then
-    revoke all on realtime.capture from public;
-    for owner in select distinct d.runs_as from realtime.watch_definitions d join realtime.generated_triggers using (relation, kind) where outdated loop
-      execute format('grant insert (change) on realtime.capture to %I', owner);
-    end loop;
+  if exists (select from pg_rewrite where ev_class = to_regclass('realtime.capture') and rulename = 'store' and pg_get_ruledef(oid) !~ 'signal_inbox') then
+    create or replace rule store as on insert to realtime.capture do instead
+      insert into realtime.signal_inbox values (nullif(current_setting('realtime.capturing', true), '')::oid, false, new.change);
   end if;
   execute coalesce('revoke all on function ' || (select string_agg(oid::regprocedure::text, ', ') from pg_proc
     where pronamespace = 'realtime'::regnamespace and proname in ('make_capture', 'make_watch', 'make_triggers')) || ' from public', '');
