@@ -150,3 +150,44 @@ func TestAnOldSnapshotIsToldFromAnAlterationThatWasRolledBack(t *testing.T) {
 	run(t, conn, "insert into items values (2, 'shown', 'hush'); commit")
 	require.Equal(t, []string{`t INSERT {"remark": "shown"}`}, takeSent(db))
 }
+
+func TestWatchingGivesNobodyARight(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	role, other := db.NewRole("app", ""), db.NewRole("other", "")
+	app := db.As(role)
+	db.Exec("grant create on schema public to public; alter default privileges grant all on functions to " + other)
+	app.Exec(`create table items (id int, mood text); grant all on items to public;
+		create type mood as enum ('calm');
+		create function who(mood) returns json language sql return to_json(current_user);
+		create cast (mood as json) with function who; alter table items alter mood type mood using null`)
+
+	require.ErrorContains(t, db.As(other).Try("select realtime.watch('items')"), "must be owner")
+	require.Contains(t, postgresError(t, app.Try("select realtime.watch('items')")).Hint, "allow_send")
+	db.Exec("select realtime.allow_send($1)", role)
+	db.Exec("select realtime.watch('items', 't', condition => 'current_user = ''" + role + "''')")
+	expectSent(t, db, "insert into items values (1, 'calm')", `t INSERT {"id": 1, "mood": "`+role+`"}`)
+	require.False(t, pgtest.Value[bool](db, "select has_function_privilege($1, function, 'execute') from realtime.generated_triggers", other))
+	require.ErrorContains(t, db.As(other).Try("select realtime.unwatch('items')"), "must be owner")
+	require.Error(t, app.Try("select realtime.pause()"))
+
+	db.Exec("create table given (mood mood); select realtime.watch('given'); alter table given owner to " + role)
+	expectSent(t, db, "insert into given values ('calm')", `public:given INSERT {"mood": "calm"}`)
+	app.Exec("select realtime.watch('given', 't')")
+	expectSent(t, db, "insert into given values ('calm')", `t INSERT {"mood": "`+role+`"}`)
+
+	db.Exec("create table base (); create table child (mood mood) inherits (base); select realtime.watch('base'); alter table child owner to " + role)
+	expectSent(t, db, "insert into child values ('calm')", "public:base INSERT {}")
+
+	// A new owner could make the condition resolve to a function of its own.
+	db.Exec(`create table judged (n int); create function passes(bigint) returns bool language sql return true;
+		select realtime.watch('judged', 'j', condition => 'passes(n)')`)
+	expectSent(t, db, "insert into judged values (1)", `j INSERT {"n": 1}`)
+	db.Exec("alter table judged owner to " + other)
+	db.As(other).Exec("create function passes(int) returns bool language sql return false")
+	expectSent(t, db, "insert into judged values (2)", `j INSERT {"n": 2}`)
+	db.As(other).Exec(`create type number as enum ('one'); create function to_bigint(number) returns bigint language sql return 1;
+		create cast (number as bigint) with function to_bigint; alter table judged alter n type number using null`)
+	require.Contains(t, warningsOf(t, db, "insert into judged values ('one')")[0], "new owner")
+	require.Empty(t, takeSent(db))
+}

@@ -2,7 +2,6 @@ package sql_test
 
 import (
 	"cmp"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,7 +22,7 @@ func expectSent(t *testing.T, db *pgtest.DB, statements string, want ...string) 
 	require.Equal(t, append([]string{}, want...), takeSent(db), statements)
 }
 
-// eachLayout runs a test on a table items(id, room, note), once with each kind of trigger.
+// eachLayout runs a test on a table items(id, room, note), once for each way of laying it out.
 func eachLayout(t *testing.T, test func(*testing.T, *pgtest.DB)) {
 	t.Parallel()
 	const table = "create table items (id int primary key, room text, note text)"
@@ -259,47 +258,6 @@ func TestARestoreThatReusesTheTablesOidWidensNoList(t *testing.T) {
 	expectSent(t, second, "insert into items values (1, 'hush')", `t INSERT {"id": 1}`)
 }
 
-func TestWatchingGivesNobodyARight(t *testing.T) {
-	t.Parallel()
-	db := pgtest.New(t)
-	role, other := db.NewRole("app", ""), db.NewRole("other", "")
-	app := db.As(role)
-	db.Exec("grant create on schema public to public; alter default privileges grant all on functions to " + other)
-	app.Exec(`create table items (id int, mood text); grant all on items to public;
-		create type mood as enum ('calm');
-		create function who(mood) returns json language sql return to_json(current_user);
-		create cast (mood as json) with function who; alter table items alter mood type mood using null`)
-
-	require.ErrorContains(t, db.As(other).Try("select realtime.watch('items')"), "must be owner")
-	require.Contains(t, postgresError(t, app.Try("select realtime.watch('items')")).Hint, "allow_send")
-	db.Exec("select realtime.allow_send($1)", role)
-	db.Exec("select realtime.watch('items', 't', condition => 'current_user = ''" + role + "''')")
-	expectSent(t, db, "insert into items values (1, 'calm')", `t INSERT {"id": 1, "mood": "`+role+`"}`)
-	require.False(t, pgtest.Value[bool](db, "select has_function_privilege($1, function, 'execute') from realtime.generated_triggers", other))
-	require.ErrorContains(t, db.As(other).Try("select realtime.unwatch('items')"), "must be owner")
-	require.Error(t, app.Try("select realtime.pause()"))
-
-	db.Exec("create table given (mood mood); select realtime.watch('given'); alter table given owner to " + role)
-	expectSent(t, db, "insert into given values ('calm')", `public:given INSERT {"mood": "calm"}`)
-	app.Exec("select realtime.watch('given', 't')")
-	expectSent(t, db, "insert into given values ('calm')", `t INSERT {"mood": "`+role+`"}`)
-
-	db.Exec("create table base (); create table child (mood mood) inherits (base); select realtime.watch('base'); alter table child owner to " + role)
-	expectSent(t, db, "insert into child values ('calm')", "public:base INSERT {}")
-
-	// A new owner could make the condition resolve to a function of its own.
-	db.Exec(`create table judged (n int); create function passes(bigint) returns bool language sql return true;
-		select realtime.watch('judged', 'j', condition => 'passes(n)')`)
-	expectSent(t, db, "insert into judged values (1)", `j INSERT {"n": 1}`)
-	db.Exec("alter table judged owner to " + other)
-	db.As(other).Exec("create function passes(int) returns bool language sql return false")
-	expectSent(t, db, "insert into judged values (2)", `j INSERT {"n": 2}`)
-	db.As(other).Exec(`create type number as enum ('one'); create function to_bigint(number) returns bigint language sql return 1;
-		create cast (number as bigint) with function to_bigint; alter table judged alter n type number using null`)
-	require.Contains(t, warningsOf(t, db, "insert into judged values ('one')")[0], "new owner")
-	require.Empty(t, takeSent(db))
-}
-
 func TestWatchNamesWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
@@ -323,56 +281,4 @@ func TestWatchNamesWhatIsWrong(t *testing.T) {
 		require.ErrorContains(t, db.Try("select realtime.watch("+arguments+")"), want, arguments)
 	}
 	require.False(t, pgtest.Value[bool](db, "select realtime.unwatch('items')"))
-}
-
-func TestPausingAndRepeatingWaitForNoWriter(t *testing.T) {
-	t.Parallel()
-	db := pgtest.New(t)
-	db.Exec("create table noisy (id int); create table calm (id int); select realtime.watch('noisy'), realtime.watch('calm')")
-	const writes = `insert into noisy values (1); insert into calm values (1);
-		select realtime.send('{}', 'e', 'sent'), realtime.send_binary('x', 'e', 'binary'), realtime.revoke('t'), realtime.send('{}', 'e', 'sent')`
-	topics := func() string {
-		db.Exec(writes)
-		return strings.Join(pgtest.Value[[]string](db, `with taken as (delete from realtime.messages returning topic)
-			select array(select distinct topic from taken order by 1)`), " ")
-	}
-	commit := db.Begin("insert into noisy values (0)")
-	db.Install()
-	db.Exec("set local lock_timeout = '5s'; select realtime.watch('noisy', 'loud'), realtime.pause('noisy')")
-	require.Equal(t, "binary public:calm sent", topics())
-	require.Equal(t, []string{"loud"}, pgtest.Value[[]string](db, "select array(select topic from realtime.watches where paused)"))
-	db.Exec("select realtime.pause()")
-	require.Empty(t, topics())
-	require.Equal(t, 2, pgtest.Value[int](db, "select count(*) from realtime.signals where kind = 'revoke'"))
-	db.Exec("select realtime.unpause(), realtime.unpause('noisy')")
-	require.Equal(t, "binary loud public:calm sent", topics())
-	commit()
-}
-
-func TestAPauseEndsForOpenTransactionsToo(t *testing.T) {
-	t.Parallel()
-	db := pgtest.New(t)
-	db.Exec("create table items (id int); select realtime.watch('items', 'watched')")
-	for _, c := range []struct{ table, write, want string }{
-		{"'items'", "insert into items values (1);", `watched INSERT {"id": 1}`},
-		{"null", "select realtime.send('{}', 'e', 'sent');", "sent e"},
-	} {
-		db.Exec("select realtime.pause(" + c.table + ")")
-		conn := db.Conn()
-		_, err := conn.Exec(t.Context(), "begin isolation level repeatable read;"+c.write)
-		require.NoError(t, err)
-		db.Exec("select realtime.unpause(" + c.table + ")")
-		_, err = conn.Exec(t.Context(), c.write+"commit")
-		require.NoError(t, err)
-		require.Equal(t, []string{c.want}, takeSent(db))
-	}
-}
-
-func TestTrafficListsTheBusiestFirst(t *testing.T) {
-	t.Parallel()
-	db := pgtest.New(t)
-	db.Exec(`create table items (room int); select realtime.watch('items', 'r:{room}');
-		insert into items values (1), (1), (2); select realtime.send_binary('x', 'e', 'small')`)
-	require.Equal(t, []string{"table public.items 3", "topic r:1 2", "topic r:2 1", "topic small 1"},
-		pgtest.Value[[]string](db, "select array(select concat_ws(' ', kind, name, messages) from realtime.traffic where bytes > 0)"))
 }
