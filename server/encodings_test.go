@@ -107,8 +107,12 @@ func checkAnOddByteStopsNothing(t *testing.T, db *pgtest.DB, node *apptest.Node,
 	db.Await("select delivered_total = 4 from realtime.webhook_stats")
 	require.ElementsMatch(t, append(texts, "topic"), []string{<-bodies, <-bodies, <-bodies, <-bodies})
 
-	for _, path := range []string{"/messages", "/topics", "/status", "/webhooks"} {
-		listed := node.Request(http.MethodGet, "/admin/api"+path, "", "Authorization", "Bearer "+apptest.SecretKey)
+	db.Exec("select realtime.watch('notes', 'notes', live => true)")
+	for _, path := range []string{
+		"/admin/api/messages", "/admin/api/topics", "/admin/api/status", "/admin/api/webhooks",
+		"/realtime/v1/history/odd?private=true", "/realtime/v1/rows/notes?private=true&table=notes",
+	} {
+		listed := node.Request(http.MethodGet, path, "", "Authorization", "Bearer "+apptest.SecretKey)
 		require.Equal(t, http.StatusOK, listed.Status, "%s: %s", path, listed.Body)
 		require.True(t, json.Valid([]byte(listed.Body)) && utf8.ValidString(listed.Body), path)
 	}

@@ -157,3 +157,15 @@ func TestRunRetriesAndDropsWithdrawnKeys(t *testing.T) {
 		refused(t, a, token, "JwtSignatureError")
 	})
 }
+
+func TestAPanicInALoadIsAFailedLoadAndBlocksNoLaterOne(t *testing.T) {
+	loads := 0
+	cache := newKeyCache(func(context.Context) ([]publicKey, error) {
+		if loads++; loads == 1 {
+			panic("in load")
+		}
+		return nil, nil
+	}, slog.New(slog.DiscardHandler))
+	require.False(t, cache.demand(t.Context(), cache.current.Load()))
+	require.True(t, cache.demand(t.Context(), cache.current.Load()))
+}
