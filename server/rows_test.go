@@ -192,14 +192,15 @@ func TestRowsAreReadAsTheTablesOwnerAndNoOneElse(t *testing.T) {
 func TestALoadReadsOnlyItsTopicsRows(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
+	// A fifth of the rows are the topic's, which makes a walk along the primary key look cheap.
 	db.Exec(`create extension citext; create table issues (id int primary key, org citext);
-		insert into issues select n, 'o' || n / 10 from generate_series(1, 20000) n;
+		insert into issues select n, 'o' || n / 4000 from generate_series(1, 20000) n;
 		select realtime.watch('issues', 'org:{org}', live => true)`)
 	db.Exec(pgtest.Value[string](db, "select fix from realtime._live_watches_without_index()") + "analyze issues")
 	require.Zero(t, pgtest.Value[int](db, "select count(*) from realtime._live_watches_without_index()"))
 
 	const rowsRead = "select seq_tup_read + idx_tup_fetch from pg_stat_xact_user_tables where relname = 'issues';"
-	results, err := db.Conn().PgConn().Exec(t.Context(), "select page from realtime._read_rows('org:o7', true, 'issues', null, 10000);"+rowsRead).ReadAll()
+	results, err := db.Conn().PgConn().Exec(t.Context(), "select page from realtime._read_rows('org:o4', true, 'issues', null, 10);"+rowsRead).ReadAll()
 	require.NoError(t, err)
 	require.EqualValues(t, 10, gjson.GetBytes(results[0].Rows[0][0], "rows.#").Int())
 	require.Less(t, gjson.ParseBytes(results[1].Rows[0][0]).Int(), int64(20))

@@ -1,24 +1,27 @@
 -- The query that reads a page of a live table. It is built from realtime._row_sql, as the triggers are,
 -- so rows and events have the same columns, condition and topic. Only the table's owner may run it.
 
--- How to compare a column, called t.<name>, so that an index can be used. equality is NULL for a type
--- whose text in a topic is not its input syntax, such as an array.
-create or replace function realtime._comparison_of(relation oid, name text, out operand text, out equality text)
+-- How to compare a column, called t.<name>, so that an index can be used. operators is the schema of its type's
+-- operators. It is NULL for a type whose text in a topic is not its input syntax, such as an array.
+create or replace function realtime._comparison_of(relation oid, name text, out operand text, out operators regnamespace)
 language sql stable set search_path = pg_catalog, pg_temp as $$
   select format('t.%I', name) || case when base.oid <> t.oid then '::' || format_type(base.oid, -1) else '' end,
     case when base.typcategory in ('B', 'D', 'E', 'I', 'N', 'S') or base.oid = 'uuid'::regtype then coalesce((
-      select format('operator(%s.=)', oprnamespace::regnamespace) from pg_operator
-      where (oprname, oprleft, oprright, oprnamespace) = ('=', base.oid, base.oid, base.typnamespace)), 'operator(pg_catalog.=)') end
+      select oprnamespace from pg_operator
+      where (oprname, oprleft, oprright, oprnamespace) = ('>=', base.oid, base.oid, base.typnamespace)), 'pg_catalog'::regnamespace) end
   from pg_attribute join pg_type t on t.oid = atttypid join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
   where attrelid = relation and attname = name
 $$;
 
--- A test that finds a topic's rows through an index. It may find more: the topic itself is compared too.
-create or replace function realtime._topic_lookup(relation oid, topic_columns text[], topic_values text[]) returns text
+-- A test that finds a topic's rows through an index, and its columns. It may find more: the topic itself is compared too.
+-- The test is a range, and the columns lead the ORDER BY, because with equality the planner may walk the primary key instead.
+create or replace function realtime._topic_lookup(relation oid, topic_columns text[], topic_values text[], out test text, out operands text[])
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  return coalesce(string_agg(format('%s %s %L', operand, equality, value), ' and '), 'true')
-  from unnest(topic_columns, topic_values) f(name, value), realtime._comparison_of(relation, name) where equality is not null;
+  select coalesce(string_agg(format('%1$s operator(%2$s.>=) %3$L and %1$s operator(%2$s.<=) %3$L', operand, operators, value), ' and '), 'true'),
+    array_agg(operand order by place)
+  into test, operands
+  from unnest(topic_columns, topic_values) with ordinality f(name, value, place), realtime._comparison_of(relation, name) where operators is not null;
 end $$;
 
 -- The expressions by which pages are ordered. A row comparison has one operator for all of its
@@ -48,7 +51,7 @@ end $$;
 -- A row counts as one part for each 400 bytes that it begins, and LIMIT applies to the parts. So
 -- one limit bounds both the rows and the bytes of a page, and no further row is converted.
 create or replace function realtime._page_query(relation oid, topic text, private boolean,
-  image text, test text, page_order text[], max_rows integer) returns text
+  image text, test text, topic_order text[], page_order text[], max_rows integer) returns text
 language sql stable set search_path = pg_catalog, pg_temp as $$
   select format($query$
     select concat(%11$L, realtime.cursor(%1$L, %2$L), '","next":', coalesce(case when count(*) > %3$s then
@@ -63,7 +66,7 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
           from (select (%5$s)::text as image, %6$s from (select * from %7$s t where %8$s order by %9$s limit %3$s + 1) t offset 0) images) parts
         limit %3$s + 1) limited) page$query$,
     topic, private, max_rows, string_agg(format('concat(key%s)', place), ', ' order by place),
-    image, string_agg(format('%s as key%s', operand, place), ', '), relation::regclass, test, array_to_string(page_order, ', '),
+    image, string_agg(format('%s as key%s', operand, place), ', '), relation::regclass, test, array_to_string(topic_order || page_order, ', '),
     string_agg('key' || place, ', '),
     format('{"schema":%s,"table":%s,"key":%s,"cursor":"', to_json((realtime._address_of(relation))[1]), to_json((realtime._address_of(relation))[2]),
       to_json(array(select name from realtime._key_of(relation)))))
@@ -79,5 +82,5 @@ language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   from realtime.watch_definitions d join pg_class c on c.oid = d.relation, realtime._row_sql(d.relation, d.definition, 't', false, d.runs_as) s
   where d.definition -> 'live' = 'true' and s.topic is not null and s.topic_columns <> '{}' and not exists (
     select from pg_index join pg_attribute on (attrelid, attnum) = (indrelid, indkey[0])
-    where indrelid = d.relation and indisvalid and attname = any (s.topic_columns))
+    where indrelid = d.relation and indisvalid and pg_index_column_has_property(indexrelid, 1, 'orderable') is not false and attname = any (s.topic_columns))
 $$;

@@ -34,6 +34,7 @@ declare
   careful boolean;
   reading record;
   lookup text;
+  topic_order text[];
   attempt record;
 begin
   detail := realtime._load_problem(watch);
@@ -48,11 +49,13 @@ begin
   -- As in the triggers, the careful SQL is slower, and is for values that make the plain SQL raise.
   foreach careful in array array[false, true] loop
     reading := realtime._row_sql(relation, watch.definition, 't', careful, watch.runs_as);
-    lookup := coalesce(lookup, realtime._topic_lookup(relation, reading.topic_columns, realtime._topic_values(relation, watch.definition, topic)));
+    if not careful then
+      select * into lookup, topic_order from realtime._topic_lookup(relation, reading.topic_columns, realtime._topic_values(relation, watch.definition, topic));
+    end if;
     -- CASE keeps the condition away from the rows of other topics.
     attempt := realtime._try_as_owner(relation, realtime._page_query(relation, topic, private, realtime._quicker_image(relation, reading.image),
       format('%s and %s and case when (%s) collate "C" = %L then %s end', lookup, follows, reading.topic, topic, coalesce(reading.condition, 'true')),
-      page_order, max_rows), reading.path);
+      topic_order, page_order, max_rows), reading.path);
     exit when attempt.failure is null;
     if realtime._has_bad_literal(relation, follows) then
       refusal := 'bad_after';
