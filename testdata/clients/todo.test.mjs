@@ -1,12 +1,12 @@
-// The to-do example in Chromium.
+// The to-do example and the README's list, in Chromium.
 import assert from 'node:assert/strict'
 import { spawn } from 'node:child_process'
-import { cpSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs'
+import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join, resolve } from 'node:path'
 import { createInterface } from 'node:readline'
 import test from 'node:test'
-import { defer, dev, Inbox, openPage, sql } from './harness.mjs'
+import { defer, dev, Inbox, openPage, publishableKey, sql } from './harness.mjs'
 
 const dir = mkdtempSync(join(tmpdir(), 'pgcast-todo-'))
 defer(() => rmSync(dir, { recursive: true }))
@@ -61,4 +61,19 @@ test('the tabs stay alike across a restart', async () => {
   await bothShow('true <b>milk</b>', 'false while away')
   await second.getByText('Delete').first().dblclick()
   await bothShow('false while away')
+})
+
+test("the README's list follows its table", async () => {
+  const blocks = readFileSync('../../README.md', 'utf8').matchAll(/^```(?:sql|js)\n(.*?)^```/gms)
+  const [schema, script, insert] = [...blocks].map(([, code]) => code)
+  await sql(schema)
+  await sql(`insert into notes (body) values ('Before')`)
+  const page = await openPage()
+  await page.addScriptTag({ type: 'module', content: script.replaceAll('http://127.0.0.1:4000', node.url).replace('the publishable key', publishableKey) })
+  const reads = (text) => page.waitForFunction((text) => document.body.innerText === text, text)
+  await reads('Before')
+  await sql(insert)
+  await reads('Before\nTry pgcast')
+  await sql('truncate notes')
+  await reads('')
 })
