@@ -79,6 +79,7 @@ func groups() []group {
 			watchedUpdate(), sharedChanges(),
 		}, webhookScenarios()...)},
 		{name: "features", scenarios: append([]scenario{storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(), ownChanges()}, watchedRowByRow()...)},
+		{name: "live", scenarios: liveScenarios()},
 		{name: "neighbours", scenarios: neighbourScenarios()},
 		{name: "fairness", scenarios: fairnessScenarios()},
 		{name: "nodes", scenarios: nodeScenarios()},

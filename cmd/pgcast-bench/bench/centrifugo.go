@@ -52,7 +52,11 @@ func (s *centrifugoServer) config(databaseURL string, options serverOptions) map
 		"client":    object{"insecure": true, "queue_max_size": 64 << 20},
 		"websocket": object{"use_write_buffer_pool": true, "read_buffer_size": 512, "write_timeout": "30s"},
 	}
-	if options.memoryBroker {
+	if options.mapBroker {
+		config["map_broker"] = object{"type": "postgres", "postgres": object{"dsn": databaseURL, "use_notify": true, "num_shards": 1}}
+		config["channel"] = object{"without_namespace": object{"subscription_type": "map", "map": object{"mode": "persistent", "max_page_size": 2 * liveRows}}}
+	}
+	if options.memoryBroker || options.mapBroker {
 		return config
 	}
 	postgres := object{"dsn": databaseURL, "use_notify": true, "num_shards": max(1, options.shards)}

@@ -15,6 +15,8 @@ type program struct {
 type serverOptions struct {
 	shards       int // zero means one
 	memoryBroker bool
+	// mapBroker makes every channel a map that is kept in Postgres, and is read in one page.
+	mapBroker bool
 }
 
 // A server is a running program, as its users see it.

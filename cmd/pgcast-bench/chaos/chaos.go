@@ -52,12 +52,13 @@ func (c Config) validate() error {
 type run struct {
 	Config
 	*cluster
-	ledger    *ledger
-	pace      *rate.Limiter
-	clients   []*client
-	receivers []*receiver
-	began     time.Time
-	progress  io.Writer
+	ledger      *ledger
+	pace        *rate.Limiter
+	clients     []*client
+	receivers   []*receiver
+	liveClients []*liveClient
+	began       time.Time
+	progress    io.Writer
 
 	// acknowledged counts the messages whose commit a writer has seen.
 	acknowledged atomic.Int64
@@ -102,11 +103,17 @@ func (r *run) observe(ctx context.Context) (*Report, error) {
 	}
 
 	r.began = time.Now()
+	if err := r.startLiveClients(listenCtx, &listening); err != nil {
+		return nil, err
+	}
 	report := &Report{Config: r.Config, Postgres: r.version, Faults: map[string]int{}}
 	if err := r.writeUnderFaults(ctx, report); err != nil {
 		return nil, err
 	}
 	if err := r.settle(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.checkLiveClients(ctx, report); err != nil {
 		return nil, err
 	}
 	stopListening()
@@ -120,6 +127,9 @@ func (r *run) writeUnderFaults(ctx context.Context, report *Report) error {
 	work, ctx := errgroup.WithContext(ctx)
 	for i := range writers {
 		work.Go(func() error { return r.write(ctx, r.random("writer", i), i < slowWriters) })
+	}
+	for i := range liveWriters {
+		work.Go(func() error { return r.writeAccounts(ctx, r.random("live writer", i)) })
 	}
 	work.Go(func() error { return r.revokeHalfway(ctx) })
 	work.Go(func() error { return r.injectFaults(ctx, report.Faults) })

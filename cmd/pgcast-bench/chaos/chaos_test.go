@@ -29,7 +29,7 @@ func TestEveryPromiseHoldsUnderEveryFault(t *testing.T) {
 	require.True(t, report.Passed())
 	require.Len(t, report.Faults, 10)
 	require.GreaterOrEqual(t, report.Committed, 6000)
-	for _, count := range []int{report.RolledBack, report.Resumes, report.Refusals, report.Webhooks} {
+	for _, count := range []int{report.RolledBack, report.Resumes, report.Refusals, report.Webhooks, report.LiveCommits, report.LiveLoads} {
 		require.Positive(t, count)
 	}
 }
@@ -46,6 +46,15 @@ func TestAPolicyThatLetsEveryoneInIsCaught(t *testing.T) {
 	report := run(t, chaos.Config{Messages: 500, Rate: 600, SQL: "alter policy members on realtime.messages using (true)"})
 	require.Positive(t, report.Violations[chaos.Forbidden])
 	require.Zero(t, report.Violations[chaos.Lost])
+}
+
+func TestALiveTableWhoseEventsAreWrongIsCaught(t *testing.T) {
+	report := run(t, chaos.Config{Messages: 1000, Rate: 600, SQL: `
+		create function spoil() returns trigger language plpgsql as $$ begin
+			new.payload := jsonb_set(new.payload, '{record,balance}', '1'); return new; end $$;
+		create trigger spoil before insert on realtime.messages for each row when (new.event = 'UPDATE') execute function spoil()`})
+	require.Positive(t, report.Violations[chaos.WrongRows])
+	require.Len(t, report.Violations, 1)
 }
 
 // Ten seconds are all warm-up, so whether anything grows is left to the real soak.

@@ -21,9 +21,11 @@ const (
 	Forbidden   Violation = "without the right"
 	// Gap is a violation because no fault here loses history.
 	Gap Violation = "gaps reported"
+	// WrongRows is a live table that shows part of a transaction, or ends unlike its table.
+	WrongRows Violation = "wrong rows"
 )
 
-var violations = []Violation{Lost, Uncommitted, OutOfOrder, Repeated, Forbidden, Gap}
+var violations = []Violation{Lost, Uncommitted, OutOfOrder, Repeated, Forbidden, Gap, WrongRows}
 
 // A observer is what one client or receiver saw, over all its connections.
 type observer struct {

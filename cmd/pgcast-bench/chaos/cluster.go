@@ -66,12 +66,12 @@ func (c *cluster) install(ctx context.Context, config Config) (err error) {
 	if output, err := migrate.CombinedOutput(); err != nil {
 		return fmt.Errorf("pgcast migrate: %w: %s", err, output)
 	}
-	if c.pool, err = pgxpool.New(ctx, fmt.Sprintf("%s&pool_max_conns=%d", direct, writers+4)); err != nil {
+	if c.pool, err = pgxpool.New(ctx, fmt.Sprintf("%s&pool_max_conns=%d", direct, writers+liveWriters+4)); err != nil {
 		return err
 	}
 	// Nodes would refuse a function that config.SQL has broken on purpose, unless it is recorded as the right one.
 	const record = "\n;select realtime._record_install(realtime._recorded_install() ->> 'build', array(select name from realtime._inventory() where item like 'function %' and name <> '_recorded_install'))"
-	if _, err := c.pool.Exec(ctx, schema+";"+config.SQL+record); err != nil {
+	if _, err := c.pool.Exec(ctx, schema+";"+liveSchema+";"+config.SQL+record); err != nil {
 		return fmt.Errorf("set up the database: %w", err)
 	}
 	return c.pool.QueryRow(ctx, "select split_part(current_setting('server_version'), ' ', 1)").Scan(&c.version)

@@ -21,6 +21,7 @@ type Report struct {
 
 	Committed, RolledBack                  int
 	Clients, Deliveries, Resumes, Refusals int
+	LiveCommits, LiveLoads                 int
 	Webhooks, WebhookRepeats               int
 
 	Violations map[Violation]int
@@ -68,6 +69,8 @@ func (r *Report) String() string {
 	row(fmt.Sprintf("Deliveries to %d clients", r.Clients), r.Deliveries)
 	row("Resumes", r.Resumes)
 	row("Joins refused for lack of the right", r.Refusals)
+	row(fmt.Sprintf("States checked in %d live tables", liveClients), r.LiveCommits)
+	row("Loads of live tables", r.LiveLoads)
 	row("Webhook requests accepted", r.Webhooks)
 	row("Of those, repeats", r.WebhookRepeats)
 	for _, name := range slices.Sorted(maps.Keys(r.Faults)) {
