@@ -29,6 +29,20 @@ func TestEventStreamsResume(t *testing.T) {
 	requireResponse(t, node.Request(http.MethodGet, publicEvents, "", "Last-Event-ID", "7"), http.StatusBadRequest, "InvalidCursor")
 }
 
+func TestAQuietEventStreamHasItsCursorsInEventsWithData(t *testing.T) {
+	db, node := start(t, "PGCAST_RECHECK_INTERVAL=200ms")
+	events := node.Events(publicEvents)
+	var cursors []string
+	for range 2 { // The first opens the stream, and the second renews it.
+		require.Equal(t, apptest.Event{Name: "pgcast:cursor", Data: "{}"}, events.Block())
+		cursors = append(cursors, events.LastID)
+	}
+	sendPublic(db, "a/b", "missed")
+	for _, cursor := range cursors {
+		require.Equal(t, "missed", node.Events(publicEvents, "Last-Event-ID", cursor).Next().Name)
+	}
+}
+
 func TestNoNameOrPayloadBreaksOutOfItsEvent(t *testing.T) {
 	_, node := start(t)
 	events := node.Events(publicEvents)

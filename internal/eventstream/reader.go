@@ -21,7 +21,8 @@ type Reader struct {
 func NewReader(body io.Reader) *Reader { return &Reader{lines: bufio.NewReader(body)} }
 
 // Block reads up to the next blank line. Like EventSource, it discards an event that was cut short,
-// and its id too. The error is [io.EOF] only if the stream ended between events.
+// and its id too. Like Firefox's, it keeps an id only from an event that has data.
+// The error is [io.EOF] only if the stream ended between events.
 func (r *Reader) Block() (event Event, err error) {
 	id := r.LastID
 	for first := true; ; first = false {
@@ -34,7 +35,9 @@ func (r *Reader) Block() (event Event, err error) {
 		case strings.Contains(line, "\r"):
 			return Event{}, errors.New("an event has a carriage return, which a browser would take for the end of a line")
 		case line == "\n":
-			r.LastID = id
+			if event.Data != "" {
+				r.LastID = id
+			}
 			return event, nil
 		}
 		switch name, value, _ := strings.Cut(line[:len(line)-1], ": "); name {
@@ -48,10 +51,10 @@ func (r *Reader) Block() (event Event, err error) {
 	}
 }
 
-// Next returns the next event that has data.
+// Next returns the next event that has data, apart from those that only renew the cursor.
 func (r *Reader) Next() (Event, error) {
 	for {
-		if event, err := r.Block(); err != nil || event.Data != "" {
+		if event, err := r.Block(); err != nil || (event.Data != "" && event.Name != "pgcast:cursor") {
 			return event, err
 		}
 	}

@@ -23,6 +23,7 @@ import (
 
 const (
 	contentType = "text/event-stream; charset=utf-8"
+	cursorEvent = "pgcast:cursor"
 	// reconnect tells EventSource to come back after a second.
 	reconnect = "retry: 1000\n"
 )
@@ -124,18 +125,24 @@ func (l *listener) response(status int, kind string, body []byte) []byte {
 
 // Accepted sends an id at once, so that a client which then loses the stream can resume.
 func (l *listener) Accepted(start hub.Start) {
-	opening := reconnect + "id: " + start.Cursor + "\n"
+	name := cursorEvent
 	if start.Gap {
-		opening += "event: pgcast:gap\ndata: {}\n"
+		name = "pgcast:gap"
 	}
-	l.out.SendNow(l.response(http.StatusOK, contentType, []byte(opening+"\n")))
+	l.out.SendNow(l.response(http.StatusOK, contentType, append([]byte(reconnect), positionEvent(name, start.Cursor)...)))
 }
 
 func (l *listener) Frame(m *bridge.Message) []byte { return m.Encoded(l.encoding) }
 
-func (l *listener) Checkpoint(cursor string) { l.out.Send([]byte("id: " + cursor + "\n\n")) }
+func (l *listener) Checkpoint(cursor string) { l.out.Send(positionEvent(cursorEvent, cursor)) }
 
 func (l *listener) Ended(reason *session.Refusal) { l.out.Close(errorEvent(reason)) }
+
+// positionEvent gives the client an id with no message. It must have data: Firefox, Safari and
+// the package eventsource ignore the id of an event without any, and would resume from nothing.
+func positionEvent(name, cursor string) []byte {
+	return fmt.Appendf(nil, "id: %s\nevent: %s\ndata: {}\n\n", cursor, name)
+}
 
 func errorJSON(reason *session.Refusal) []byte {
 	text, _ := json.Marshal(map[string]string{"code": reason.Code, "error": reason.Text})
