@@ -96,6 +96,8 @@ type check struct {
 	principal authz.Principal
 	// sender pays for a filter. Of several with the same one, it is the first.
 	sender fair.Sender
+	// waiting are the subscriptions that a filter is tested for.
+	waiting []*Subscription
 	// verdicts has a byte for each image's number, which is 0 unless the check is about that image.
 	verdicts []byte
 	err      error

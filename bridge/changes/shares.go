@@ -3,6 +3,7 @@ package changes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -55,7 +56,8 @@ func (s *Service) runTogether(ctx context.Context, from source, batches []*check
 // runAnonymous is for the worker of the clients with no subject, which are one sender. Each call waits for their turn.
 func (s *Service) runAnonymous(ctx context.Context, from source, batches []*checkBatch) {
 	for _, b := range batches {
-		for len(b.pending) > 0 {
+		for b.dropUnwanted(); len(b.pending) > 0; b.dropUnwanted() {
+			asked := b.pending
 			err := s.shares.Do(ctx, fair.Sender{}, func() error {
 				from.callChecks(ctx, checkTimeout, []*checkBatch{b})
 				return nil
@@ -63,8 +65,23 @@ func (s *Service) runAnonymous(ctx context.Context, from source, batches []*chec
 			if err != nil && ctx.Err() != nil {
 				b.abandon(err)
 			}
+			// Ending these now spares the time of their other filters.
+			for _, c := range asked[:len(asked)-len(b.pending)] {
+				for _, sub := range c.waiting {
+					if errors.Is(c.err, errTooSlow) {
+						sub.fail(fmt.Errorf("filter rows of %s: %w", b.table.Name, c.err))
+					}
+				}
+			}
 		}
 	}
+}
+
+// dropUnwanted gives up the pending checks whose subscriptions have all ended.
+func (b *checkBatch) dropUnwanted() {
+	b.pending = slices.DeleteFunc(b.pending, func(c *check) bool {
+		return !slices.ContainsFunc(c.waiting, func(s *Subscription) bool { return !s.follower.Closed() })
+	})
 }
 
 // runAlone is for one subscription, during its sender's turn. Its filters have the time of one check between them.

@@ -184,7 +184,7 @@ func (b *batch) applyFilters(ctx context.Context) {
 		if checks[key] == nil {
 			checks[key] = g.filterChecks.add(c)
 		}
-		checkOf[m] = checks[key]
+		checkOf[m], checks[key].waiting = checks[key], append(checks[key].waiting, m.subscription)
 	}
 	b.source.runFilters(ctx, b.source, batches)
 	for m, c := range checkOf {

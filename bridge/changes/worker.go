@@ -70,6 +70,11 @@ func (w *worker) add(s *Subscription, since numberedSnapshot) {
 func (w *worker) remove(s *Subscription) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	// While the worker waits for its sender's turn, subscriptions that come and go must not pile up.
+	if i := slices.Index(w.arriving, s); i >= 0 {
+		w.arriving = slices.Delete(w.arriving, i, i+1)
+		return
+	}
 	w.leaving = append(w.leaving, s)
 	w.wakeup.Notify()
 }
