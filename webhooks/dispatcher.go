@@ -110,12 +110,13 @@ func (d *dispatcher) run(ctx context.Context) {
 func (d *dispatcher) sleep(ctx context.Context, pause time.Duration, holding bool) {
 	wait.Sleep(ctx, exchangePause)
 	var changes <-chan struct{}
-	if holding {
+	switch {
+	case holding:
 		// No other node can send what arrives for a webhook that is held here.
 		changes, pause = d.changes, min(pause, busyInterval)
-	} else if d.isQuiet() {
+	case d.isQuiet():
 		changes = d.changes
-	} else {
+	default:
 		pause = min(pause, idleInterval)
 	}
 	select {

@@ -1,7 +1,6 @@
 package webhooks
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -12,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"pgcast/bridge"
 	"pgcast/internal/database"
 )
 
@@ -160,7 +160,7 @@ func (x *exchange) scanRuns(rows pgx.Rows) error {
 			return fmt.Errorf("read a delivery: %w", err)
 		}
 		if d.payload, d.binary = raw, raw != nil; !d.binary {
-			d.payload = bytes.ToValidUTF8(text, []byte("\uFFFD")) // A SQL_ASCII database may hold any bytes.
+			d.payload = bridge.ValidText(text)
 		}
 		if settings != nil {
 			t = newTarget(settings)

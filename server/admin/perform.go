@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"net/http"
@@ -11,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/labstack/echo/v4"
 
+	"pgcast/bridge"
 	"pgcast/internal/database"
 	"pgcast/server/auth"
 	"pgcast/server/session"
@@ -81,6 +81,6 @@ func (h *Handler) perform(op operation) action {
 		if op.status == http.StatusNoContent {
 			return c.NoContent(op.status)
 		}
-		return c.JSONBlob(cmp.Or(op.status, http.StatusOK), bytes.ToValidUTF8(answer, []byte("\uFFFD"))) // A SQL_ASCII database may hold any bytes.
+		return c.JSONBlob(cmp.Or(op.status, http.StatusOK), bridge.ValidText(answer))
 	}
 }
