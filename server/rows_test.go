@@ -105,6 +105,13 @@ func TestRowsAreTheRecordsOfTheirEvents(t *testing.T) {
 		event := gjson.Parse(pgtest.Value[string](db, "select json_build_array(topic, payload -> 'record')::text from realtime.messages order by seq desc limit 1"))
 		require.JSONEq(t, "["+event.Get("1").Raw+"]", pageOfRows(t, node, event.Get("0").Str, "table="+table).Get("rows").Raw, c.kind)
 	}
+	// From Postgres 18 on, a generated column can be virtual.
+	kind := pgtest.Value[string](db, "select case when current_setting('server_version_num')::int < 180000 then 'stored' else 'virtual' end")
+	db.Exec(`create table sums (id int primary key, twice int generated always as (2 * id) ` + kind + `);
+		select realtime.watch('sums', 'sums', live => true); insert into sums values (1)`)
+	require.JSONEq(t, pgtest.Value[string](db, "select payload ->> 'record' from realtime.messages where topic = 'sums'"),
+		pageOfRows(t, node, "sums", "table=sums").Get("rows.0").Raw)
+
 	require.Equal(t, "[]", pageOfRows(t, node, "t1:mixed:1", "table=t1").Get("rows").Raw, "equal values may have different topics")
 }
 

@@ -87,7 +87,7 @@ export class Table {
     try {
       const { rows, cursor, ofOneInstant, ...layout } = await loadRows(this.#socket, this.#source, isWanted)
       if (!isWanted()) return
-      this.#base = String(layout.key) === String(this.#layout.key) ? this.state.rows : []
+      if (String(layout.key) !== String(this.#layout.key)) this.#base = []
       this.#layout = layout
       this.#edits = [...this.#base.map((row) => ({ row, removed: true })), ...rows.map((row) => ({ row }))]
       this.#subscription?.start(cursor)

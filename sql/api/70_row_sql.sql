@@ -176,7 +176,9 @@ begin
     lateral (select not careful and realtime._is_trusted_type(atttypid, runs_as)) p(plain)
   where attrelid = relation and attnum > 0 and not attisdropped and attgenerated <> 'v' and (listed is null or attnum = any (listed));
   -- The whole row is faster, and goes on working when a column is added. An inheritance child's row may have more columns.
-  if listed is null and all_plain and not exists (select from pg_inherits join pg_class c on c.oid = inhrelid where inhparent = relation and not relispartition) then
+  -- A live table leaves virtual columns out, or its rows would have values where its events have NULL.
+  if listed is null and all_plain and not exists (select from pg_inherits join pg_class c on c.oid = inhrelid where inhparent = relation and not relispartition)
+     and not exists (select from pg_attribute where attrelid = relation and attgenerated = 'v' and definition -> 'live' = 'true') then
     image := format('to_jsonb(%s.*)', row_name);
   else
     image := realtime._object_sql(names, images);
