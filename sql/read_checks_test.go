@@ -49,3 +49,13 @@ func TestWhatConcernsOnlyInsertsDecidesNoRead(t *testing.T) {
 		})
 	}
 }
+
+func TestAReadRunsNoRestrictiveInsertPolicy(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`create sequence runs; grant usage on runs to anon;
+		create policy reads on realtime.messages for select using (true);
+		create policy counts on realtime.messages as restrictive for insert with check (nextval('runs') > 0)`)
+	require.Equal(t, "allowed", pgtest.Value[string](db, checkPolicy("anon", "a", false)))
+	require.False(t, pgtest.Value[bool](db, "select is_called from runs"))
+}

@@ -12,6 +12,17 @@
 -- permissive INSERT policy runs for such a row.
 select realtime._ensure_policy('realtime.messages', '~pgcast_read_check', null, 'for insert with check (direct is null)');
 
+-- Whether that row would meet a restrictive INSERT policy or a BEFORE INSERT trigger, which a client's read must not run.
+create or replace function realtime._inserts_run_users_code() returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  messages constant oid := 'realtime.messages'::regclass;
+  before_insert constant smallint := 2 | 4;
+begin
+  return exists (select from pg_policy where polrelid = messages and polcmd in ('a', '*') and not polpermissive and polwithcheck is not null)
+    or exists (select from pg_trigger where tgrelid = messages and tgtype & before_insert = before_insert);
+end $$;
+
 -- The rows that read checks look for, in the order of the arguments. They take no number from the sequence.
 create or replace function realtime._insert_trial_rows(topics text[], extensions text[], out times timestamptz[], out places tid[])
 language plpgsql security definer set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
@@ -143,6 +154,9 @@ begin
   end loop;
 
   begin
+    if false operator(pg_catalog.=) any (writes) and realtime._inserts_run_users_code() then
+      select * into times, places from realtime._insert_trial_rows(topics, extensions);
+    end if;
     while first operator(pg_catalog.<=) pg_catalog.cardinality(roles) loop
       begin
         ignored := pg_catalog.set_config('role', roles[first], true);

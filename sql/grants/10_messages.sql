@@ -24,6 +24,7 @@ begin
     realtime._install_problem, realtime._node_start, realtime._request_wakeups, realtime._take_snapshot, realtime._cursor_is_valid, realtime._read_page,
     realtime._poll, realtime._read_payloads, realtime._replay, realtime._public_history_start, realtime._store,
     realtime._sandbox, realtime._close_function, realtime._policy_check_call, realtime._check_policies, realtime._insert_trial_rows,
+    realtime._inserts_run_users_code,
     realtime.upkeep, realtime._upkeep_step
   to pgcast_bridge;
 exception when undefined_object then
