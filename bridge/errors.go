@@ -23,6 +23,10 @@ func (e *PolicyError) Error() string {
 	return fmt.Sprintf("%s (SQLSTATE %s)", e.Message, e.SQLState)
 }
 
+// RoleUnavailable reports whether no policy was tried, because the node has no database role for
+// the client. The message then says why, and may be shown to the client.
+func (e *PolicyError) RoleUnavailable() bool { return e.SQLState == "0P000" }
+
 // Temporary reports whether the policy was interrupted, and so gave no answer: by a timeout,
 // a lack of resources, a conflict with another transaction, or a failover.
 func (e *PolicyError) Temporary() bool {

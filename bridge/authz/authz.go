@@ -79,7 +79,7 @@ func New(pool *database.Pool, shares *fair.Database, health func() error, log *s
 }
 
 // Allowed is the one place where a permission is decided. A policy that raises an error denies.
-// An error means that there was no answer: it is a temporary *[bridge.PolicyError], [bridge.ErrBusy],
+// An error means that there was no answer: it is a *[bridge.PolicyError] that is temporary or about the role, [bridge.ErrBusy],
 // [fair.ErrOverShare], or a failure to reach the database.
 func (a *Authorizer) Allowed(ctx context.Context, who Principal, topic bridge.Topic, wanted Permission) (bool, error) {
 	if !topic.Private {
@@ -92,7 +92,7 @@ func (a *Authorizer) Allowed(ctx context.Context, who Principal, topic bridge.To
 		if a.warnings.Allow() {
 			a.log.Warn("a policy on realtime.messages could not be evaluated", "topic", topic.Name, "role", who.Role, "error", policy)
 		}
-		if !policy.Temporary() {
+		if !policy.Temporary() && !policy.RoleUnavailable() {
 			return false, nil
 		}
 	}

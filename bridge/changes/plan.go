@@ -59,6 +59,9 @@ func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.
 	var found []captured
 	tables := map[view]*table{}
 	err := s.shares.Do(ctx, who.Sender(), func() (err error) {
+		if err := s.requireRole(ctx, who.Role); err != nil {
+			return err
+		}
 		if found, err = s.joins.find(ctx, b.Schema, b.Table); err != nil {
 			return err
 		}
@@ -87,6 +90,15 @@ func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.
 		return nil
 	}
 	return s.shares.Do(ctx, who.Sender(), func() error { return s.checkBinding(ctx, b, who.Role, found, tables) })
+}
+
+// requireRole refuses a role that does not exist. Nothing stands in for one here, since a table's grants could not tell clients apart.
+func (s *Service) requireRole(ctx context.Context, role string) error {
+	var exists bool
+	if err := s.joins.pool.QueryRow(ctx, "select pg_catalog.to_regrole(pg_catalog.quote_ident($1)) is not null", role).Scan(&exists); err != nil || exists {
+		return err
+	}
+	return refuse("the database has no role %s to check the rows for: realtime.watch needs none", role)
 }
 
 // needsTables is false for a wildcard with no filter, which fits any table.

@@ -12,7 +12,6 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/internal/database"
-	"pgcast/server/auth"
 	"pgcast/server/session"
 )
 
@@ -22,6 +21,8 @@ const (
 	// The settings are local to the transaction, so a pooler passes none of them on to another client.
 	begin = "begin isolation level read committed; set local statement_timeout = '5s'; set local lock_timeout = '2s'; set local jit = off; " +
 		"set local timezone = 'UTC'; set local intervalstyle = 'postgres'; set local search_path = pg_catalog, pg_temp"
+	// Where the roles could not be made, only the schema's owner can run a node, and it has these rights itself.
+	becomeService = "select set_config('role', 'service_role', true) where to_regrole('service_role') is not null"
 )
 
 // operation is a route that one statement answers.
@@ -48,7 +49,7 @@ func (op *operation) statement() string {
 func (h *Handler) perform(op operation) action {
 	statement, options := op.statement(), pgx.TxOptions{BeginQuery: begin}
 	if !op.asNode {
-		options.BeginQuery += "; set local role " + auth.RoleService
+		options.BeginQuery += "; " + becomeService
 	}
 	fields := fieldsOf(op.input)
 	return func(c echo.Context, _ session.Caller) error {

@@ -95,9 +95,11 @@ func AsRefusal(err error) *Refusal {
 		}
 		return &Refusal{token.Code, token.Text, http.StatusUnauthorized}
 	}
-	_, policyTimedOut := errors.AsType[*bridge.PolicyError](err)
+	policy, policyFailed := errors.AsType[*bridge.PolicyError](err)
 	switch {
-	case policyTimedOut, errors.Is(err, bridge.ErrBusy), errors.Is(err, context.DeadlineExceeded):
+	case policyFailed && policy.RoleUnavailable():
+		return &Refusal{"Unauthorized", "You have no access to private topics: " + policy.Message, http.StatusForbidden}
+	case policyFailed, errors.Is(err, bridge.ErrBusy), errors.Is(err, context.DeadlineExceeded):
 		return errBusy
 	case errors.Is(err, fair.ErrOverShare):
 		return errDatabaseShare

@@ -13,13 +13,15 @@ return coalesce(nullif(current_setting('request.jwt.claim.sub', true), ''), real
 
 -- Whether the present role is one that nodes give to clients.
 create or replace function realtime._is_client() returns boolean
-language sql stable return coalesce(pg_has_role(to_regrole('pgcast_bridge')::oid, current_user, 'member'), false);
+language sql stable
+return case when current_user = 'pg_database_owner' then realtime._is_stand_in()
+  else coalesce(pg_has_role(to_regrole('pgcast_bridge')::oid, current_user, 'member'), false) end;
 
 -- Whether the token's "pgcast" claim lists the topic under 'read' or 'write'. Only a node's session
 -- counts: any other login could set the claim for itself.
 create or replace function realtime._claim_grants(action text, topic text) returns boolean
 language sql stable
-return realtime._is_client() and pg_has_role(session_user, to_regrole('pgcast_bridge')::oid, 'member')
+return realtime._is_client() and (current_user = 'pg_database_owner' or pg_has_role(session_user, to_regrole('pgcast_bridge')::oid, 'member'))
   and coalesce(realtime.claims() -> 'pgcast' -> action ? topic, false);
 
 -- Always false, so that the other policies decide. Where there is none for this role
@@ -30,7 +32,7 @@ begin
   if exists (
     select from pg_policy p, unnest(p.polroles) role
     where p.polrelid = 'realtime.messages'::regclass and p.polpermissive and p.polcmd in ('a', '*')
-      and p.polname not in ('_pgcast_write', '~pgcast_read_check') and (role = 0 or pg_has_role(role, 'usage'))
+      and p.polname !~ '^[_~]pgcast_' and (role = 0 or pg_has_role(role, 'usage'))
   ) then
     return false;
   end if;

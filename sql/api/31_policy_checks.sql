@@ -34,13 +34,13 @@ begin
   select array_agg(inserted_at), array_agg(ctid) into times, places from inserted;
 end $$;
 
--- Sets what a policy sees of a client, apart from its role, for the rest of the transaction.
-create or replace function realtime._set_client(claims text, subject text, headers text, on_topic text) returns text
+-- Sets what a policy sees of a client, apart from the database role, for the rest of the transaction.
+create or replace function realtime._set_client(role text, claims text, subject text, headers text, on_topic text) returns text
 language sql
 return concat(
   set_config('request.jwt.claims', claims, true),
   set_config('request.jwt.claim.sub', subject, true),
-  set_config('request.jwt.claim.role', current_user, true),
+  set_config('request.jwt.claim.role', role, true),
   set_config('request.headers', headers, true),
   set_config('realtime.topic', on_topic, true));
 
@@ -87,7 +87,7 @@ begin
     exit when (roles[i] operator(pg_catalog.=) roles[first]) is not true or pg_catalog.starts_with(verdict, '57014')
       or verdict operator(pg_catalog.=) 'unclear';
     begin
-      verdict := realtime._set_client(claims[i], subjects[i], headers[i], topics[i]);
+      verdict := realtime._set_client(roles[i], claims[i], subjects[i], headers[i], topics[i]);
       verdict := 'allowed';
       if writes[i] then
         insert into realtime.messages (topic, extension, private, direct) values (topics[i], extensions[i], true, false);
@@ -145,7 +145,7 @@ begin
   foreach role in array roles loop
     continue when calls operator(pg_catalog.?) role;
     begin
-      calls := pg_catalog.jsonb_set(calls, array[role], pg_catalog.to_jsonb(realtime._policy_check_call(role)));
+      calls := pg_catalog.jsonb_set(calls, array[role], pg_catalog.to_jsonb(realtime._policy_check_call(realtime._acting_role(role))));
     exception when others then
       -- Its checks fail with this error, and those of other roles go on.
       calls := pg_catalog.jsonb_set(calls, array[role], pg_catalog.to_jsonb(
@@ -159,7 +159,7 @@ begin
     end if;
     while first operator(pg_catalog.<=) pg_catalog.cardinality(roles) loop
       begin
-        ignored := pg_catalog.set_config('role', roles[first], true);
+        ignored := pg_catalog.set_config('role', realtime._acting_role(roles[first]), true);
         execute calls operator(pg_catalog.->>) roles[first] into found_now
           using first, roles, claims, subjects, headers, topics, extensions, writes, times, places;
         ignored := pg_catalog.set_config('role', login, true);

@@ -42,7 +42,7 @@ language plpgsql stable as $$
 declare
   channel pg_catalog.record;
 begin
-  if current_user operator(pg_catalog.=) 'anon' or (topic operator(pg_catalog.=) realtime.topic()) is not true or not realtime._is_client() then
+  if realtime._client_role() operator(pg_catalog.=) 'anon' or (topic operator(pg_catalog.=) realtime.topic()) is not true or not realtime._is_client() then
     return false;
   end if;
   channel := realtime._channel_of(topic);

@@ -14,7 +14,7 @@ begin
     select from pg_policy p
     -- _pgcast_enabled uses the event only to recognize the row of a check.
     where p.polrelid = 'realtime.messages'::regclass and p.polcmd in ('r', '*') and p.polname <> '_pgcast_enabled'
-      and exists (select from unnest(p.polroles) r where r = 0 or pg_has_role(to_regrole(quote_ident(role)), r, 'usage'))
+      and exists (select from unnest(p.polroles) r where r = 0 or pg_has_role(realtime._usable_role(role), r, 'usage'))
       and (strpos(p.polqual::text, ':varattno 0 ') > 0 or exists (
         select from pg_depend d join pg_attribute a on (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
         where d.classid = 'pg_policy'::regclass and d.objid = p.oid and d.refobjid = p.polrelid
@@ -56,13 +56,13 @@ create or replace function realtime._readable_rows(
   role text, claims text, subject text, headers text, on_topic text, seqs bigint[], times timestamptz[]) returns bigint[]
 language plpgsql as $$
 declare
-  statement constant pg_catalog.text := realtime._select_rows_call(role);
+  statement constant pg_catalog.text := realtime._select_rows_call(realtime._acting_role(role));
   readable bigint[];
   ignored pg_catalog.text;
 begin
   begin
-    ignored := pg_catalog.set_config('role', role, true);
-    ignored := realtime._set_client(claims, subject, headers, on_topic);
+    ignored := pg_catalog.set_config('role', realtime._acting_role(role), true);
+    ignored := realtime._set_client(role, claims, subject, headers, on_topic);
     execute statement into readable using seqs, times;
     raise sqlstate 'PC000';
   exception when sqlstate 'PC000' then

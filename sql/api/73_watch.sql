@@ -48,7 +48,7 @@ return exists (select from pg_roles where rolname = role and rolbypassrls)
   or pg_has_role(role, (select relowner from pg_class where oid = 'realtime.messages'::regclass), 'usage')
   or exists (
     select from pg_policy p, unnest(p.polroles) grantee
-    where p.polrelid = 'realtime.messages'::regclass and p.polpermissive and p.polcmd in ('a', '*') and p.polname not in ('_pgcast_write', '~pgcast_read_check')
+    where p.polrelid = 'realtime.messages'::regclass and p.polpermissive and p.polcmd in ('a', '*') and p.polname !~ '^[_~]pgcast_'
       and (grantee = 0 or pg_has_role(role, grantee, 'usage')));
 
 create or replace function realtime._require_sending_owner(relation regclass) returns void

@@ -23,7 +23,7 @@ end $$;
 -- row has no event, so sends do not pay for this.
 create or replace function realtime._shipped_restriction(topic text, event text) returns boolean
 language sql stable
-return event is not null or current_user = 'service_role' or not realtime._channel_is_disabled(topic);
+return event is not null or realtime._client_role() = 'service_role' or not realtime._channel_is_disabled(topic);
 
 -- Postgres tries permissive policies from the last name to the first, so with these
 -- names a send that another policy allows does not pay for them.

@@ -26,7 +26,11 @@ begin
   end loop;
 
   if left_over is not null then
-    raise warning 'sending and public topics work, but private topics need roles that % may not set up', quote_ident(current_user)
-      using hint = E'Have an administrator run the following, then install again:\n' || array_to_string(left_over, E'\n');
+    raise warning '% may not set up pgcast''s roles, so %', quote_ident(current_user),
+      case when num_nonnulls(to_regrole('anon'), to_regrole('authenticated'), to_regrole('service_role')) = 0
+          and (select pg_get_userbyid(datdba) = owner from pg_database where datname = current_database())
+        then format('nodes must log in as %I, policies cannot name a role, and postgres_changes is refused; the rest works', owner)
+        else 'sending and public topics work, but private topics may be refused' end
+      using hint = E'To change that, have an administrator run the following, then install again:\n' || array_to_string(left_over, E'\n');
   end if;
 end $$;

@@ -59,7 +59,7 @@ func Explain(ctx context.Context, pool *database.Pool, authenticator *auth.Authe
 	findings := []Finding{goodToken(identity)}
 	switch {
 	case q.Topic.Private:
-		access, err := (&trial{tx, q.probe(identity)}).explain(ctx)
+		access, err := (&trial{tx: tx, Probe: q.probe(identity)}).explain(ctx)
 		if err != nil {
 			return Report{}, fmt.Errorf("try the policies: %w", err)
 		}

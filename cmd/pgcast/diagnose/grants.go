@@ -8,6 +8,9 @@ import (
 	"pgcast/server/auth"
 )
 
+// standIn is the role that policies are tried as where a client role could not be made.
+const standIn = "pg_database_owner"
+
 func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
 	var guarded, feedIsOpen bool
 	if err := d.QueryRow(ctx, `select relrowsecurity, has_function_privilege('public', 'realtime._read_page'::regproc, 'execute')
@@ -24,8 +27,11 @@ func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
 	}
 	roles := append([]string{auth.RoleAnon, auth.RoleAuthenticated, auth.RoleService}, d.Roles...)
 	for _, role := range roles {
-		problems, err := checkRole(ctx, d, role)
-		if err == nil && report(problems).OK {
+		acting, problems, err := checkRole(ctx, d, role)
+		if acting == standIn {
+			problems = []Finding{warning("The install could not make the client roles, so policies are tried as %s. "+
+				"They cannot name a role, and postgres_changes is refused.", standIn).fix(installRoles)}
+		} else if err == nil && report(problems).OK {
 			findings = append(findings, problems...)
 			problems, err = d.rightsOf(ctx, role)
 		}
@@ -56,27 +62,28 @@ func (d *doctor) rightsOf(ctx context.Context, role string) ([]Finding, error) {
 	return nil, nil
 }
 
-// checkRole finds what keeps a node from trying policies as a role.
-func checkRole(ctx context.Context, db querier, role string) ([]Finding, error) {
+const installRoles = "Run `pgcast migrate`, have an administrator run the statements that it prints, and run it again."
+
+// checkRole returns the database role that a node tries a client role's policies as, and what keeps it from doing so.
+func checkRole(ctx context.Context, db querier, role string) (acting string, problems []Finding, err error) {
 	var name, login string
-	var bridgeExists, exists, maySet, isClient bool
-	err := db.QueryRow(ctx, `
+	var bridgeExists, exists, isClient bool
+	err = db.QueryRow(ctx, `
 		select quote_ident($1), quote_ident(session_user), to_regrole('pgcast_bridge') is not null, r.oid is not null,
-			pg_has_role(session_user, r.oid, case when current_setting('server_version_num')::int < 160000 then 'member' else 'set' end) is true,
+			coalesce(realtime._usable_role($1), ''),
 			pg_has_role(to_regrole('pgcast_bridge')::oid, r.oid, 'member') is true
-		from (select) one left join pg_roles r on r.rolname = $1`, role).Scan(&name, &login, &bridgeExists, &exists, &maySet, &isClient)
+		from (select) one left join pg_roles r on r.rolname = $1`, role).Scan(&name, &login, &bridgeExists, &exists, &acting, &isClient)
 	grant := "grant " + name + " to pgcast_bridge;"
 	var finding Finding
 	switch {
-	case err != nil || (maySet && isClient):
-		return nil, err
+	case err != nil || acting == standIn || (acting != "" && isClient):
+		return acting, nil, err
 	case !bridgeExists:
-		finding = failure("The install could not make pgcast's roles, so clients get no private topic.").
-			fix("Run `pgcast migrate`, have an administrator run the statements that it prints, and run it again.")
+		finding = failure("The install could not make pgcast's roles, so clients get no private topic.").fix(installRoles)
 	case !exists:
 		finding = failure("The database has no role %s, so its clients get no private topic.", name).
 			fix("As an administrator: create role %s nologin; %s Then run `pgcast migrate`.", name, grant)
-	case !maySet:
+	case acting == "":
 		if isClient {
 			grant = "grant pgcast_bridge to " + login + ";"
 		}
@@ -85,5 +92,5 @@ func checkRole(ctx context.Context, db querier, role string) ([]Finding, error) 
 		finding = warning("Role %s is not granted to pgcast_bridge, so channels and the pgcast claim give it nothing.", name).
 			fix("As an administrator: %s", grant)
 	}
-	return []Finding{finding.as("role_unavailable")}, nil
+	return acting, []Finding{finding.as("role_unavailable")}, nil
 }

@@ -29,7 +29,7 @@ type policy struct {
 	err    *bridge.PolicyError
 }
 
-func (p policy) shipped() bool { return strings.HasPrefix(strings.TrimPrefix(p.Name, "_"), "pgcast_") }
+func (p policy) shipped() bool { return strings.HasPrefix(strings.TrimLeft(p.Name, "_~"), "pgcast_") }
 
 // policies tries each policy alone, since a check gives only their joint answer.
 func (t *trial) policies(ctx context.Context) ([]policy, error) {
@@ -43,7 +43,7 @@ func (t *trial) policies(ctx context.Context) ([]policy, error) {
 		from pg_policy p, lateral (select case when $2 then coalesce(polwithcheck, polqual) else polqual end) c(condition)
 		where polrelid = 'realtime.messages'::regclass and condition is not null and polname <> '~pgcast_read_check'
 			and polcmd::text in ('*', case when $2 then 'a' else 'r' end)
-		order by polname`, t.Role, t.Write)
+		order by polname`, t.acting, t.Write)
 	policies, err := pgx.CollectRows(rows, pgx.RowToStructByPos[policy])
 	for i := 0; err == nil && i < len(policies); i++ {
 		if policies[i].Applies {
@@ -77,9 +77,9 @@ func (t *trial) evaluate(ctx context.Context, tx pgx.Tx, condition string) (pass
 			'private', true, 'id', pg_catalog.gen_random_uuid(), 'inserted_at', pg_catalog.now(), 'updated_at', pg_catalog.now())) messages`
 	var sandbox *string
 	err = tx.QueryRow(ctx, `select realtime._sandbox($1, 'condition', 'text, text, text', 'boolean',
-		'declare passes boolean; begin execute $3 into passes using $1, $2; return passes; end')`, t.Role).Scan(&sandbox)
+		'declare passes boolean; begin execute $3 into passes using $1, $2; return passes; end')`, t.acting).Scan(&sandbox)
 	if err == nil {
-		_, err = tx.Exec(ctx, "select set_config('role', $1, true), realtime._set_client($2, $3, $4, $5)", t.Role, t.Claims, t.Subject, t.Headers, t.Topic)
+		_, err = tx.Exec(ctx, "select set_config('role', $1, true), realtime._set_client($2, $3, $4, $5, $6)", t.acting, t.Role, t.Claims, t.Subject, t.Headers, t.Topic)
 	}
 	if err == nil {
 		_, err = tx.Exec(ctx, loginPath)
@@ -109,6 +109,8 @@ func names(policies []policy) string {
 	for _, p := range policies {
 		if p.Name == "_pgcast_read" || p.Name == "_pgcast_write" {
 			all = append(all, "its channel or the token's pgcast claim")
+		} else if p.Name == "~pgcast_stand_in" {
+			all = append(all, "the secret key's own rights")
 		} else {
 			all = append(all, "policy "+strconv.Quote(p.Name))
 		}

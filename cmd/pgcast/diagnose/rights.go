@@ -72,9 +72,9 @@ func (d *doctor) sandbox(ctx context.Context) ([]Finding, error) {
 	type lack struct{ Database, Roles string }
 	findings, _, err := each(ctx, d, `
 		select quote_ident(current_database()), string_agg(quote_ident(rolname), ', ' order by rolname) from pg_roles
-		where (rolname = session_user or rolname in ('anon', 'authenticated', 'service_role')
-				or (rolname <> 'pgcast_bridge' and pg_has_role(to_regrole('pgcast_bridge')::oid, oid, 'member')))
-			and not starts_with(rolname, 'pg_') and not has_database_privilege(oid, current_database(), 'temporary')
+		where (rolname = session_user or rolname in (select realtime._usable_role(unnest('{anon,authenticated,service_role}'::text[])))
+				or (rolname <> 'pgcast_bridge' and not starts_with(rolname, 'pg_') and pg_has_role(to_regrole('pgcast_bridge')::oid, oid, 'member')))
+			and not has_database_privilege(oid, current_database(), 'temporary')
 		having count(*) > 0`, func(l lack) []Finding {
 		return []Finding{warning("Without the TEMPORARY privilege for %s, code that a policy reaches can act as the node's login.", l.Roles).
 			fix("As the database's owner: grant temporary on database %s to %s;", l.Database, l.Roles)}

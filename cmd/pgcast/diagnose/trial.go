@@ -19,6 +19,8 @@ const loginPath = "set local search_path to default"
 type trial struct {
 	tx pgx.Tx
 	authz.Probe
+	// acting is the database role that the policies are tried as.
+	acting string
 }
 
 func (t *trial) action() string {
@@ -30,10 +32,11 @@ func (t *trial) action() string {
 }
 
 func (t *trial) explain(ctx context.Context) ([]Finding, error) {
-	findings, err := checkRole(ctx, t.tx, t.Role)
+	acting, findings, err := checkRole(ctx, t.tx, t.Role)
 	if err != nil || !report(findings).OK {
 		return findings, err
 	}
+	t.acting = acting
 	var verdict string
 	// Policies' helpers get the login's own search path, as they do in a node.
 	if _, err := t.tx.Exec(ctx, loginPath); err != nil {
@@ -122,9 +125,13 @@ func (t *trial) noPolicy(policies []policy) Finding {
 	case t.Role == "anon":
 		admits = "anyone who has the publishable key, signed in or not"
 	}
+	grantee := identifier(t.Role)
+	if t.acting == standIn {
+		grantee, condition = "public", condition+" and realtime.claims() ->> 'role' = "+literal(t.Role)
+	}
 	finding := failure("No policy lets role %s %s.", t.Role, t.action()).as("no_policy").
 		fix("As the owner: create policy %s on realtime.messages for %s to %s %s (%s); That admits %s.",
-			identifier(fmt.Sprintf("%s %s: %s", command, t.Topic, who)), command, identifier(t.Role), clause, condition, admits)
+			identifier(fmt.Sprintf("%s %s: %s", command, t.Topic, who)), command, grantee, clause, condition, admits)
 	if others := only(policies, func(p policy) bool { return p.Permissive && !p.shipped() }); others != nil {
 		finding.Summary += " For other roles there is " + names(others) + "."
 	}
@@ -181,8 +188,8 @@ func (t *trial) failed(ctx context.Context, problem *bridge.PolicyError, policie
 			where $2 = 'function' and proname = $3 and not has_function_privilege($1::name, oid, 'execute')
 			union all
 			select format('usage on schema %I', $3) where $2 = 'schema'
-		) missing(what)`, t.Role, object[1], object[2]).Scan(&grants)
-	finding := failure("Role %s lacks a grant that the check needs: %s.", t.Role, problem.Message).as("missing_grant")
+		) missing(what)`, t.acting, object[1], object[2]).Scan(&grants)
+	finding := failure("Role %s lacks a grant that the check needs: %s.", t.acting, problem.Message).as("missing_grant")
 	if grants == "" {
 		return finding.fix("Grant what is missing on %s %s to the role, or to the owner of the function that the policy calls.", object[1], object[2]), err
 	}
