@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgcast/internal/database"
 	"pgcast/migrations"
@@ -22,9 +23,12 @@ func Check(ctx context.Context, pool querier) error {
 	var version int64
 	var user string
 	err := pool.QueryRow(ctx, "select realtime.schema_version(), pg_catalog.quote_ident(current_user)").Scan(&version, &user)
+	_, notConnected := errors.AsType[*pgconn.ConnectError](err)
 	switch {
 	case isMissing(err):
 		return errors.New("pgcast is not installed in this database: run `pgcast migrate`")
+	case database.SQLState(err) == "42501" && !notConnected:
+		return errors.New("the realtime schema lacks its grants, as after a restore without privileges: run `pgcast migrate`")
 	case err != nil:
 		return fmt.Errorf("connect to the database: %w", err)
 	case version < latest:
@@ -50,4 +54,6 @@ func Check(ctx context.Context, pool querier) error {
 }
 
 // isMissing reports whether a schema or a function does not exist.
-func isMissing(err error) bool { return database.SQLState(err) == "3F000" || database.SQLState(err) == "42883" }
+func isMissing(err error) bool {
+	return database.SQLState(err) == "3F000" || database.SQLState(err) == "42883"
+}

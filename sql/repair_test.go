@@ -106,3 +106,22 @@ func TestAnInstallWorksInAnyEncoding(t *testing.T) {
 		require.NoError(t, sql.Check(t.Context(), pgtest.Open(t, admin.Server, name).Install().Pool), encoding)
 	}
 }
+
+func TestANodeNamesTheFixForARestoreWithoutPrivileges(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Empty(t)
+	output, err := psql(db, pgDump(t, pgtest.New(t), "--no-privileges"))
+	require.NoError(t, err, output)
+	node := db.As(db.NewRole("node", "in role pgcast_bridge"))
+	require.ErrorContains(t, sql.Check(t.Context(), node.Pool), "run `pgcast migrate`")
+	db.Install()
+	require.NoError(t, sql.Check(t.Context(), node.Pool))
+}
+
+func TestUninstallRemovesWhatADroppedSchemaLeft(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec("create table items (id int); select realtime.watch('items'), realtime.enable_changes('items'); drop schema realtime cascade")
+	db.Exec(sql.UninstallScript())
+	require.Empty(t, pgtest.Value[[]string](db, "select array(select tgname from pg_trigger union all select pubname from pg_publication)"))
+}

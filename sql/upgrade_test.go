@@ -189,3 +189,15 @@ func TestAnUpgradeKeepsWhatOldCodeMayStillCall(t *testing.T) {
 	owner.FinishUpkeep()
 	require.False(t, pgtest.Value[bool](owner, retired))
 }
+
+func TestAnUpgradeNamesTheGrantThatAConditionNeeds(t *testing.T) {
+	t.Parallel()
+	admin, _ := format1(t)
+	other := admin.NewRole("other", "")
+	admin.Exec(`create table theirs (id int); alter table theirs owner to ` + other + `; select realtime.allow_send('` + other + `');
+		select realtime.watch('theirs', condition => 'id > 0'); revoke temporary on database ` + admin.Name + ` from public`)
+	warnings, err := migrate(t, admin, "")
+	require.NoError(t, err)
+	require.Len(t, warnings, 1)
+	require.Contains(t, warnings[0].Message, "TEMPORARY")
+}

@@ -40,6 +40,9 @@ begin
         schemas := array(select (parse_ident(s[1]))[1] from regexp_matches(
           replace(substring(old.prosrc from 'set_config[(]''search_path'', ''((?:[^'']|'''')*)'''), '''''', ''''), '(?:"(?:[^"]|"")*"|[^", ]+)', 'g') s);
         binder := realtime._sandbox(old.owner, 'bind', 'regclass, text, name[]', 'jsonb', 'begin return realtime._bind_condition($1, $2, $3); end');
+        if binder is null then
+          raise exception 'their condition is read in a temporary function, for which the installer and role % need TEMPORARY on the database', quote_ident(old.owner);
+        end if;
         execute format('select %s($1, $2, $3)', binder) into bound using old.relation, options ->> 'condition', schemas;
       end if;
       perform realtime._make_triggers(old.relation, realtime._watch_definition(old.relation, options ->> 'topic', realtime._text_array(options -> 'operations'),

@@ -7,10 +7,8 @@ declare
   users text;
   generated regprocedure;
 begin
-  if ours is null then
-    return;
-  end if;
-  if to_regclass('realtime.pgcast_migrations') is null and to_regproc('realtime.schema_version') is null then
+  -- A schema that was dropped by hand leaves the triggers and the publication, so this goes on without it.
+  if ours is not null and to_regclass('realtime.pgcast_migrations') is null and to_regproc('realtime.schema_version') is null then
     raise exception 'schema "realtime" is not pgcast''s; nothing was changed';
   end if;
   if not pg_has_role(owner, 'usage') then
@@ -48,9 +46,10 @@ begin
   ) found(name);
   if users is not null then
     raise exception E'these still use the realtime schema; nothing was changed:\n%', users
-      using errcode = 'dependent_objects_still_exist', hint = 'Drop or rewrite them, then uninstall again.';
+      using errcode = 'dependent_objects_still_exist', hint = 'Drop or rewrite them, then uninstall again. '
+        'A function named pgcast_... goes when the owner of its table calls realtime.unwatch or realtime.disable_changes.';
   end if;
 
-  drop schema realtime cascade;
+  drop schema if exists realtime cascade;
   perform set_config('client_min_messages', verbosity, true);
 end $pgcast$;

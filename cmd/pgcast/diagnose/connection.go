@@ -13,13 +13,16 @@ import (
 	"pgcast/internal/database"
 )
 
+const tooManyConnections = "53300"
+
 var connectionFixes = map[string]string{
 	"28P01": "Correct the role or password in DATABASE_URL. Special characters must be percent-encoded.",
 	"28000": "Correct the role or sslmode in DATABASE_URL, or let this machine in through pg_hba.conf.",
 	"3D000": "Correct the database's name in DATABASE_URL.",
 	"42501": "As the database's owner, grant CONNECT on it to the role in DATABASE_URL.",
 	"42704": "Take that parameter out of DATABASE_URL. Prisma's schema and connection_limit, for example, are not Postgres's.",
-	"53300": "Close idle connections, or raise max_connections.",
+
+	tooManyConnections: "Close idle connections, or raise max_connections or the connection limit of the role or database.",
 }
 
 // ConnectionFailure says why DATABASE_URL gave no connection.

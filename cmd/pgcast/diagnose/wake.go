@@ -49,7 +49,11 @@ func (d *doctor) wake(ctx context.Context) ([]Finding, error) {
 	if err != nil {
 		return one(refusal(err))
 	}
-	if err := d.echo(ctx, config.ConnConfig); err != nil {
+	switch err := d.echo(ctx, config.ConnConfig); {
+	case database.SQLState(err) == tooManyConnections:
+		refused := ConnectionFailure(err)
+		return one(warning("LISTEN could not be tried. %s", refused.Summary).fix("%s", refused.Fix))
+	case err != nil:
 		return one(warning("Nodes poll, because no notification arrives through %s: %v", setting, err).
 			fix("Set PGCAST_LISTEN_URL to a direct connection to the same database on the primary."))
 	}
