@@ -21,7 +21,7 @@ type Config struct {
 	SecretKey      string `name:"secret-key" default:"" help:"API key for your servers; it has the role service_role. 32 bytes or more."`
 
 	OIDCIssuer   string `name:"oidc-issuer" default:"" help:"URL of an OpenID Connect issuer whose tokens are accepted."`
-	OIDCAudience string `name:"oidc-audience" default:"" help:"Audience that the issuer's tokens must name; of several, separated by commas, any one."`
+	OIDCAudience string `name:"oidc-audience" default:"" help:"Audience that the issuer's tokens must name; of several, separated by commas, any one; * for any."`
 
 	JWKSURL          string `name:"jwks-url" default:"" help:"URL of a JSON Web Key Set whose keys verify tokens."`
 	JWTPublicKeyFile string `name:"jwt-public-key-file" default:"" help:"PEM file of public keys or certificates that verify tokens."`
@@ -30,6 +30,7 @@ type Config struct {
 
 	JWTRoles              []string `name:"jwt-roles" default:"" help:"Database roles that a token may name besides anon, authenticated and service_role."`
 	JWTSubjectClaim       []string `name:"jwt-subject-claim" default:"sub" help:"Claim that identifies the user; of several, the first that a token has."`
+	JWTAudienceClaim      []string `name:"jwt-audience-claim" default:"aud" help:"Claim that names the application a token is for, such as azp or client_id; of several, the first that a token has."`
 	JWTRoleClaim          []string `name:"jwt-role-claim" default:"role" help:"Claim that names the database role; of several, the first that a token has."`
 	JWTIgnoreRole         bool     `name:"jwt-ignore-role" default:"false" help:"Ignore the role claim: every token needs a subject and is authenticated."`
 	JWTAllowNoExpiry      bool     `name:"jwt-allow-no-expiry" default:"false" help:"Accept tokens that have no exp claim. They are valid until their key is replaced."`
@@ -50,6 +51,9 @@ func (c Config) normalized() Config {
 	}
 	if c.JWTRoleClaim = cleanList(c.JWTRoleClaim); c.JWTRoleClaim == nil {
 		c.JWTRoleClaim = []string{"role"}
+	}
+	if c.JWTAudienceClaim = cleanList(c.JWTAudienceClaim); c.JWTAudienceClaim == nil {
+		c.JWTAudienceClaim = []string{"aud"}
 	}
 	return c
 }
@@ -116,13 +120,19 @@ func (c Config) validateSources() error {
 	switch {
 	case c.OIDCIssuer != "" && commaList(c.OIDCAudience) == nil:
 		return errors.New("PGCAST_OIDC_ISSUER needs PGCAST_OIDC_AUDIENCE, or tokens made for any other application would be accepted: " +
-			"set it to the aud claim of your tokens")
+			"set it to the aud claim of your tokens, or to * if the issuer serves no other")
+	case mixesWildcard(c.OIDCAudience) || mixesWildcard(c.JWKSAudience):
+		return errors.New("PGCAST_OIDC_AUDIENCE and PGCAST_JWKS_AUDIENCE take either * or a list of exact names")
 	case c.OIDCAudience != "" && c.OIDCIssuer == "" && !hasOwnKeys:
 		return errors.New("PGCAST_OIDC_AUDIENCE has no effect alone: set PGCAST_OIDC_ISSUER too")
 	case c.JWKSIssuer+c.JWKSAudience != "" && !hasOwnKeys:
 		return errors.New("PGCAST_JWKS_ISSUER and PGCAST_JWKS_AUDIENCE have no effect alone: set PGCAST_JWKS_URL or PGCAST_JWT_PUBLIC_KEY_FILE too")
 	}
 	return errors.Join(validateURL("PGCAST_OIDC_ISSUER", c.OIDCIssuer), validateURL("PGCAST_JWKS_URL", c.JWKSURL))
+}
+
+func mixesWildcard(audiences string) bool {
+	return audiences != "*" && slices.Contains(commaList(audiences), "*")
 }
 
 // validateURL does not quote the value, which may carry a password or a key.

@@ -24,6 +24,7 @@ func TestBadSettingsAreNamedButNotQuoted(t *testing.T) {
 		`PGCAST_JWT_ROLES lists "none"`:                    {JWTSecret: long, JWTRoles: []string{"none\r"}},
 		"at most 63 bytes":                                 {JWTSecret: long, JWTRoles: []string{strings.Repeat("r", 64)}},
 		"needs PGCAST_OIDC_AUDIENCE":                       {OIDCIssuer: "https://127.0.0.1", OIDCAudience: ","},
+		"either * or a list":                               {OIDCIssuer: "https://127.0.0.1", OIDCAudience: "app, *"},
 		"set PGCAST_OIDC_ISSUER too":                       {JWTSecret: long, OIDCAudience: "app"},
 		"set PGCAST_JWKS_URL or":                           {JWTSecret: long, JWKSAudience: "app"},
 		"PGCAST_OIDC_ISSUER is not a URL":                  {OIDCIssuer: "localhost", OIDCAudience: "app"},

@@ -30,7 +30,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-var rsaKey = sync.OnceValue(func() *rsa.PrivateKey { return must(rsa.GenerateKey(rand.Reader, 2048)) })
+func newRSAKey() *rsa.PrivateKey { return must(rsa.GenerateKey(rand.Reader, 2048)) }
+
+var rsaKey = sync.OnceValue(newRSAKey)
 
 // signer is a private key with the id and algorithm that its tokens name.
 type signer struct {

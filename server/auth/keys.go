@@ -88,6 +88,9 @@ func parseJWK(data []byte) (publicKey, bool) {
 	if err != nil || !usable(parsed.Key()) {
 		return publicKey{}, false
 	}
+	if jwk.ALG == algEd25519 {
+		jwk.ALG = jwkset.AlgEdDSA
+	}
 	return publicKey{id: jwk.KID, algorithm: string(jwk.ALG), key: parsed.Key()}, true
 }
 

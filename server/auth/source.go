@@ -19,6 +19,8 @@ type source struct {
 type scope struct {
 	issuer    string
 	audiences []string
+	// audienceClaim lists the claims that may hold the audience.
+	audienceClaim []string
 	// settings is the prefix of the variables that set the two.
 	settings string
 }
@@ -29,12 +31,10 @@ func newSources(c Config, log *slog.Logger) ([]*source, error) {
 
 	// A key set or file given beside an issuer often holds that issuer's keys. Were
 	// it not held to the same scope, it would be a way round the issuer's checks.
-	own := scope{settings: "PGCAST_JWKS"}
+	ownAudience := cmp.Or(c.JWKSAudience, c.OIDCAudience)
+	own := scope{audiences: requiredAudiences(ownAudience), audienceClaim: c.JWTAudienceClaim, settings: "PGCAST_JWKS"}
 	if c.JWKSIssuer != "*" {
 		own.issuer = cmp.Or(trimSlash(c.JWKSIssuer), issuer)
-	}
-	if c.JWKSAudience != "*" {
-		own.audiences = commaList(cmp.Or(c.JWKSAudience, c.OIDCAudience))
 	}
 
 	var sources []*source
@@ -44,12 +44,12 @@ func newSources(c Config, log *slog.Logger) ([]*source, error) {
 		return s
 	}
 	if issuer != "" {
-		add("PGCAST_OIDC_ISSUER", scope{issuer, commaList(c.OIDCAudience), "PGCAST_OIDC"},
+		add("PGCAST_OIDC_ISSUER", scope{issuer, requiredAudiences(c.OIDCAudience), c.JWTAudienceClaim, "PGCAST_OIDC"},
 			func(ctx context.Context) ([]publicKey, error) { return fetchIssuerKeys(ctx, issuer) })
 	}
 	if c.JWKSURL != "" {
 		add("PGCAST_JWKS_URL", own, func(ctx context.Context) ([]publicKey, error) { return fetchKeySet(ctx, c.JWKSURL) })
-		if own.audiences == nil && c.JWKSAudience != "*" {
+		if own.audiences == nil && ownAudience != "*" {
 			log.Warn("tokens from PGCAST_JWKS_URL are accepted whichever application they were made for: " +
 				"set PGCAST_JWKS_AUDIENCE to yours, or to * if the keys sign for no other")
 		}
@@ -63,6 +63,13 @@ func newSources(c Config, log *slog.Logger) ([]*source, error) {
 		s.keys.current.Store(&keySet{keys: keys})
 	}
 	return sources, nil
+}
+
+func requiredAudiences(setting string) []string {
+	if setting == "*" {
+		return nil
+	}
+	return commaList(setting)
 }
 
 // trimSlash lets an issuer be typed with or without its last slash.
@@ -115,12 +122,17 @@ func (s scope) check(c claims) error {
 	if issuer, _ := c["iss"].(string); s.issuer != "" && trimSlash(issuer) != s.issuer {
 		return invalid("Token's issuer %.200q is not accepted: see %s_ISSUER", issuer, s.settings)
 	}
-	named, isList := c["aud"].([]any)
+	name, audience := c.first(s.audienceClaim)
+	named, isList := audience.([]any)
 	if !isList {
-		named = []any{c["aud"]}
+		named = []any{audience}
 	}
-	if s.audiences != nil && !slices.ContainsFunc(s.audiences, func(ours string) bool { return slices.Contains(named, any(ours)) }) {
-		return invalid("Token's audience is not accepted: see %s_AUDIENCE", s.settings)
+	switch {
+	case s.audiences == nil || slices.ContainsFunc(s.audiences, func(ours string) bool { return slices.Contains(named, any(ours)) }):
+		return nil
+	case audience == nil:
+		name = strings.Join(s.audienceClaim, "` or `")
+		return invalid("Token's audience is not accepted: it has no claim `%s`; see %s_AUDIENCE and PGCAST_JWT_AUDIENCE_CLAIM", name, s.settings)
 	}
-	return nil
+	return invalid("Token's audience is not accepted: see %s_AUDIENCE, and PGCAST_JWT_AUDIENCE_CLAIM if `%s` is not the claim to check", s.settings, name)
 }

@@ -3,6 +3,7 @@ package auth
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -11,6 +12,13 @@ import (
 )
 
 var parser = jwt.NewParser(jwt.WithPaddingAllowed())
+
+// algEd25519 is RFC 9864's name for EdDSA with the only curve that is accepted.
+const algEd25519 = "Ed25519"
+
+func init() {
+	jwt.RegisterSigningMethod(algEd25519, func() jwt.SigningMethod { return jwt.SigningMethodEdDSA })
+}
 
 // token is a parsed JWT. Nothing in it is to be trusted before it is verified.
 type token struct {
@@ -41,6 +49,11 @@ func (p *payload) UnmarshalJSON(data []byte) error {
 func parseToken(text string) (*token, error) {
 	var body payload
 	parsed, _, err := parser.ParseUnverified(text, &body)
+	if errors.Is(err, jwt.ErrTokenUnverifiable) {
+		if algorithm, named := parsed.Header["alg"].(string); named {
+			return nil, &Error{Code: errMalformed.Code, Text: fmt.Sprintf("The token's algorithm %.20q is not supported", algorithm)}
+		}
+	}
 	// "crit" lists extensions that a verifier must understand, and we know none.
 	if err != nil || body.claims == nil || parsed.Header["crit"] != nil {
 		return nil, errMalformed
