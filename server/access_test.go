@@ -99,7 +99,7 @@ func TestABrokenPolicyFailsOnlyItsOwnJoin(t *testing.T) {
 }
 
 func TestATokenThatExpiresEndsDeliveryUnlessRefreshed(t *testing.T) {
-	db, node := start(t)
+	db, node := start(t, "PGCAST_TOKEN_GRACE=1s")
 	grantByTable(db)
 	grant(db, "ann", "a", "read broadcast")
 	lapsing, refreshing := node.Dial(v2), node.Dial(v2)

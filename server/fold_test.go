@@ -115,7 +115,7 @@ func (m *mirror) load(t *testing.T, db *pgtest.DB, node *apptest.Node) {
 func (m *mirror) applyUntil(last int64) bool {
 	for m.rows[last] == nil {
 		frame := m.socket.Next()
-		if frame.Event == "pgcast:error" {
+		if frame.Event == "phx_error" {
 			return false
 		}
 		change := frame.Payload.Get("payload")

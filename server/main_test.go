@@ -86,9 +86,8 @@ func expectClosed(t *testing.T, s *apptest.Socket, reason string) {
 	s.Expect("phx_close")
 }
 
-// expectRejoin requires the frames after which a client does.
+// expectRejoin requires the frame after which a client does.
 func expectRejoin(t *testing.T, s *apptest.Socket, code string) {
 	t.Helper()
-	require.Equal(t, code, s.Expect("pgcast:error").Get("error"))
-	s.Expect("phx_error")
+	require.Equal(t, code, s.Expect("phx_error").Get("error"))
 }

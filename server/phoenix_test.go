@@ -281,5 +281,5 @@ func TestAnsweringPingsDoesNotKeepAnUnfinishedMessageOpen(t *testing.T) {
 	const firstFragment = "\x01\x81\x00\x00\x00\x00["
 	_, err := s.Conn.NetConn().Write([]byte(firstFragment))
 	require.NoError(t, err)
-	require.Equal(t, websocket.CloseGoingAway, s.CloseCode().Code)
+	require.Equal(t, websocket.CloseTryAgainLater, s.CloseCode().Code)
 }

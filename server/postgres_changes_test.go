@@ -287,7 +287,7 @@ func TestAHugeStatementReachesQuickAndSlowSubscribers(t *testing.T) {
 }
 
 func TestExpiryAndRevocationStopChanges(t *testing.T) {
-	db, node := start(t)
+	db, node := start(t, "PGCAST_TOKEN_GRACE=0s")
 	grantByTable(db)
 	grant(db, "ann", "db", "read broadcast")
 	grant(db, "bob", "db", "read broadcast")

@@ -16,7 +16,7 @@ func TestNoChangeOfPresenceComesBeforeTheState(t *testing.T) {
 	other := apptest.Serve(t, db)
 	awaitReadiness(t, other, http.StatusOK, "ok")
 	member, newcomer := node.Dial(v2), node.Dial(v2)
-	member.Join("a", "", object{"presence": object{"key": "ann"}})
+	member.Join("a", "", object{"presence": object{"key": "ann", "enabled": false}})
 
 	thaw := other.Freeze() // The state waits for the members on that node.
 	newcomer.Join("a", "", withPresence("bob", false))

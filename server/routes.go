@@ -66,7 +66,7 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 		e.DefaultHTTPErrorHandler(err, c)
 	}
 
-	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.services.Cursors)
+	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.services.Cursors, config.Sessions.RejoinTimeout)
 	events := sse.NewHandler(s.sessions, s.sockets, s.services.Cursors)
 	past := history.NewHandler(s.sessions)
 	liveRows := rows.NewHandler(s.sessions, s.services.Rows)

@@ -93,7 +93,7 @@ func TestOnlyTheNodeSaysWhoseAPresenceEntryIs(t *testing.T) {
 	watcher, mallory := there.Dial(v1), here.Dial(v2)
 	watcher.Join("a", "", object{"presence": object{"enabled": true}})
 	watcher.Expect("presence_state")
-	mallory.Join("a", apptest.Token(t, "mallory"), object{"presence": object{"key": "ann"}})
+	mallory.Join("a", apptest.Token(t, "mallory"), object{"presence": object{"key": "ann", "enabled": false}})
 	expectSubject := func(subject string) {
 		t.Helper()
 		entry := watcher.Expect("presence_diff").Get("joins.ann.metas.0")

@@ -95,9 +95,8 @@ func join(node *apptest.Node, topics ...string) *apptest.Socket {
 
 func expectRejoin(t *testing.T, s *apptest.Socket, topic string) {
 	t.Helper()
-	told := s.Expect("pgcast:error")
+	told := s.Expect("phx_error")
 	require.Equal(t, []string{"realtime:" + topic, "MessagesMissed"}, []string{told.Topic, told.Get("error")})
-	s.Expect("phx_error")
 }
 
 // expectAllToReachAll has each of the sockets broadcast to the topic "x".

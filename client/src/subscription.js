@@ -117,12 +117,10 @@ export class Subscription {
   receive(joinRef, event, payload, size) {
     // Frames of an earlier join can arrive until the present one is accepted.
     if (!this.joined || (joinRef && joinRef !== this.#joinRef)) return
-    if (event === 'pgcast:error') {
-      this.#reason = refusal({ code: payload.error, message: payload.reason })
-    } else if (event === 'system' && payload.status === 'error') {
+    if (event === 'system' && payload.status === 'error') {
       this.#reason = new PgcastError('Unauthorized', payload.message)
     } else if (event === 'phx_error' || event === 'phx_close') {
-      const error = this.#reason ?? refusal({ message: 'The server ended the subscription' })
+      const error = this.#reason ?? refusal({ code: payload.error, message: payload.reason ?? 'The server ended the subscription' })
       error.temporary = event === 'phx_error'
       this.#fail(error)
     } else {

@@ -93,7 +93,7 @@ func TestInspectorExplainsWithTheHeadersAndSettingsOfAJoin(t *testing.T) {
 func TestInspectorShowsPresence(t *testing.T) {
 	_, a := start(t)
 	member := a.Dial(apptest.V2)
-	member.Join("lobby", "", apptest.Object{"presence": apptest.Object{"key": "ada"}})
+	member.Join("lobby", "", apptest.Object{"presence": apptest.Object{"key": "ada", "enabled": false}})
 	member.Push("lobby", "presence", apptest.Object{"event": "track", "payload": apptest.Object{"here": true}})
 	member.Expect("presence_diff")
 

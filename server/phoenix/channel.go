@@ -38,7 +38,7 @@ func (c *connection) join(ctx context.Context, p push, name string, slot int) {
 		Slot:        slot,
 		Token:       p.payload.Get("access_token").Str,
 		Self:        flag(broadcast.Get("self")),
-		Presence:    flag(config.Get("presence.enabled")),
+		Presence:    wantsPresence(config.Get("presence")),
 		PresenceKey: strings.Clone(presenceKey(config.Get("presence.key"))), // The copy keeps the join from holding its whole frame.
 	}
 	if alias := p.payload.Get("user_token").Str; alias != "" {
@@ -50,6 +50,8 @@ func (c *connection) join(ctx context.Context, p push, name string, slot int) {
 	if request.Past, err = pastOf(broadcast); request.Past.Resume {
 		ch.encoding = &c.handler.resuming[c.version]
 	}
+	// A client that resumes is told at once that its token has expired, since it loses nothing by joining again.
+	request.AwaitsToken = !request.Past.Resume
 	if slot >= slots || (slot > 0 && ch.encoding != &c.handler.resuming[v2]) {
 		err = errSlot
 	} else if slot > 0 {
@@ -74,6 +76,12 @@ func (c *connection) join(ctx context.Context, p push, name string, slot int) {
 			}
 		})
 	}
+}
+
+// wantsPresence is true unless presence is left out or turned off: older clients have no "enabled", and always expect the members.
+func wantsPresence(presence gjson.Result) bool {
+	enabled := presence.Get("enabled")
+	return flag(enabled) || (presence.IsObject() && !enabled.Exists())
 }
 
 func presenceKey(value gjson.Result) string {
@@ -102,13 +110,15 @@ func pastOf(broadcast gjson.Result) (hub.Past, error) {
 }
 
 // refuseJoin gives a client that resumes the status too, so that it knows whether to retry.
-func (c *connection) refuseJoin(to address, err error, withStatus bool) {
+func (c *connection) refuseJoin(to address, err error, resumes bool) {
 	topic := strings.Clone(to.topic[:min(len(to.topic), bridge.MaxNameBytes)])
 	refusal := c.handler.sessions.Refuse(err)
 	c.handler.sessions.Warn("refused a join", "topic", topic, "reason", err)
 	response := object("reason", refusal.Error())
-	if withStatus {
+	if resumes {
 		response = `{"status":` + strconv.Itoa(refusal.Status) + "," + response[1:]
+	} else if helpedByReconnecting(refusal) {
+		c.awaitRejoin(to.topic)
 	}
 	frame := c.replyFrame(to, "error", response)
 	// Only one reply at a time is delayed: a client that does not wait for it meets the rate limit instead.
@@ -162,24 +172,26 @@ func (ch *channel) Checkpoint(cursor string) {
 
 // Ended uses phx_error for a temporary failure, since clients rejoin after that, but never after phx_close.
 func (ch *channel) Ended(reason *session.Refusal) {
-	if reason.Temporary() {
-		ch.complain(reason)
-		ch.close("phx_error")
-	} else {
+	if !reason.Temporary() {
 		ch.system("system", "error", reason.Text)
-		ch.close("phx_close")
+		ch.close("phx_close", "{}")
+		return
 	}
+	if resumes := ch.encoding.cursors != nil; !resumes {
+		ch.conn.awaitRejoin(ch.topic)
+	}
+	ch.close("phx_error", broadcastError(reason))
 }
 
-func (ch *channel) close(event string) {
-	ch.conn.out.SendNow(ch.conn.version.frame(ch.joinRef, ch.joinRef, ch.topic, event, "{}"))
+func (ch *channel) close(event, payload string) {
+	ch.conn.out.SendNow(ch.conn.version.frame(ch.joinRef, ch.joinRef, ch.topic, event, payload))
 }
 
 func (ch *channel) system(extension, status, message string) {
 	ch.push("system", object("extension", extension, "status", status, "message", message, "channel", ch.topic[len(ch.encoding.prefix):]))
 }
 
-// complain reports an error that the protocol has no reply for, in an event that stock clients ignore.
+// complain reports an error that the protocol has no reply for, in an event that stock clients ignore or log.
 func (ch *channel) complain(reason *session.Refusal) { ch.push("pgcast:error", broadcastError(reason)) }
 
 func (ch *channel) push(event, payload string) {

@@ -20,6 +20,7 @@ type connection struct {
 	version version
 	out     *socket.Outbox
 	session *session.Session
+	rejoins rejoins
 	// lastRefusal is the join that was refused last.
 	lastRefusal struct {
 		topic string
@@ -43,6 +44,9 @@ func (c *connection) Receive(data []byte, binary bool) {
 	// No time limit is needed here: whatever waits for the database has its own.
 	ctx := context.Background()
 	name, slot, isRealtime := parseTopic(p.topic)
+	if p.event == "phx_join" || p.event == "phx_leave" {
+		c.rejoins.settle(p.topic)
+	}
 	switch join := c.session.JoinedIn(slot, name); {
 	case isRealtime && join != nil && p.event == "broadcast":
 		c.broadcast(ctx, join, p)
@@ -82,7 +86,7 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 		if !ch.joinRef.isSet() || !p.joinRef.isSet() || p.joinRef == ch.joinRef {
 			join.Leave()
 			c.reply(p.address, "ok", "{}")
-			ch.close("phx_close")
+			ch.close("phx_close", "{}")
 		}
 	default:
 		// No error reply, which Kotlin's client would answer with a rejoin.
@@ -113,11 +117,14 @@ func (c *connection) broadcast(ctx context.Context, join *session.Join, p push) 
 		}
 	}
 	b, err := p.asBroadcast()
-	if err != nil {
+	switch {
+	case err != nil:
 		done(err)
-		return
+	case ch.ack:
+		join.Publish(ctx, *b, done)
+	default:
+		join.PublishOrHold(ctx, *b, done)
 	}
-	join.Publish(ctx, *b, done)
 }
 
 func (c *connection) sync(join *session.Join, p push) {

@@ -3,6 +3,7 @@ package phoenix
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -16,6 +17,8 @@ import (
 type Handler struct {
 	sessions *session.Manager
 	sockets  *socket.Group
+	// rejoinTimeout is how long a client has to join again after a temporary failure.
+	rejoinTimeout time.Duration
 	// The encodings of each version, for stock clients and for those that resume.
 	plain, resuming [2]encoding
 	// slotted has those of the further slots, which are for clients of version 2.0.0 that resume.
@@ -28,8 +31,8 @@ type encoding struct {
 }
 
 // NewHandler returns a handler whose resuming clients get cursors from the codec.
-func NewHandler(sessions *session.Manager, sockets *socket.Group, cursors *cursor.Codec) *Handler {
-	h := &Handler{sessions: sessions, sockets: sockets}
+func NewHandler(sessions *session.Manager, sockets *socket.Group, cursors *cursor.Codec, rejoinTimeout time.Duration) *Handler {
+	h := &Handler{sessions: sessions, sockets: sockets, rejoinTimeout: rejoinTimeout}
 	newEncoding := func(f format) encoding { return encoding{f, &bridge.Encoding{Encode: f.encode}} }
 	for _, v := range []version{v1, v2} {
 		h.plain[v], h.resuming[v] = newEncoding(format{v, topicPrefix, nil}), newEncoding(format{v, topicPrefix, cursors})

@@ -25,6 +25,7 @@ const (
 	tokenPart
 	presencePart
 	planPart
+	heldPart
 	joinParts
 )
 

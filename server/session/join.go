@@ -48,10 +48,12 @@ type Join struct {
 	topic          bridge.Topic
 	subscription   *hub.Subscription
 	self, resume   bool
+	awaitsToken    bool
 	slot           uint8
 	changesRequest *ChangesRequest
-	// presenceKey belongs to [Join.Track].
+	// presenceKey belongs to [Join.Track], and held to [Join.PublishOrHold].
 	presenceKey string
+	held        *heldBroadcasts
 
 	// counted has the bytes of each part that are on the connection's account.
 	counted [joinParts]atomic.Int32

@@ -34,11 +34,16 @@ type Config struct {
 	MessagesPerSecond int           `default:"1000" help:"Broadcasts and presence updates a second from one socket. A burst may be twice that."`
 	BytesPerSecond    int           `default:"2000000" help:"Bytes a second in the broadcasts and presence updates of one socket. A burst may be ten times that, and at least one message."`
 	RecheckInterval   time.Duration `default:"5m" help:"Longest time between checks of a private subscription's permissions."`
+	TokenGrace        time.Duration `default:"30s" help:"Time that a Supabase client's subscription waits for a fresh token once its own has expired. It gets nothing meanwhile."`
+	RejoinTimeout     time.Duration `default:"15s" help:"Time that a Supabase client has to join again after a temporary error. Then its socket is closed, so that it reconnects."`
 }
 
 func (c Config) validate() error {
 	if c.MaxTopics < 1 || c.JoinsPerSecond < 1 || c.MessagesPerSecond < 1 || c.BytesPerSecond < 1 || c.RecheckInterval <= 0 {
 		return errors.New("PGCAST_MAX_TOPICS, PGCAST_JOINS_PER_SECOND, PGCAST_MESSAGES_PER_SECOND, PGCAST_BYTES_PER_SECOND and PGCAST_RECHECK_INTERVAL must be above 0")
+	}
+	if c.TokenGrace < 0 || c.RejoinTimeout < 0 {
+		return errors.New("PGCAST_TOKEN_GRACE and PGCAST_REJOIN_TIMEOUT must not be negative")
 	}
 	return nil
 }

@@ -86,6 +86,7 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 		return
 	}
 	j.schedule()
+	j.publishHeld(ctx)
 }
 
 // requireWrite returns [ErrWriteDenied] unless a write is allowed.
@@ -117,17 +118,9 @@ func (j *Join) periodicCheck() {
 	})
 }
 
-func (j *Join) endIfExpired(now time.Time) bool {
-	err := checkExpiry(j.view().identity, now)
-	if err != nil {
-		j.End(err)
-	}
-	return err != nil
-}
-
 // schedule sets the session's timer for this join's expiry and its next periodic check.
 func (j *Join) schedule() {
-	j.session.wakeBy(j.view().identity.Expires)
+	j.session.wakeBy(j.endsAt(j.view().identity))
 	if j.topic.Private || j.resume {
 		j.session.recheckWithin(j.session.manager.config.RecheckInterval)
 	}

@@ -19,6 +19,11 @@ func (j *Join) Publish(ctx context.Context, b Broadcast, done func(error)) {
 		done(err)
 		return
 	}
+	j.publishAdmitted(ctx, b, done)
+}
+
+// publishAdmitted is Publish for a broadcast that has been counted against the socket's rates.
+func (j *Join) publishAdmitted(ctx context.Context, b Broadcast, done func(error)) {
 	identity, permissions, err := j.writer()
 	if err != nil {
 		done(err)

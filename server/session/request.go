@@ -28,7 +28,9 @@ type Request struct {
 	Slot int
 	// Token takes the place of the connection's credential.
 	Token string
-	Past  hub.Past
+	// AwaitsToken keeps the join for [Config.TokenGrace] after its token has expired, for a late [Join.Refresh].
+	AwaitsToken bool
+	Past        hub.Past
 	// Self echoes the client's own broadcasts to it.
 	Self bool
 	// Presence asks for the topic's members. PresenceKey is the client's own key among them.
@@ -51,7 +53,7 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 	}
 
 	j := &Join{
-		client: client, out: s.out, session: s, topic: request.Topic, slot: uint8(request.Slot),
+		client: client, out: s.out, session: s, topic: request.Topic, slot: uint8(request.Slot), awaitsToken: request.AwaitsToken,
 		self: request.Self, resume: request.Past.Resume, presenceKey: request.PresenceKey, changesRequest: request.Changes,
 		identity: identity, candidate: identity, wanted: authz.ReadBroadcast, awaitsMembers: request.Presence,
 	}

@@ -31,14 +31,14 @@ var (
 		},
 	}
 
-	// Clients reconnect after each of these codes.
+	// Clients reconnect after each of these codes. Python's does not after 1000 or 1001.
 	webSocketCloseFrames = CloseFrames{
 		TooSlow:  CloseFrame(websocket.CloseTryAgainLater, "the client does not keep up with its messages"),
 		NoMemory: CloseFrame(websocket.CloseTryAgainLater, budget.ErrNodeFull.Error()+", and this connection held much of it"),
 		Stopping: CloseFrame(websocket.CloseServiceRestart, ErrStopping.Error()),
 	}
 	pingFrame   = NewFrame(0).seal(websocket.PingMessage)
-	silentFrame = CloseFrame(websocket.CloseGoingAway, "no heartbeat and no answer to pings")
+	silentFrame = CloseFrame(websocket.CloseTryAgainLater, "no heartbeat and no answer to pings")
 	tooBigFrame = CloseFrame(websocket.CloseMessageTooBig, fmt.Sprintf("a message may have at most %d bytes", MaxMessageBytes))
 )
 

@@ -6,7 +6,7 @@ import { createClient, RealtimeClient } from '@supabase/supabase-js'
 import { briefToken, defer, listen, publishableKey, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
 import { Network } from './network.mjs'
 
-const node = await serve()
+const node = await serve({ PGCAST_TOKEN_GRACE: '1s' })
 await sql('create policy signed_in on realtime.messages for select to authenticated using (true)')
 
 /** Stands in for Supabase Auth, for the first of an application's two clients. */
