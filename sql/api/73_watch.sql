@@ -62,8 +62,19 @@ begin
   end if;
 end $$;
 
--- Has Postgres parse a condition and print it with qualified names, so that nothing which is defined later can change
--- its meaning. The search path is kept only for a condition that calls a user's function, whose body may need it.
+-- Whether a function may look up names on its caller's search path. A SQL-standard body can only through what it uses.
+create or replace function realtime._needs_callers_path(function oid) returns boolean
+language sql stable
+return exists (
+  select from pg_proc p join pg_language l on l.oid = prolang
+  where p.oid = function and lanname not in ('c', 'internal')
+    and not exists (select from unnest(proconfig) setting where starts_with(setting, 'search_path='))
+    and (prosqlbody is null or exists (
+      select from pg_depend where (classid, objid) = (p.tableoid, p.oid) and refclassid <> 'pg_namespace'::regclass)));
+
+-- Has Postgres parse a condition and print it with qualified names. Built-in functions are printed without their schema, and an
+-- overload anywhere on the search path could take the place of one. So the caller's path is kept only beside a user's function
+-- that needs it, or beside a user's operator too, which IS DISTINCT FROM cannot qualify. path is NULL if no user's function is called.
 -- tested has the type of each column that it uses.
 create or replace function realtime._bind_condition(relation regclass, condition text, schemas name[]) returns jsonb
 language plpgsql strict set search_path = pg_catalog, pg_temp set quote_all_identifiers = off
@@ -79,7 +90,9 @@ begin
   execute creation;
   perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
   select jsonb_build_object('bound', substring(pg_get_viewdef(view::regclass) from E'\n  WHERE (.*);$'),
-    'path', case when bool_or(refclassid = 'pg_proc'::regclass) then path end,
+    'path', case when bool_or(refclassid = 'pg_proc'::regclass) then
+      case when bool_or(refclassid = 'pg_operator'::regclass or refclassid = 'pg_proc'::regclass and realtime._needs_callers_path(refobjid))
+        then path else 'pg_catalog, pg_temp' end end,
     'tested', coalesce(jsonb_object_agg(realtime._column_named(relation, attname), format_type(atttypid, null)) filter (where attname is not null), '{}'))
   into bound from pg_rewrite r join pg_depend on (classid, objid) = (r.tableoid, r.oid)
     left join pg_attribute on (attrelid, attnum) = (refobjid, refobjsubid) and attrelid = relation

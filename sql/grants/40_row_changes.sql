@@ -18,7 +18,7 @@ grant execute on function
   realtime._stays_paused, realtime._read_carefully, realtime._large_columns, realtime._report_change, realtime._note_versions, realtime._repeat_final_value,
   -- Making and removing triggers.
   realtime._trigger_source_code, realtime._claim_table, realtime._drop_triggers, realtime._make_triggers, realtime._remove_watch,
-  realtime._column_named, realtime._split_template, realtime._can_send, realtime._require_sending_owner, realtime._bind_condition,
+  realtime._column_named, realtime._split_template, realtime._can_send, realtime._require_sending_owner, realtime._needs_callers_path, realtime._bind_condition,
   realtime._watch_definition, realtime._live_problem, realtime._make_watch, realtime._record_watches, realtime._forget_watch, realtime._make_capture,
   realtime.watch, realtime.unwatch(regclass, text), realtime.unwatch(text, text), realtime.enable_changes, realtime.disable_changes
 to public;
