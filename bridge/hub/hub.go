@@ -74,6 +74,8 @@ type Hub struct {
 	cursors  *cursor.Codec
 	metrics  *metrics.Node
 	catchUps sync.WaitGroup
+	// listing is the turns for encoding long lists of members.
+	listing *fair.Slots
 	// uncommitted has the topics that are due a commit when the present read ends.
 	uncommitted map[bridge.Topic]struct{}
 
@@ -85,7 +87,7 @@ type Hub struct {
 func New(config Config) *Hub {
 	return &Hub{
 		tail: config.Tail, bus: config.Bus, history: config.History, policies: config.Policies, cursors: config.Cursors, metrics: config.Metrics,
-		rooms: map[bridge.Topic]*room{}, uncommitted: map[bridge.Topic]struct{}{},
+		rooms: map[bridge.Topic]*room{}, listing: fair.NewProcessorSlots(), uncommitted: map[bridge.Topic]struct{}{},
 	}
 }
 

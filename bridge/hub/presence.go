@@ -2,6 +2,7 @@ package hub
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"sync"
@@ -14,6 +15,9 @@ import (
 
 // MaxPresenceBytes bounds a topic's presence, since every member is sent all of it.
 const MaxPresenceBytes = 4 << 20
+
+// longListBytes is the size from which encoding the members keeps a processor busy for long.
+const longListBytes = 64 << 10
 
 // ErrPresenceFull refuses an entry past [MaxPresenceBytes].
 var ErrPresenceFull = errors.New("the topic's presence is full")
@@ -139,6 +143,11 @@ func (s *Subscription) WithPresence(use func(snapshot *bridge.PresenceChange)) {
 		s.hub.fetchMembers(s.topic, p)
 		fetched = true
 	})
+	// A join of a few bytes can ask for megabytes, so one sender's long lists take turns.
+	if sender := s.sink.Account().Sender(); p.size() >= longListBytes {
+		_ = s.hub.listing.Acquire(context.Background(), sender, 1)
+		defer s.hub.listing.Release(sender, 1)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if fetched && len(p.remote) > 0 {
@@ -146,4 +155,10 @@ func (s *Subscription) WithPresence(use func(snapshot *bridge.PresenceChange)) {
 		s.hub.bus.Charge(s.sink.Account().Sender(), p.bytes)
 	}
 	use(&bridge.PresenceChange{Snapshot: true, Joins: p.roster.oldestFirst()})
+}
+
+func (p *presence) size() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.bytes
 }

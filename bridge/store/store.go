@@ -159,7 +159,7 @@ func (s *Store) insert(ctx context.Context, batch []request) error {
 	_, err = conn.Exec(ctx, `select realtime._store(
 		ids => $1, topics => $2, events => $3, payloads => $4, binary_payloads => $5, senders => $6, origins => $7, lifetimes => $8)`,
 		ids, topics, events, texts, binaries, senders, origins, lifetimes)
-	if err != nil && conn.Conn.IsClosed() {
+	if err != nil && conn.IsClosed() {
 		return fmt.Errorf("%w: %w", ErrUncertain, err)
 	}
 	return err

@@ -3,6 +3,7 @@ package fair
 
 import (
 	"context"
+	"runtime"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -33,6 +34,9 @@ type senderSlots struct {
 func NewSlots(each int) *Slots {
 	return &Slots{each: int64(each), bySender: map[Sender]*senderSlots{}}
 }
+
+// NewProcessorSlots gives every sender half of the processors, for work that waits for nothing.
+func NewProcessorSlots() *Slots { return NewSlots(max(1, runtime.GOMAXPROCS(0)/2)) }
 
 // TryAcquire takes n of the sender's slots if they are free now.
 func (s *Slots) TryAcquire(sender Sender, n int) bool {

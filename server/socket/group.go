@@ -67,7 +67,7 @@ func NewGroup(config Config, readRate ReadRate, memory *budget.Node, counts *met
 		return nil, errors.New("PGCAST_MAX_SOCKETS, PGCAST_PING_INTERVAL and PGCAST_STALL_TIMEOUT must be above 0")
 	}
 	return &Group{
-		config: config, readRate: readRate, memory: memory, processors: fair.NewSlots(max(1, runtime.GOMAXPROCS(0)/2)), metrics: counts, log: log,
+		config: config, readRate: readRate, memory: memory, processors: fair.NewProcessorSlots(), metrics: counts, log: log,
 		turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{},
 	}, nil
 }

@@ -13,7 +13,7 @@ const (
 	// A socket that has been quiet is read at full speed for what its rate gives in readBurst.
 	readBurst = 10 * time.Second
 	// A socket that is this far into its burst lets other goroutines run between its messages.
-	yieldAfter = 20 * time.Millisecond
+	yieldAfter = time.Millisecond
 	// A large message keeps a processor busy for long, and so do medium ones that follow one another within busyGap.
 	largeMessageBytes, mediumMessageBytes = 64 << 10, 4 << 10
 	busyGap                               = 100 * time.Millisecond

@@ -35,11 +35,11 @@ func abuses() []abuse {
 	changes := func(count int, entry string) func(int, int) [][]byte {
 		return joins(`{"postgres_changes":[` + strings.Repeat(entry+",", count-1) + entry + `]}`)
 	}
-	broadcasts := func(size int) func(int, int) [][]byte {
+	broadcasts := func(size, socketsPerTopic int) func(int, int) [][]byte {
 		payload := `{"event":"e","payload":"` + strings.Repeat("x", size) + `"}`
 		return func(socket, step int) [][]byte {
-			// Two neighbours, which are on different nodes, share each topic.
-			topic := fmt.Sprintf("%d-%d", size, socket/2)
+			// Neighbours, which are on different nodes, share each topic.
+			topic := fmt.Sprintf("%d-%d", size, socket/socketsPerTopic)
 			if step == 0 {
 				return [][]byte{join(topic, `{"broadcast":{"self":true,"ack":true}}`)}
 			}
@@ -61,9 +61,18 @@ func abuses() []abuse {
 		{name: "presence", perSecond: 30, frames: func(socket, step int) [][]byte {
 			return [][]byte{join(own(socket, step), `{"presence":{"enabled":true}}`), frame(own(socket, step), "presence", state)}
 		}},
-		{name: "large broadcasts", perSecond: 1, frames: broadcasts(2_900_000)},
-		{name: "small broadcasts", perSecond: messageRate, frames: broadcasts(100)},
-		{name: "not reading", perSecond: 2, frames: broadcasts(1_000_000), deaf: true},
+		{name: "lists of members", perSecond: joinRate, frames: func(socket, step int) [][]byte {
+			// Two of every three sockets are members, and the third keeps asking for the list.
+			if socket%3 == 0 {
+				return [][]byte{join("members", `{"presence":{"enabled":true}}`)}
+			} else if step == 0 {
+				return [][]byte{join("members", `{}`), frame("members", "presence", state)}
+			}
+			return nil
+		}},
+		{name: "large broadcasts", perSecond: 1, frames: broadcasts(2_900_000, 2)},
+		{name: "small broadcasts", perSecond: messageRate, frames: broadcasts(100, abuserCount)},
+		{name: "not reading", perSecond: 2, frames: broadcasts(1_000_000, 2), deaf: true},
 		{name: "row loads", perSecond: joinRate, path: "/realtime/v1/rows/notes:public?private=true&table=notes&apikey="},
 	}
 }
