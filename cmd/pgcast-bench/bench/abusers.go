@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/http"
@@ -128,7 +129,9 @@ func (c *crowd) connect(ctx context.Context, t *trial, node *pgcastServer, socke
 		}
 		if a.path != "" {
 			url := "http://" + node.addr.String() + a.path + node.publishableKey
-			if _, err := t.request(ctx, httpCall{method: http.MethodGet, url: url, status: http.StatusOK}); err == nil {
+			// A refusal for the sender's share counts too. Any other would mean that the request is wrong.
+			body, err := t.request(ctx, httpCall{method: http.MethodGet, url: url, status: http.StatusOK})
+			if err == nil || bytes.Contains(body, []byte("ServerBusy")) {
 				c.answered[kind].Add(1)
 			}
 			continue
