@@ -17,6 +17,14 @@ create unlogged table realtime.upkeep_waits (
   noted_at timestamptz
 );
 
+-- An update would queue a deferred trigger, and a table that has one pending cannot be altered.
+alter table realtime.settings disable trigger user;
+
+-- Postgres logs the first 31 bytes of each column of a row that breaks a constraint, so the key is twice that long.
+alter table realtime.settings alter cursor_key set default sha512(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())
+  || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()));
+update realtime.settings set cursor_key = default;
+
 -- A longer retention would reach back before the first date that Postgres has. Intervals compare
 -- by their total, so the years are limited apart: a negative number of days could offset them.
 update realtime.settings set
@@ -25,9 +33,8 @@ update realtime.settings set
   webhook_log_retention = justify_interval(least(webhook_log_retention, '100 years'))
 where greatest(retention, webhook_retention, webhook_log_retention) > '100 years'
   or greatest(abs(extract(year from retention)), abs(extract(year from webhook_retention)), abs(extract(year from webhook_log_retention))) > 100;
--- The update has queued a deferred trigger, and a table that has one pending cannot be altered.
-set constraints all immediate;
 alter table realtime.settings
+  enable trigger user,
   add constraint retention_is_at_most_100_years
     check (retention <= '100 years' and abs(extract(year from retention)) <= 100),
   add constraint webhook_retention_is_at_most_100_years

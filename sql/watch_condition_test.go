@@ -42,3 +42,13 @@ func TestAConditionKeepsThePathThatItsFunctionsNeed(t *testing.T) {
 		expectSent(t, db, "insert into items values (1), (2)", `t INSERT {"id": 1}`)
 	}
 }
+
+func TestAConditionThatNeedsAnOpenSchemaOnItsPathIsRefused(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`grant create on schema public to public; create table items (id int);
+		create function passes(n int) returns boolean language plpgsql as 'begin return n > 0; end'`)
+	const watch = "select realtime.watch('items', 't', condition => 'passes(id)')"
+	require.ErrorContains(t, db.Try(watch), "other roles may create functions in schema public")
+	db.Exec("revoke create on schema public from public;" + watch)
+}

@@ -23,7 +23,9 @@ import (
 
 const (
 	heartbeatTimeout = 2 * time.Second
-	// quietInterval spaces the heartbeats of a node that is alone and has nothing new to report. realtime._node_silence allows for it.
+	// A node that is alone and has had nothing new to report for quietAfter sends
+	// a heartbeat only every quietInterval. realtime._node_silence allows for that.
+	quietAfter = 10 * time.Second
 	quietInterval = 30 * time.Second
 )
 
@@ -54,9 +56,9 @@ type Node struct {
 	// seq is the newest number that the tail has seen. A node that joins moves it, to end the others' quiet.
 	seq atomic.Int64
 
-	// Only Run's goroutine uses these. They describe the last heartbeat that succeeded.
+	// Only Run's goroutine uses these. reported is the last heartbeat that succeeded.
 	reported   report
-	reportedAt time.Time
+	reportedAt, changedAt time.Time
 }
 
 // report is what a heartbeat knows. While it stays the same, a lone node has nothing to say.
@@ -138,7 +140,10 @@ func (n *Node) heartbeat(ctx context.Context) {
 		busKind = "nats"
 	}
 	now := report{stats: string(n.encodeStats()), seq: n.seq.Load()}
-	now.quiet = n.reported.alone && now.stats == n.reported.stats && now.seq == n.reported.seq && time.Since(n.started) > heartbeatInterval
+	if !n.reported.alone || now.stats != n.reported.stats || now.seq != n.reported.seq {
+		n.changedAt = time.Now()
+	}
+	now.quiet = time.Since(n.changedAt) > quietAfter
 	if now.quiet && n.reported.quiet && time.Since(n.reportedAt) < quietInterval {
 		return
 	}

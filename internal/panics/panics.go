@@ -25,6 +25,9 @@ var Count = prometheus.NewCounterVec(prometheus.CounterOpts{
 	Name: "pgcast_panics_total", Help: "Bugs that ended a connection, request, webhook attempt or background job.",
 }, []string{"where"})
 
+// The metric is there from the start, so that an alert on its increase has something to compare with.
+func init() { Count.WithLabelValues("connection") }
+
 // Catch calls work, and returns [ErrPanicked] if it panics. The panic is counted under where,
 // which must be a constant, and is logged with its stack to the default logger.
 func Catch(where string, work func()) (err error) {

@@ -14,7 +14,9 @@ create or replace function realtime._heartbeat(node uuid, host text, version tex
 returns table (peer uuid, peer_host text, peer_bus text, silence interval)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  stats := stats || case when quiet then '{"quiet": true}'::jsonb else '{}' end;
+  if quiet and not exists (select from realtime.nodes n where id <> node and realtime._node_silence(last_seen, n.stats) < realtime._node_timeout()) then
+    stats := stats || '{"quiet": true}';
+  end if;
   update realtime.nodes n set last_seen = clock_timestamp(), stats = _heartbeat.stats where n.id = node;
   if not found then
     delete from realtime.nodes where id in (

@@ -85,6 +85,7 @@ declare
   view constant text := format('%I.pgcast_condition', case when has_schema_privilege(address[1], 'create') then address[1] else 'pg_temp' end);
   creation constant text := format(E'create view %s as select from %s where (%s\n)', view, relation, condition);
   bound jsonb;
+  open_schema text;
 begin
   perform set_config('search_path', path, true);
   execute creation;
@@ -97,6 +98,14 @@ begin
   into bound from pg_rewrite r join pg_depend on (classid, objid) = (r.tableoid, r.oid)
     left join pg_attribute on (attrelid, attnum) = (refobjid, refobjsubid) and attrelid = relation
   where ev_class = view::regclass;
+  select min(nspname::text) into open_schema from pg_namespace, aclexplode(coalesce(nspacl, acldefault('n', nspowner)))
+  where bound ->> 'path' = path and nspname = any (schemas) and nspname !~ '^pg_' and privilege_type = 'CREATE' and (grantee = 0
+    or grantee <> 'pg_database_owner'::regrole and not pg_has_role(grantee, (select relowner from pg_class where oid = relation), 'member'));
+  if open_schema is not null then
+    raise exception 'the condition needs the search path, and other roles may create functions in schema %, which could then run as the table''s owner',
+      quote_ident(open_schema) using errcode = 'object_not_in_prerequisite_state',
+      hint = format('Give each function that it calls a search_path of its own, with ALTER FUNCTION ... SET, or revoke CREATE on schema %I from those roles.', open_schema);
+  end if;
   -- A trigger gives the condition only the columns that it names.
   execute format('create or replace view %s as select from (select %s from %s) %I where %s', view,
     (select string_agg(quote_ident(name), ', ') from jsonb_object_keys(bound -> 'tested') name), relation, address[2], bound ->> 'bound');
