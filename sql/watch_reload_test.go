@@ -63,6 +63,27 @@ func TestWhatEventsCannotDescribeBecomesAReload(t *testing.T) {
 	}
 }
 
+func TestALiveWatchReloadsWhenTheKeyOrTheShapeOfItsRowsChanges(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	for change, reloads := range map[string]int{
+		"alter table items drop constraint items_pkey, add primary key (id, room)": 1,
+		"alter table items drop constraint items_pkey":                             1,
+		"alter table items add extra int":                                          1,
+		"alter type mood rename value 'calm' to 'quiet'":                           1,
+		"alter type tag rename value 'bug' to 'fault'":                             1,
+		"alter type mood add value 'tense'":                                        0,
+		"create unique index on items (room); reindex table items":                 0,
+	} {
+		db.Exec(`drop table if exists items; drop type if exists mood, tag; create type mood as enum ('calm'); create type tag as enum ('bug');
+			create table items (id int primary key, room text not null, mood mood, tags tag[]);
+			select realtime.watch('items', live => true); select realtime._review_watches(); truncate realtime.signals`)
+		db.Exec(change)
+		db.Exec("select realtime._review_watches()")
+		require.Equal(t, reloads, takeReloads(db), change)
+	}
+}
+
 func TestAPartitionThatIsNewerThanTheWatchCannotBeTruncatedUnnoticed(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)

@@ -19,6 +19,8 @@ begin atomic
     'structure', hashtextextended(concat_ws(' ', relation, definition - 'by_name',
       -- A column that was added with a default has given every row a value.
       array_agg(attnum order by attnum) filter (where attname in (select attname from pg_attribute where attrelid = any (realtime._family(relation)) and atthasmissing)),
+      -- A live table's clients hold whole rows, and tell them apart by the key that they loaded.
+      case when definition -> 'live' = 'true' then (array_agg(attnum order by attnum), array(select name from realtime._key_of(relation))) end,
       (select (proowner, case when definition ->> 'kind' = 'watch' then prosrc end) from pg_proc where oid = function),
       (select string_agg(concat_ws(' ', c.oid, (select coalesce(string_agg(t.xmin::text, ' ' order by t.oid), '') || case when bool_or(tgtype & 32 <> 0) then '' else '/' || relfilenode end
          from pg_trigger t where tgrelid = c.oid and tgfoid = function)), ',' order by c.oid) from pg_class c where c.oid = any (realtime._family(relation))),
@@ -28,6 +30,9 @@ begin atomic
           left join pg_publication_namespace n on pnpubid = p.oid and pnnspid = (select relnamespace from pg_class where oid = relation)
         where pubname = 'supabase_realtime') end), 0),
     'columns', coalesce(jsonb_object_agg(attnum, attname || ' ' || atttypid), '{}'),
+    -- Renaming an enum's label changes every row that has it.
+    'labels', coalesce((select jsonb_object_agg(e.oid, enumlabel) from pg_type t join pg_enum e on enumtypid in (t.oid, typelem, typbasetype)
+      where t.oid = any (array_agg(atttypid))), '{}'),
     -- Together, these two show an ALTER TABLE that rewrote values.
     'column_versions', hashtextextended(string_agg(a.xmin::text, ' ' order by attnum), 0),
     'files', (select sum(relfilenode::bigint) from pg_class where oid = any (realtime._family(relation))))
@@ -100,7 +105,7 @@ begin
       returning d.*
     loop
       if (known.state -> 'structure', known.state -> 'identity') <> (latest.state -> 'structure', latest.state -> 'identity') or known.relation is null
-         or not latest.state -> 'columns' @> (known.state -> 'columns')
+         or not latest.state -> 'columns' @> (known.state -> 'columns') or not latest.state -> 'labels' @> (known.state -> 'labels')
          or (known.state -> 'files' <> latest.state -> 'files' and known.state -> 'column_versions' <> latest.state -> 'column_versions') then
         perform realtime._signal_reload(s.identity, s.definition)
         from (select distinct on (case g.kind when 'watch' then realtime._reload_payload(definition)::text else identity end) *
