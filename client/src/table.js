@@ -25,6 +25,7 @@ export class Table {
   #subscription
   /** @type {Omit<Loaded, 'rows' | 'cursor'>} */
   #layout = {}
+  #isLayoutGuessed = false
   /** @type {readonly Row[]} What the edits apply to. It is empty while the key differs from that of the rows on show. */
   #base = []
   /** @type {Edit[]} */
@@ -58,6 +59,7 @@ export class Table {
     if (initial) {
       const [table, schema] = this.#source.table.replaceAll('"', '').split('.').reverse()
       this.#layout = { key: initial.key ?? defaultKey, schema, table }
+      this.#isLayoutGuessed = true
       this.#base = this.state.rows
       this.#subscription.start(initial.cursor)
     } else {
@@ -89,6 +91,7 @@ export class Table {
       if (!isWanted()) return
       if (String(layout.key) !== String(this.#layout.key)) this.#base = []
       this.#layout = layout
+      this.#isLayoutGuessed = false
       this.#edits = [...this.#base.map((row) => ({ row, removed: true })), ...rows.map((row) => ({ row }))]
       this.#subscription?.start(cursor)
       if (ofOneInstant) this.#show({ rows: this.#apply() })
@@ -120,7 +123,11 @@ export class Table {
     const { schema, table, key = defaultKey } = this.#layout
     const fromDatabase = meta?.cursor && !('sender' in meta)
     if (!fromDatabase || !/^(INSERT|UPDATE|DELETE)$/.test(event)) return
-    if (payload?.table && (payload.table !== table || (schema && payload.schema !== schema))) return
+    if (payload?.table && (payload.table !== table || (schema && payload.schema !== schema))) {
+      // The table may have been renamed, or its name mistyped. Only a load tells that from another table on the topic.
+      if (this.#isLayoutGuessed) this.#reload()
+      return
+    }
 
     // A change that was too large to send whole must be read from the table.
     const { record, old_record, error } = payload ?? {}

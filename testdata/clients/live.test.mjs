@@ -133,6 +133,15 @@ describe('a live table', { concurrency: 4 }, () => {
     assert.deepEqual(states.all.map(({ status, rows }) => `${status} ${rows.map(({ n }) => n)}`), ['loading 1,1', 'live 1,2'])
   })
 
+  test('follows rows that a server read under the name that the table had before', async () => {
+    const table = await liveTable()
+    await sql(`alter table ${table} rename to renamed_${table}; select realtime._review_watches()`)
+    const [{ cursor }] = await sql(`select realtime.cursor('${table}')`)
+    const { live } = await followed(table, { initial: { rows: [], cursor } })
+    await live.waitFor(await write(`insert into renamed_${table} values (1)`))
+    assert.deepEqual(ids(live.state.rows), [1])
+  })
+
   test('waits for a transaction: an open one, one that is applied already, and one that sent nothing', async () => {
     const table = await liveTable()
     const { client, live } = await followed(table)
