@@ -89,6 +89,41 @@ func TestRowsAreGivenOnlyForALiveWatchAndATopicThatTheCallerMayJoin(t *testing.T
 	require.Equal(t, http.StatusConflict, requestRows(node, ann, "project:7", "table=issues").Status)
 }
 
+func TestALoadUsesTheWatchThatFitsItsTopicAndTableBest(t *testing.T) {
+	db, node := start(t)
+	db.Exec(`create table issues (id int primary key, project int, open boolean); insert into issues values (1, 7, true), (2, 7, false), (3, 8, true);
+		select realtime.watch('issues', 'project:{project}', live => true),
+			realtime.watch('issues', 'project:{project}:open', condition => 'open', name => 'open', live => true),
+			realtime.watch('issues', 'project:all', name => 'all', live => true)`)
+	for topic, ids := range map[string]string{"project:7": "[1,2]", "project:7:open": "[1]", "project:all": "[1,2,3]"} {
+		require.Equal(t, ids, pageOfRows(t, node, topic, "table=issues").Get("rows.#.id").Raw, topic)
+	}
+
+	db.Exec(`alter table issues rename to old_issues; create table issues (like old_issues including all); insert into issues values (4, 7);
+		select realtime.watch('issues', 'project:{project}', live => true)`)
+	require.Equal(t, "[4]", pageOfRows(t, node, "project:7", "table=issues").Get("rows.#.id").Raw)
+}
+
+// Clients retry after status 503, and give up after 404.
+func TestLoadsAreRefusedOnlyForAWhileWhenATableIsMadeAgain(t *testing.T) {
+	db, node := start(t)
+	const create, watch = "create table issues (id int primary key);", "select realtime.watch('issues', 'issues', live => true);"
+	db.Exec(create + watch)
+	for _, step := range []struct {
+		change string
+		status int
+	}{
+		{"drop table issues", http.StatusServiceUnavailable},
+		{create + "select realtime._review_watches()", http.StatusServiceUnavailable},
+		{"select realtime.watch('issues', 'issues', live => true, name => 'another')", http.StatusOK},
+		{"select realtime.unwatch('issues', 'another');" + watch, http.StatusOK},
+		{"select realtime.unwatch('issues')", http.StatusNotFound},
+	} {
+		db.Exec(step.change)
+		require.Equal(t, step.status, requestRows(node, apptest.SecretKey, "issues", "table=issues").Status, step.change)
+	}
+}
+
 func TestRowsAreTheRecordsOfTheirEvents(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
@@ -98,6 +133,7 @@ func TestRowsAreTheRecordsOfTheirEvents(t *testing.T) {
 		{"text", `it's a:b%/"é"`}, {"citext", "MiXed"}, {"uuid", "6f9619ff-8b86-d011-b42d-00c04fc964ff"}, {"feeling", "calm"}, {"boolean", "true"},
 		{"timestamptz", "2027-01-02 03:04:05+09"}, {"numeric", "1.50"}, {"float8", "1e30"}, {"bytea", "ab"}, {"int[]", "{1,2}"},
 		{"jsonb", `"word"`}, {"json", `{"a": "\u0000"}`}, {"interval", "1 day"}, {"char(3)", "a"},
+		{"date", "infinity"}, {"date", "0044-03-15 BC"},
 	} {
 		table := fmt.Sprintf("t%d", i)
 		db.Exec(fmt.Sprintf(`create table %[1]s (id int primary key, v %[2]s); select realtime.watch('%[1]s', '%[1]s:{v}:{id}', live => true)`, table, c.kind))

@@ -98,7 +98,7 @@ begin atomic
   from unnest(realtime._text_array(definition -> 'fields'), (realtime._text_array(definition -> 'literals'))[2:]) with ordinality p(written, literal, place)
     left join realtime._followed_columns(relation, definition) f using (written),
     lateral (select case when f.type = any ('{int2,int4,int8}'::regtype[]) then '-?[0-9]+' when f.type = 'uuid'::regtype then '.{36}'
-      when f.type = 'date'::regtype then '[0-9]+-[0-9]+-[0-9]+' end) known(fixed),
+      when f.type = 'date'::regtype then '[0-9]+-[0-9]+-[0-9]+(?: BC)?|-?infinity' end) known(fixed),
     lateral (select case when fixed is null and place < cardinality(realtime._text_array(definition -> 'fields')) then nullif(left(literal, 1), '') end) s(separator);
 end;
 

@@ -86,14 +86,18 @@ begin
 end $$;
 
 -- The watches that send a table's changes to a topic. The table goes by its name, with or without its schema, now or when it was watched.
+-- Only the best matches are given. A pattern knows no types, so project:{id} must yield to project:all where the id is a number.
+-- A watch whose triggers are gone yields to one that has them, and a table's former name to another's present one.
 create or replace function realtime._watches_of_topic(topic text, private boolean, "table" text) returns realtime.watch_definitions[]
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
   return array(
-    select d from realtime.watch_definitions d join pg_class c on c.oid = d.relation, realtime._address_of(c.oid) address
+    select d from realtime.watch_definitions d left join pg_class c on c.oid = d.relation, realtime._address_of(c.oid) address,
+      coalesce("table" in (address[2], array_to_string(address, '.'), realtime._identity_of(c.oid)), false) by_present_name
     where d.kind = 'watch' and (d.definition -> 'private' = 'true') = private
-      and case when "table" in (address[2], array_to_string(address, '.'), realtime._identity_of(c.oid), d.definition -> 'address' ->> 1, d.table_name)
-        then topic ~ d.pattern end);
+      and case when by_present_name or "table" in (d.definition -> 'address' ->> 1, d.table_name) then topic ~ d.pattern end
+    order by realtime._topic_values(c.oid, d.definition, topic) is null, c.oid is null, not by_present_name
+    fetch first row with ties);
 end $$;
 
 -- A page of a topic's rows as JSON, after the key in after. Its settings are those of the triggers,
@@ -110,6 +114,9 @@ begin
   perform realtime._require_primary();
   if not exists (select from unnest(watches) w where w.definition -> 'live' = 'true') then
     refusal := 'not_live';
+    return;
+  elsif not exists (select from pg_class where oid = watch.relation) then
+    select 'unreadable', (realtime._watch_status(watch)).problem into refusal, detail;
     return;
   elsif cardinality(watches) > 1 then
     refusal := 'ambiguous';
