@@ -2,9 +2,10 @@ package session
 
 import (
 	"bytes"
-	"encoding/json"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/segmentio/encoding/json"
 
 	"pgcast/bridge"
 )
@@ -12,7 +13,7 @@ import (
 // CheckJSON must pass before text is relayed or stored. what names it for the error.
 func CheckJSON(what string, text []byte) error {
 	switch {
-	case tooDeep(text):
+	case tooDeep(text): // First, since the validator recurses without a limit.
 		return Invalid("The %s is nested more than %d levels deep", what, maxJSONDepth)
 	case !utf8.Valid(text):
 		return Invalid("The %s is not valid UTF-8", what)
