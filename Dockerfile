@@ -4,7 +4,9 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH VERSION
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
+# The context has no commit to go by, so without VERSION a hash of the sources tells builds apart.
+RUN VERSION=${VERSION:-src-$(find . -type f -exec sha256sum {} + | sort | sha256sum | cut -c1-7)} && \
+    CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
     go build -trimpath -ldflags="-s -w -X main.version=$VERSION" -o /out/pgcast ./cmd/pgcast
 RUN mkdir -p /out/state/pgcast
 
@@ -15,7 +17,8 @@ COPY --from=build /out/pgcast /usr/local/bin/pgcast
 # Only dev writes here, to keep its keys.
 COPY --from=build --chown=65532:65532 /out/state /var/lib
 USER 65532:65532
-ENV PATH=/usr/local/bin PGCAST_ADDR=0.0.0.0:4000 PGCAST_DEV_DIR=/var/lib/pgcast
+# An address with no port takes PORT, or else 4000.
+ENV PATH=/usr/local/bin PGCAST_ADDR=0.0.0.0 PGCAST_DEV_DIR=/var/lib/pgcast
 EXPOSE 4000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["pgcast", "health"]
 ENTRYPOINT ["pgcast"]

@@ -34,7 +34,7 @@ const (
 
 // Config is everything about serving clients.
 type Config struct {
-	Addr           string   `default:"127.0.0.1:4000" help:"Address to listen on."`
+	Addr           string   `default:"127.0.0.1:4000" help:"Address to listen on. In the variable, an IP address alone takes PORT, or else 4000. If only PORT is set, serve listens there on every interface."`
 	TLSCert        string   `name:"tls-cert" placeholder:"FILE" help:"PEM certificate chain, to serve HTTPS. It is read again when it changes."`
 	TLSKey         string   `name:"tls-key" placeholder:"FILE" help:"PEM private key of the certificate."`
 	AllowedOrigins []string `placeholder:"ORIGIN" help:"Origins whose pages may connect, such as https://*.example.com. By default any may."`

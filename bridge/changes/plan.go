@@ -33,25 +33,40 @@ func (s *Service) Plan(ctx context.Context, bindings []Binding, who authz.Princi
 		if err != nil {
 			return nil, err
 		}
-		// A sender's joins that ask for the same thing at the same time share one check.
-		result := s.planning.DoChan(fmt.Sprintf("%q %q %q %t", who.Subject, who.Role, b.Binding, b.Select == nil), func() (any, error) {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
-			defer cancel()
-			return b, s.planBinding(ctx, b, who)
-		})
-		select {
-		case checked := <-result:
-			if checked.Err != nil {
-				return nil, checked.Err
-			}
-			b, _ = checked.Val.(*plannedBinding)
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if b, err = s.planShared(ctx, b, who); err != nil {
+			return nil, err
 		}
 		plan.bindings, plan.Tables = append(plan.bindings, b), plan.Tables+b.tables
 	}
 	return plan, nil
 }
+
+// planShared lets a sender's joins that ask for the same thing at the same time share one check.
+// A check that runs out of time is repeated for a join that can wait longer.
+func (s *Service) planShared(ctx context.Context, b *plannedBinding, who authz.Principal) (*plannedBinding, error) {
+	for ctx.Err() == nil {
+		result := s.planning.DoChan(fmt.Sprintf("%q %q %q %t", who.Subject, who.Role, b.Binding, b.Select == nil), func() (any, error) {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
+			defer cancel()
+			err := s.planBinding(ctx, b, who)
+			if err != nil && ctx.Err() != nil {
+				err = errPlanExpired
+			}
+			return b, err
+		})
+		select {
+		case checked := <-result:
+			if !errors.Is(checked.Err, errPlanExpired) {
+				planned, _ := checked.Val.(*plannedBinding)
+				return planned, checked.Err
+			}
+		case <-ctx.Done():
+		}
+	}
+	return nil, ctx.Err()
+}
+
+var errPlanExpired = errors.New("the check of a binding ran out of time")
 
 // planBinding completes a binding from the database. The wait for triggers is outside
 // the sender's turns, since it depends on the table's writers.

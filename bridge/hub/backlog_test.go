@@ -74,7 +74,7 @@ func runHub(t *testing.T, db *pgtest.DB, others ...tail.Observer) *Hub {
 	t.Cleanup(pool.Close)
 	counts := metrics.New()
 	reader, err := tail.New(t.Context(), tail.Config{
-		Pool: pool, EchoPool: pool, Listen: config.ConnConfig, ResetPools: pool.Reset, Metrics: counts, Log: slog.New(slog.DiscardHandler),
+		Pool: pool, EchoPool: pool, Listen: config, ResetPools: pool.Reset, Metrics: counts, Log: slog.New(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
 	h := New(Config{Tail: reader, Bus: alone{}, History: feed.New(pool, 100), Cursors: cursor.NewCodec([]byte("key")), Metrics: counts})

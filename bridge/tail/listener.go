@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgxlisten"
 
 	"pgcast/internal/database"
@@ -32,7 +33,7 @@ var errPooled = errors.New("DATABASE_URL leads to a pooler; set PGCAST_LISTEN_UR
 
 // listener wakes the scheduler when a sender notifies, and hands the notifications of other channels to the forwarder.
 type listener struct {
-	config *pgx.ConnConfig
+	config *pgxpool.Config
 	// direct is true once config is known to keep its session, from the operator or from a trial.
 	direct    bool
 	pool      *database.Pool
@@ -94,7 +95,7 @@ func (l *listener) listen(ctx context.Context, forwarder *forwarder) error {
 }
 
 func (l *listener) connect(ctx context.Context) (*pgx.Conn, error) {
-	conn, err := pgx.ConnectConfig(ctx, l.config)
+	conn, err := database.Connect(ctx, l.config)
 	if err != nil || l.direct {
 		return conn, err
 	}

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cursor"
@@ -29,7 +29,7 @@ type Config struct {
 	// Pool is for polling alone. EchoPool sends the notifications that test the LISTEN connection.
 	Pool, EchoPool *database.Pool
 	// Listen is the connection for LISTEN. Unless ListenIsDirect is set, it is used only if it leads to no pooler.
-	Listen         *pgx.ConnConfig
+	Listen         *pgxpool.Config
 	ListenIsDirect bool
 	// Forward has the NOTIFY channels to relay, as the operator typed them.
 	Forward []string

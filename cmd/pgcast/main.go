@@ -67,6 +67,7 @@ func main() {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	applyPort(args[0])
 	for i, arg := range args {
 		if strings.HasPrefix(arg, "--") && strings.Contains(strings.TrimSpace(arg), "\n") {
 			args[i] = " " + arg // SQL that starts with a comment, not a flag.

@@ -126,7 +126,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	defer pools.close()
 
 	reader, err := tail.New(ctx, tail.Config{
-		Pool: pools.tail, EchoPool: pools.shared, Listen: listen.ConnConfig, ListenIsDirect: n.ListenURL != "",
+		Pool: pools.tail, EchoPool: pools.shared, Listen: listen, ListenIsDirect: n.ListenURL != "",
 		Forward: n.Forward, ResetPools: pools.reset, Metrics: counts, Log: log,
 	})
 	if err != nil {

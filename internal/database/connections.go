@@ -43,7 +43,11 @@ func openConnections(config *pgxpool.Config, options PoolOptions) (pool *pgxpool
 		return failure.Code != ReadOnly && staysOpen(conn, failure)
 	}
 	// pgx waits 15 s for a silent server to confirm a cancel and a close, and the pool opens no replacement meanwhile.
-	config.BeforeConnect = limitCancelTime
+	readPassword := config.BeforeConnect
+	config.BeforeConnect = func(ctx context.Context, next *pgx.ConnConfig) error {
+		limitCancelTime(next)
+		return readPassword(ctx, next)
+	}
 	config.BeforeClose = func(conn *pgx.Conn) { closeSoon(conn.PgConn().Conn()) }
 	config.ShouldPing = func(_ context.Context, params pgxpool.ShouldPingParams) bool { return params.IdleDuration > pingAfter }
 	if options.Prepare != nil {
@@ -63,7 +67,7 @@ func openConnections(config *pgxpool.Config, options PoolOptions) (pool *pgxpool
 }
 
 // limitCancelTime puts a time limit on whatever an established connection dials, which can only be a request to cancel.
-func limitCancelTime(_ context.Context, config *pgx.ConnConfig) error {
+func limitCancelTime(config *pgx.ConnConfig) {
 	var established atomic.Bool
 	config.AfterConnect = func(context.Context, *pgconn.PgConn) error {
 		established.Store(true)
@@ -82,7 +86,6 @@ func limitCancelTime(_ context.Context, config *pgx.ConnConfig) error {
 		}
 		return socket, err
 	}
-	return nil
 }
 
 func closeSoon(socket net.Conn) { time.AfterFunc(closeTimeout, func() { _ = socket.Close() }) }

@@ -2,9 +2,9 @@
 package database
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -41,19 +41,29 @@ func ParseURL(setting, url string) (*pgxpool.Config, error) {
 	if conn.RuntimeParams["application_name"] == "" {
 		conn.RuntimeParams["application_name"] = "pgcast"
 	}
-	if conn.ValidateConnect == nil && hasSeveralHosts(&conn.Config) {
+	if conn.ValidateConnect == nil && len(hostsOf(&conn.Config)) > 1 {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	config.PingTimeout = 2 * time.Second
 	conn.BuildFrontend, config.AfterConnect = newTranscodingFrontend, chooseEncoding
+	// Parsing reads the password file, in which a short-lived token may since have been replaced.
+	// If the file is being rewritten just now, the first password is the best guess.
+	config.BeforeConnect = func(_ context.Context, next *pgx.ConnConfig) error {
+		if fresh, err := parse(url); err == nil && fresh.ConnConfig.Password != "" {
+			next.Password = fresh.ConnConfig.Password
+		}
+		return nil
+	}
 	return config, nil
 }
 
-// hasSeveralHosts ignores the fallbacks that only try the same host without TLS.
-func hasSeveralHosts(config *pgconn.Config) bool {
-	return slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
-		return other.Host != config.Host || other.Port != config.Port
-	})
+// Connect opens one connection outside any pool, with settings from [ParseURL].
+func Connect(ctx context.Context, config *pgxpool.Config) (*pgx.Conn, error) {
+	next := config.ConnConfig.Copy()
+	if err := config.BeforeConnect(ctx, next); err != nil {
+		return nil, err
+	}
+	return pgx.ConnectConfig(ctx, next)
 }
 
 // SQLState returns the code of an error from Postgres, or "".

@@ -2,6 +2,7 @@ package database
 
 import (
 	"errors"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ var (
 	// pathOrQuery finds the end of a URL's credentials and hosts. A ? that no key follows may be part of a password.
 	pathOrQuery = regexp.MustCompile(`/|\?\w+=|$`)
 	// credentialParameter is a query parameter that may have an @ in its value.
-	credentialParameter = regexp.MustCompile(`[?&](?:user|password|host|options|application_name|ssl\w+)=[^&]*`)
+	credentialParameter = regexp.MustCompile(`[?&](?:user|password|host|options|(?:fallback_)?application_name|ssl\w+)=[^&]*`)
 	// keywordValues is libpq's other form: host=db user=app password='a b'.
 	keywordValues = regexp.MustCompile(`^(?:[a-z_][a-zA-Z0-9_.]*\s*=\s*(?:'(?:[^'\\]|\\.)*'|(?:[^\s'\\]|\\.)*)\s*)+$`)
 	// addressKeyword must be among them, or the string is more likely something else, such as a line of a settings file.
@@ -30,13 +31,31 @@ func parse(text string) (*pgxpool.Config, error) {
 		return nil, err
 	}
 	config, err := pgxpool.ParseConfig(text)
+	if err == nil {
+		if implied := impliedParameters(&config.ConnConfig.Config); implied != nil {
+			config, err = pgxpool.ParseConfig(withParameters(text, implied))
+		}
+	}
 	if err != nil {
 		// pgx's error quotes the string, and cannot always find the password in a broken one. Only its own words are kept.
 		message := err.Error()
 		problem, _, _ := strings.Cut(message[strings.LastIndex(message, "`: ")+3:], " (")
 		return nil, errors.New(problem)
 	}
-	return config, checkNames(&config.ConnConfig.Config)
+	return config, errors.Join(checkNames(&config.ConnConfig.Config), applyParameters(&config.ConnConfig.Config))
+}
+
+// withParameters adds to a string in standard form. Of two values for a keyword, the later one counts.
+func withParameters(text string, pairs [][2]string) string {
+	for _, pair := range pairs {
+		if urlScheme.MatchString(text) {
+			// The string has a query already, since the pairs follow from its parameters.
+			text += "&" + pair[0] + "=" + url.QueryEscape(pair[1])
+		} else {
+			text += " " + pair[0] + "=" + pair[1]
+		}
+	}
+	return text
 }
 
 // standardForm returns a connection string in a form that pgx reads as it was meant. pgx takes
@@ -68,10 +87,7 @@ func standardForm(text string) (string, error) {
 // checkNames refuses a host or a database whose name is evidently more of a connection string,
 // as in host=db;password=secret or dbname=postgres://user:secret@db.
 func checkNames(config *pgconn.Config) error {
-	names := []string{config.Host}
-	for _, fallback := range config.Fallbacks {
-		names = append(names, fallback.Host)
-	}
+	names := hostsOf(config)
 	isNetworkHostWithMore := func(host string) bool { return !strings.HasPrefix(host, "/") && strings.ContainsAny(host, ";=/&") }
 	hasCredentials := func(name string) bool {
 		return strings.Contains(name, "://") || strings.Contains(strings.ToLower(name), "password=")

@@ -64,18 +64,18 @@ func (s *Server) launch(ctx context.Context) error {
 		return err
 	}
 
-	cmd := s.command(context.WithoutCancel(ctx), "postgres",
-		"-D", s.DataDir(), "-h", host, "-p", strconv.Itoa(s.port),
+	pid, wait, err := s.spawn(ctx, log, "-h", host, "-p", strconv.Itoa(s.port),
 		"-c", "unix_socket_directories=", "-c", "config_file="+s.file("settings.conf"))
-	cmd.Stdout, cmd.Stderr = log, log
-	if err := cmd.Start(); err != nil {
+	if _, exited := errors.AsType[*exec.ExitError](err); exited {
+		return s.startFailure(before.Size())
+	} else if err != nil {
 		return s.explainDenial(err)
 	}
-	p, guard := &process{pid: cmd.Process.Pid, done: make(chan struct{})}, s.guard
+	p, guard := &process{pid: pid, done: make(chan struct{})}, s.guard
 	s.process = p
 	err = guard.watch(p.pid)
 	go func() {
-		p.err = cmd.Wait()
+		p.err = wait()
 		guard.forget()
 		close(p.done)
 	}()
@@ -88,15 +88,29 @@ func (s *Server) launch(ctx context.Context) error {
 	return nil
 }
 
+// spawnChild runs Postgres as a child of this process, and returns a function that waits for its end.
+func (s *Server) spawnChild(ctx context.Context, log *os.File, options []string) (pid int, wait func() error, err error) {
+	cmd := s.command(context.WithoutCancel(ctx), "postgres", append([]string{"-D", s.DataDir()}, options...)...)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return 0, nil, err
+	}
+	return cmd.Process.Pid, cmd.Wait, nil
+}
+
+func (s *Server) startFailure(logOffset int64) error {
+	log := s.logSince(logOffset)
+	if strings.Contains(log, "Is another postmaster already running on port") {
+		return portInUse(s.port)
+	}
+	return fmt.Errorf("postgres exited while starting:\n%s", log)
+}
+
 func (s *Server) awaitReady(ctx context.Context, logOffset int64) error {
 	for !s.ready() {
 		select {
 		case <-s.process.done:
-			log := s.logSince(logOffset)
-			if strings.Contains(log, "Is another postmaster already running on port") {
-				return portInUse(s.port)
-			}
-			return fmt.Errorf("postgres exited while starting:\n%s", log)
+			return s.startFailure(logOffset)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-time.After(pollInterval):

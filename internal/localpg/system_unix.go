@@ -3,6 +3,7 @@
 package localpg
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -27,6 +28,10 @@ func (*Server) signal(pid int, mode shutdownMode) error {
 		return err
 	}
 	return nil
+}
+
+func (s *Server) spawn(ctx context.Context, log *os.File, options ...string) (pid int, wait func() error, err error) {
+	return s.spawnChild(ctx, log, options)
 }
 
 func lockFile(path string) (*os.File, error) {

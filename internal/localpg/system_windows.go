@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -28,6 +29,37 @@ func (s *Server) signal(pid int, mode shutdownMode) error {
 		return fmt.Errorf("pg_ctl kill: %w: %s", err, output)
 	}
 	return nil
+}
+
+// spawn goes through pg_ctl for an administrator, as whom Postgres refuses to run: pg_ctl gives up those rights.
+func (s *Server) spawn(ctx context.Context, log *os.File, options ...string) (pid int, wait func() error, err error) {
+	if !windows.GetCurrentProcessToken().IsElevated() {
+		return s.spawnChild(ctx, log, options)
+	}
+	cmd := s.command(ctx, "pg_ctl", "start", "--wait", "--timeout=3600", "-D", s.DataDir(), "-o", `"`+strings.Join(options, `" "`)+`"`)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return 0, nil, err
+	}
+	// What pg_ctl starts joins the guard's job too.
+	if err := errors.Join(s.guard.watch(cmd.Process.Pid), cmd.Wait()); err != nil {
+		return 0, nil, err
+	}
+	text, err := os.ReadFile(s.pidFile())
+	if err == nil {
+		_, err = fmt.Sscan(string(text), &pid)
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	postgres, err := os.FindProcess(pid)
+	return pid, func() error {
+		state, err := postgres.Wait()
+		if err == nil && !state.Success() {
+			err = errors.New(state.String())
+		}
+		return err
+	}, err
 }
 
 func lockFile(path string) (*os.File, error) {

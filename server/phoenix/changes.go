@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"errors"
 	"hash/crc32"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -51,6 +53,9 @@ func (ch *channel) askForChanges(payload gjson.Result, name string) (*session.Ch
 
 	client := &rowChanges{channel: ch}
 	request := &session.ChangesRequest{Client: client, Required: flag(config.Get("postgres_changes_options.wait"))}
+	if request.Required {
+		request.Timeout = time.Duration(min(config.Get("postgres_changes_options.timeout").Int(), math.MaxInt32)) * time.Millisecond
+	}
 	var echo []string
 	// The clone keeps the join from holding its frame.
 	for _, entry := range gjson.Parse(strings.Clone(entries.Raw)).Array() {

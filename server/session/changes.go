@@ -1,13 +1,18 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"pgcast/bridge/authz"
 	"pgcast/bridge/changes"
 )
+
+// maxChangesTimeout is Supabase's limit.
+const maxChangesTimeout = 20 * time.Second
 
 var errChangesTimeout = &Refusal{
 	"PostgresChangesSubscribeTimeout", "The table's changes could not be captured in time, as when a long transaction writes to it; try again",
@@ -28,6 +33,8 @@ type ChangesRequest struct {
 	Client   ChangesClient
 	// Required makes a *[changes.BindingError] fail the join, which otherwise goes on without changes.
 	Required bool
+	// Timeout, if positive, is how long the bindings may wait for their tables, up to maxChangesTimeout.
+	Timeout time.Duration
 	// IfAny drops bindings that cover no table at present.
 	IfAny bool
 	// Bytes is about how much memory the request holds.
@@ -49,7 +56,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	if request == nil {
 		return func() {}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(min(max(request.Timeout, 0), maxChangesTimeout), databaseTimeout))
 	defer cancel()
 	service, next := j.session.manager.services.Changes, &changeSink{sink: sink{j}, announced: make(chan struct{})}
 	plan, err := service.Plan(ctx, request.Bindings, next.Principal())

@@ -7,6 +7,13 @@ declare
   helper record;
 begin
   if to_regnamespace('auth') is null then
+    -- Neon's extension needs the schema and two of the names for itself.
+    if exists (select from pg_available_extensions where name = 'pg_session_jwt') then
+      raise info 'schema auth is left for the extension pg_session_jwt, so there is no auth.uid() or auth.jwt() yet'
+        using hint = 'Policies can use realtime.subject() and realtime.claims(). For the others, run either '
+          '"create extension pg_session_jwt;" or "create schema auth;", and install again.';
+      return;
+    end if;
     execute format('create schema auth authorization %I', owner);
   end if;
   -- A schema that holds anything else is the application's, and its rights are not ours to change.
