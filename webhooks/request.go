@@ -22,6 +22,9 @@ type target struct {
 	Concurrency int
 	Envelope    bool
 
+	// retries is nil if the webhook has no pauses of its own.
+	retries schedule
+
 	url    *url.URL
 	header http.Header
 	keys   [][]byte
@@ -32,14 +35,21 @@ type target struct {
 // newTarget reads the settings column of realtime._claim_webhook_deliveries.
 func newTarget(text []byte) *target {
 	var settings struct {
-		URL         string
-		Headers     map[string]string
-		Secrets     []string
-		Concurrency int
-		Envelope    bool
+		URL          string
+		Headers      map[string]string
+		Secrets      []string
+		Concurrency  int
+		Envelope     bool
+		RetrySeconds []float64 `json:"retry_seconds"`
 	}
 	problem := json.Unmarshal(text, &settings)
 	t := &target{Concurrency: max(settings.Concurrency, 1), Envelope: settings.Envelope, header: http.Header{"User-Agent": {"pgcast"}}}
+	if settings.RetrySeconds != nil {
+		t.retries = make(schedule, len(settings.RetrySeconds))
+		for i, seconds := range settings.RetrySeconds {
+			t.retries[i] = time.Duration(seconds * float64(time.Second))
+		}
+	}
 	for _, secret := range settings.Secrets {
 		key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
 		t.keys, problem = append(t.keys, key), errors.Join(problem, err)

@@ -107,7 +107,11 @@ func (s *sender) send(ctx context.Context, t *target, d *delivery) attempt {
 		a.problem = quoted[1:min(len(quoted)-1, maxProblemBytes)]
 	}
 	a.took = time.Since(a.began)
-	a.outcome, a.retryIn = s.retries.evaluate(a.number, a.status, retryAfter)
+	retries := s.retries
+	if t.retries != nil {
+		retries = t.retries
+	}
+	a.outcome, a.retryIn = retries.evaluate(a.number, a.status, retryAfter)
 	return a
 }
 

@@ -40,7 +40,7 @@ func TestChannels(t *testing.T) {
 }
 
 func TestWebhooks(t *testing.T) {
-	db, a := start(t, "PGCAST_WEBHOOK_ALLOW=127.0.0.0/8", "PGCAST_WEBHOOK_RETRIES=10ms")
+	db, a := start(t, "PGCAST_WEBHOOK_ALLOW=127.0.0.0/8")
 	var mended atomic.Bool
 	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if !mended.Load() {
@@ -48,7 +48,7 @@ func TestWebhooks(t *testing.T) {
 		}
 	}))
 	defer endpoint.Close()
-	secret := a.expect(200, "POST", "/webhooks", `{"channel": "order:%", "url": "`+endpoint.URL+`/hooks/T0hidden?hidden", "headers": {"X-Key": "hidden"}}`).Get("secret").Str
+	secret := a.expect(200, "POST", "/webhooks", `{"channel": "order:%", "url": "`+endpoint.URL+`/hooks/T0hidden?hidden", "headers": {"X-Key": "hidden"}, "retries": ["10 ms"]}`).Get("secret").Str
 	require.Equal(t, pgtest.Value[string](db, "select secret from realtime.webhooks"), secret)
 	requireShape(t, "Webhook", a.get("/webhooks/1"))
 	require.NotRegexp(t, "hidden|whsec_", a.get("/webhooks").Raw)
@@ -69,7 +69,13 @@ func TestWebhooks(t *testing.T) {
 	require.Contains(t, a.expect(409, "POST", "/webhooks/1/test", "").Get("hint").Str, "resume_webhook")
 	a.expect(204, "POST", "/webhooks/1/resume", "")
 	db.Await("select exists (select from realtime.webhook_log where message_id = $1)", a.expect(200, "POST", "/webhooks/1/test", "").Get("message_id").Str)
+	a.expect(204, "PATCH", "/webhooks/1", `{"retries": ["5 seconds", "2 hours"]}`)
 	a.expect(204, "PATCH", "/webhooks/1", `{"events": ["paid"]}`)
+	a.expect(422, "PATCH", "/webhooks/1", `{"retries": ["12m"]}`)
+	a.expect(422, "PATCH", "/webhooks/1", `{"retries": ["8 days"]}`)
+	require.JSONEq(t, `["00:00:05", "02:00:00"]`, a.get("/webhooks/1").Get("retries").Raw)
+	a.expect(204, "PATCH", "/webhooks/1", `{"retries": null}`)
+	require.Equal(t, "null", a.get("/webhooks/1").Get("retries").Raw)
 	require.JSONEq(t, `[["paid"], ["X-Key"]]`, a.get("/webhooks/1").Get("[events,header_names]").Raw)
 	a.expect(422, "PATCH", "/webhooks/1", `{"url": "nowhere"}`)
 	require.NotEqual(t, secret, a.expect(200, "POST", "/webhooks/1/rotate", "").Get("secret").Str)

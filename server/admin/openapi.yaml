@@ -310,6 +310,7 @@ paths:
                 ordered: { type: boolean }
                 envelope: { type: boolean }
                 client_messages: { type: boolean }
+                retries: { type: [array, "null"], maxItems: 100, items: { type: string }, description: "The pause before each retry, such as 5 minutes; null for the nodes' own" }
                 description: { type: string }
       responses:
         "200":
@@ -355,6 +356,7 @@ paths:
                 ordered: { type: boolean }
                 envelope: { type: boolean }
                 client_messages: { type: boolean }
+                retries: { type: [array, "null"], maxItems: 100, items: { type: string }, description: "The pause before each retry, such as 5 minutes; null for the nodes' own" }
                 description: { type: string }
       responses:
         "204": { description: Done }
@@ -792,6 +794,7 @@ components:
         ordered: { type: boolean }
         envelope: { type: boolean }
         client_messages: { type: boolean }
+        retries: { type: [array, "null"], items: { type: string } }
         old_secret_until: { type: [string, "null"], format: date-time }
         created_at: { type: string, format: date-time }
         pending: { type: integer }

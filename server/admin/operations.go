@@ -124,7 +124,7 @@ var channels = []operation{{
 }}
 
 const (
-	webhookFields = "events text[], headers object, concurrency integer, ordered boolean, envelope boolean, client_messages boolean, description text"
+	webhookFields = "events text[], headers object, concurrency integer, ordered boolean, envelope boolean, client_messages boolean, description text, retries interval[]"
 	webhookRows   = `select *, realtime._webhook_path(id) as path, realtime._events_problem(events) as events_problem,
 		(select webhooks_held from realtime.status) as held from realtime.webhook_endpoints`
 	beforeCursor = "(select coalesce(cursor, 'infinity') from input)"
@@ -145,7 +145,7 @@ var webhooks = []operation{webhookCommand("pause"), webhookCommand("resume"), {
 }, {
 	method: http.MethodPost, path: "/webhooks", input: "channel text!, url text!, secret text, " + webhookFields, asNode: true,
 	query: `select to_jsonb(made) from input, realtime._create_webhook(channel, url, events, headers, coalesce(concurrency, 16),
-		coalesce(ordered, true), coalesce(envelope, false), coalesce(client_messages, false), description, secret) made`,
+		coalesce(ordered, true), coalesce(envelope, false), coalesce(client_messages, false), description, secret, retries) made`,
 }, {
 	method: http.MethodGet, path: "/webhooks/:id", input: "id bigint!", asNode: true,
 	query: "select to_jsonb(w) from (" + webhookRows + ") w where id = (select id from input)",
@@ -153,7 +153,7 @@ var webhooks = []operation{webhookCommand("pause"), webhookCommand("resume"), {
 	method: http.MethodPatch, path: "/webhooks/:id", asNode: true, status: http.StatusNoContent,
 	input: "id bigint!, url text, header_changes object, expected object, " + webhookFields,
 	query: `select realtime._edit_webhook(id, url, events, headers, header_changes, concurrency, ordered, envelope,
-		client_messages, description, expected)::text from input`,
+		client_messages, description, expected, $1::text::jsonb ? 'retries', retries)::text from input`,
 }, {
 	method: http.MethodDelete, path: "/webhooks/:id", input: "id bigint!", asNode: true, status: http.StatusNoContent,
 	query: "select '' from input where realtime.remove_webhook(id) > 0",

@@ -3,6 +3,7 @@ package admin
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +28,7 @@ var valueTypes = map[string]valueType{
 	"uuid":        {unquoted(isUUID), "a UUID, with all of its 32 digits"},
 	"timestamptz": {unquoted(isTime), `a time such as "2027-01-02T09:30:00Z"`},
 	"interval":    {unquoted(durationSyntax.MatchString), `a number with its unit, such as "3 days". Spell out minutes and months`},
+	"interval[]":  {isDurationList, `an array of numbers with their units, such as ["5 seconds", "2 hours"]. Spell out minutes`},
 	"object":      {func(json string) bool { return strings.HasPrefix(json, "{") }, "a JSON object"},
 }
 
@@ -57,6 +59,11 @@ func unquoted(accepts func(string) bool) func(string) bool {
 func isString(json string) bool { return strings.HasPrefix(json, `"`) }
 
 func isStringList(value string) bool { return json.Unmarshal([]byte(value), new([]string)) == nil }
+
+func isDurationList(value string) bool {
+	var items []string
+	return json.Unmarshal([]byte(value), &items) == nil && !slices.ContainsFunc(items, func(item string) bool { return !durationSyntax.MatchString(item) })
+}
 
 func isBoolean(text string) bool {
 	_, err := strconv.ParseBool(text)

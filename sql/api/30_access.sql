@@ -42,11 +42,14 @@ begin
       else format('As the owner of schema realtime, run: select realtime.allow_send(%L);', current_user) end;
 end $$;
 
+-- The role with that name as typed, or else as SQL would read it.
+create or replace function realtime._role_named(role text) returns name
+language sql stable return coalesce((select rolname from pg_roles where rolname = role), pg_get_userbyid(role::regrole));
+
 create or replace function realtime.allow_send(role text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '2s' as $$
 declare
-  -- As typed, or else as SQL would read it.
-  sender name := coalesce((select rolname from pg_roles where rolname = role), pg_get_userbyid(role::regrole));
+  sender name := realtime._role_named(role);
   policy name := 'allow_send ' || case when octet_length(sender) > 50 then md5(sender) else sender end;
 begin
   if not exists (select from pg_policy where polrelid = 'realtime.messages'::regclass and polname = policy) then

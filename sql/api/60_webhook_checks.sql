@@ -61,6 +61,9 @@ declare
       then format('events must be names of up to %s bytes', realtime._max_name_bytes())
     when hook.events && array['*', '%'] then 'events are exact names; leave them out to get every event'
     when octet_length(hook.description) > 1000 then 'description is over 1000 bytes'
+    when cardinality(hook.retries) > 100 or array_ndims(hook.retries) > 1
+      or exists (select from unnest(hook.retries) pause where (pause between '0' and '7 days') is not true)
+      then 'retries must be a list of up to 100 pauses, each from 0 to 7 days'
     when hook.secret !~ '^whsec_([A-Za-z0-9+/]{4}){8,21}([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$'
       then 'secret must be whsec_ and the base64 of 24 to 64 bytes'
   end);

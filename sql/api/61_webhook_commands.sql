@@ -54,6 +54,17 @@ exception when unique_violation then
   raise exception 'channel "%" has another webhook with that URL', hook.channel using errcode = 'unique_violation';
 end $$;
 
+-- NULL goes back to the nodes' pauses, and an empty array means no retries.
+create or replace function realtime.set_webhook_retries(webhook bigint, retries interval[]) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  hook realtime.webhooks := realtime._locked_webhook(webhook);
+begin
+  hook.retries := retries;
+  perform realtime._check_webhook(hook);
+  update realtime.webhooks set retries = hook.retries where id = webhook;
+end $$;
+
 -- Returns the new secret. Requests carry the old one's signature too until the overlap ends.
 create or replace function realtime.rotate_webhook_secret(webhook bigint, overlap interval default '24 hours', secret text default null)
 returns text

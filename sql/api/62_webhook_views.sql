@@ -17,7 +17,7 @@ create or replace view realtime.webhook_endpoints with (security_barrier) as
   select w.id, w.channel, realtime._webhook_origin(w.url) as origin, w.description, s.state, w.events,
     array(select jsonb_object_keys(w.headers)) as header_names, w.concurrency, w.ordered, w.envelope, w.client_messages,
     case when w.old_secret_until > now() then w.old_secret_until end as old_secret_until, w.created_at,
-    s.pending, s.dead_letters
+    s.pending, s.dead_letters, w.retries
   from realtime.webhooks w join realtime.webhook_stats s on s.webhook_id = w.id
   where realtime._manages_webhooks();
 

@@ -3,26 +3,48 @@
 --
 -- Deliveries with the same ordering key are sent one at a time, by id. The key is a hash of the
 -- topic, or unique for a webhook that is not ordered. It is stored in the column named lane.
+-- Exactly the first delivery of each key, its head, has a due_at.
+--
+-- A queue has two floors, which spare searches the sent deliveries that an old snapshot keeps. No head is due before
+-- due_floor, and no enqueued delivery has an id below id_floor. Whoever adds a head lowers them under the queue's lock,
+-- or leaves a nudge if the head has a key of its own. Recording attempts raises them.
 
 create or replace function realtime._webhook_lease() returns interval
 language sql immutable return interval '5 seconds';
+
+-- A webhook's queue. An old snapshot keeps every version of that row, with the present one last.
+-- BETWEEN makes the index be read backwards, which an equality would not.
+create or replace function realtime._queue_of(webhook bigint) returns table (place tid, due_at timestamptz, id_floor bigint)
+language sql stable
+begin atomic
+  select ctid, due_at, id_floor from realtime.webhook_queues where webhook_id between webhook and webhook order by webhook_id desc limit 1;
+end;
+
+-- Where the queues' rows are, for a caller that has locked them or only reads.
+create or replace function realtime._queue_rows(webhooks bigint[]) returns tid[]
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return array(select place from unnest(webhooks) id, realtime._queue_of(id));
+end $$;
 
 -- Locks the queues in the order of their ids, so that no two nodes deadlock.
 create or replace function realtime._lock_webhook_queues(webhooks bigint[]) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  perform from realtime.webhook_queues where webhook_id = any (webhooks) order by webhook_id for update;
+  perform from (select distinct unnest(webhooks) as id order by id) wanted,
+    lateral (select from realtime.webhook_queues where webhook_id between id and id order by webhook_id desc limit 1 for update) locked;
 end $$;
 
--- Makes the first delivery of each ordering key due, unless it is already scheduled. The caller has locked the queues.
-create or replace function realtime._advance_ordering_keys(webhooks bigint[], ordering_keys bigint[]) returns void
+-- Makes the first delivery of each ordering key due, unless it is already scheduled. The caller has locked the queues,
+-- and sees to their floors. A key has no delivery below its from_id, which may be NULL.
+create or replace function realtime._advance_ordering_keys(webhooks bigint[], ordering_keys bigint[], from_ids bigint[]) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   update realtime.webhook_deliveries set due_at = now()
   where ctid = any (array(
-    select first.ctid from (select distinct * from unnest(webhooks, ordering_keys)) k(webhook_id, ordering_key),
+    select first.ctid from (select distinct * from unnest(webhooks, ordering_keys, from_ids)) k(webhook_id, ordering_key, from_id),
       lateral (select ctid, due_at from realtime.webhook_deliveries d
-               where d.webhook_id = k.webhook_id and d.lane = k.ordering_key order by id limit 1) first
+               where d.webhook_id = k.webhook_id and d.lane = k.ordering_key and d.id >= coalesce(k.from_id, 0) order by id limit 1) first
     where first.due_at is null));
 end $$;
 
@@ -92,6 +114,7 @@ begin
           select id, ordered, events, client_messages, after_seq, hashtextextended(t.topic, 0) as ordering_key,
             ordered and (select d.id from realtime.webhook_deliveries d
                          where d.webhook_id = webhooks.id and d.lane = hashtextextended(t.topic, 0)
+                           and d.id >= (select id_floor from realtime._queue_of(webhooks.id))
                          order by d.id desc limit 1) is not null as key_in_use
           from realtime.webhooks
           where prefix = any (realtime._topic_prefixes(t.topic)) and realtime._pattern_matches(channel, t.topic) offset 0) w,
@@ -122,11 +145,13 @@ begin
   else
     perform realtime._lock_webhook_queues(touched);
     -- The earlier deliveries of a key that was in use may all have been sent meanwhile.
-    perform realtime._advance_ordering_keys(appended_webhooks, appended_keys);
+    perform realtime._advance_ordering_keys(appended_webhooks, appended_keys, array(
+      select least(id_floor, numbered) from unnest(appended_webhooks) with ordinality a(id, number), realtime._queue_of(id) order by number));
     for i in 1..cardinality(touched) loop
       update realtime.webhook_queues
-      set pending = pending + added[i], due_at = case when holder is null then least(due_at, now()) else due_at end
-      where webhook_id = touched[i];
+      set pending = pending + added[i], due_at = case when holder is null then least(due_at, now()) else due_at end,
+        due_floor = least(due_floor, now()), id_floor = least(id_floor, numbered)
+      where ctid = any (realtime._queue_rows(touched[i:i]));
     end loop;
   end if;
 

@@ -38,12 +38,12 @@ begin
     where ctid = any (deliveries) and webhook_id = any (touched) and (queued_at < cutoff or webhook_id = any (removed))
     returning webhook_id, lane),
   counted as (
-    update realtime.webhook_queues q set expired = expired + gone.total, pending = pending - gone.deliveries
+    update realtime.webhook_queues q set expired = expired + gone.total, pending = pending - gone.deliveries, due_floor = '-infinity'
     from (select webhook_id, count(*) as total, count(lane) as deliveries
           from (select * from expired_deliveries union all select webhook_id, null from expired_letters) both_kinds group by 1) gone
     where q.webhook_id = gone.webhook_id)
   select array_agg(webhook_id), array_agg(lane) into webhooks, ordering_keys from expired_deliveries;
-  perform realtime._advance_ordering_keys(webhooks, ordering_keys);
+  perform realtime._advance_ordering_keys(webhooks, ordering_keys, null);
   insert into realtime.webhook_nudges select unnest(touched), 0;
   if batch in (cardinality(letters), cardinality(deliveries)) then
     return true;

@@ -2,7 +2,7 @@
 
 -- With NULL, pauses all sending.
 create or replace function realtime.pause("table" regclass default null) returns void
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   -- The lock keeps _clear_pause_flag away until this transaction has ended.
   perform pg_advisory_xact_lock_shared(1885823861, 0), setval('realtime.pause_in_use', 1);
@@ -29,7 +29,7 @@ end $$;
 
 -- With NULL, ends the pause of all sending; tables that were paused by name stay so.
 create or replace function realtime.unpause("table" regclass default null) returns void
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   -- No other transaction has seen a pause that this one began.
   was_own boolean;

@@ -38,7 +38,8 @@ end $$;
 
 -- add_webhook, but only for a channel and URL that have no webhook yet.
 create or replace function realtime._create_webhook(channel text, url text, events text[], headers jsonb, concurrency integer,
-  ordered boolean, envelope boolean, client_messages boolean, description text, given_secret text, out id bigint, out secret text)
+  ordered boolean, envelope boolean, client_messages boolean, description text, given_secret text, retries interval[],
+  out id bigint, out secret text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   perform realtime._require_event_names(events);
@@ -49,11 +50,13 @@ begin
     raise exception 'Webhook #% already sends these topics to this URL', id
       using errcode = 'unique_violation', column = 'url', hint = 'Nothing was changed. Edit that webhook instead.';
   end if;
+  perform realtime.set_webhook_retries(id, retries);
 end $$;
 
 -- update_webhook, which can also change single headers: header_changes has their new values, or null to remove one.
 create or replace function realtime._edit_webhook(webhook bigint, url text, events text[], headers jsonb, header_changes jsonb,
-  concurrency integer, ordered boolean, envelope boolean, client_messages boolean, description text, expected jsonb) returns void
+  concurrency integer, ordered boolean, envelope boolean, client_messages boolean, description text, expected jsonb,
+  sets_retries boolean, retries interval[]) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   hook realtime.webhooks := realtime._locked_webhook(webhook);
@@ -66,6 +69,7 @@ begin
     union all
     select * from jsonb_each(header_changes) where value <> 'null') merged;
   perform realtime.update_webhook(webhook, url, events, headers, concurrency, ordered, envelope, client_messages, description);
+  perform realtime.set_webhook_retries(webhook, retries) where sets_retries;
 end $$;
 
 -- rotate_webhook_secret. A webhook has at most two secrets, so a rotation during an overlap ends
