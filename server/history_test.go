@@ -176,7 +176,7 @@ func TestACursorGivesOnlyWhatTheJoinMayRead(t *testing.T) {
 	sender := node.Dial(v2)
 	sender.Join("a", "", nil)
 	sender.Push("a", "broadcast", object{"event": "e", "meta": object{"cursor": cursor}})
-	require.Equal(t, `{"sender":""}`, public.ExpectBroadcast("e").Get("meta"))
+	require.JSONEq(t, `{"sender":""}`, public.ExpectBroadcast("e").Get("meta"))
 }
 
 func TestPublicTopicsResumeOnlyFiveMinutes(t *testing.T) {

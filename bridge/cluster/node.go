@@ -25,7 +25,7 @@ const (
 	heartbeatTimeout = 2 * time.Second
 	// A node that is alone and has had nothing new to report for quietAfter sends
 	// a heartbeat only every quietInterval. realtime._node_silence allows for that.
-	quietAfter = 10 * time.Second
+	quietAfter    = 10 * time.Second
 	quietInterval = 30 * time.Second
 )
 
@@ -57,7 +57,7 @@ type Node struct {
 	seq atomic.Int64
 
 	// Only Run's goroutine uses these. reported is the last heartbeat that succeeded.
-	reported   report
+	reported              report
 	reportedAt, changedAt time.Time
 }
 

@@ -7,7 +7,7 @@ declare
 begin
   for step in
     with clients(name) as (values ('anon'), ('authenticated'), ('service_role')),
-    -- The bridge becomes a client role only to try its policies; NOINHERIT keeps it from their rights.
+    -- A node becomes a client role only to try its policies; NOINHERIT keeps it from their rights.
     memberships(role, member) as (
       select name, 'pgcast_bridge' from clients union all select 'pgcast_bridge', owner)
     select format('create role %I nologin noinherit;', name)

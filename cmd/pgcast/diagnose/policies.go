@@ -107,11 +107,12 @@ func only(policies []policy, match func(policy) bool) (matching []policy) {
 func names(policies []policy) string {
 	var all []string
 	for _, p := range policies {
-		if p.Name == "_pgcast_read" || p.Name == "_pgcast_write" {
+		switch p.Name {
+		case "_pgcast_read", "_pgcast_write":
 			all = append(all, "its channel or the token's pgcast claim")
-		} else if p.Name == "~pgcast_stand_in" {
+		case "~pgcast_stand_in":
 			all = append(all, "the secret key's own rights")
-		} else {
+		default:
 			all = append(all, "policy "+strconv.Quote(p.Name))
 		}
 	}
