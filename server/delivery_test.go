@@ -38,23 +38,23 @@ func TestEveryCommitAfterAJoinIsDelivered(t *testing.T) {
 }
 
 // A transaction that does not notify does not take the lock on which such commits queue.
-func TestWritersOfABusyBridgeDoNotRing(t *testing.T) {
+func TestWritersOfABusyNodeDoNotNotify(t *testing.T) {
 	db, node := start(t)
 	s := joinAsService(node, "a")
 	listener := db.Conn()
 	_, err := listener.Exec(t.Context(), "listen realtime")
 	require.NoError(t, err)
 
-	pgtest.Until(t, "a message is sent while the idle bridge wants the bell", func() bool {
+	pgtest.Until(t, "a message is sent while the idle node wants wake-ups", func() bool {
 		db.Await("select " + bellIsWanted)
 		lease := pgtest.Value[int64](db, "select pg_sequence_last_value('realtime.ring_until')")
 		sendPrivate(db, "a", "e")
 		return time.Now().UnixMilli() < lease
 	})
 
-	// Each writer goes on until it has made 30 commits in a row during which the bridge did not want the bell.
-	const send = `with sent as (select realtime.send('{}', 'e', 'a'))
-		select current_setting('realtime.topic') = 'a' and pg_sequence_last_value('realtime.ring_until') < extract(epoch from now()) * 1000 from sent`
+	// Each writer goes on until it has made 30 commits in a row during which the node wanted no wake-ups.
+	const send = `with sent as materialized (select realtime.send('{}', 'e', 'a'))
+		select pg_sequence_last_value('realtime.ring_until') < extract(epoch from now()) * 1000 from sent`
 	var writers errgroup.Group
 	for range 32 {
 		conn := db.Conn()
