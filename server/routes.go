@@ -83,8 +83,9 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	}
 	e.POST("/rest/v1/rpc/broadcast", broadcasts.RPC)
 	socketIO := socketio.NewHandler(s.sessions, s.sockets, config.Sockets.PingInterval)
-	e.GET("/socket.io/", socketIO.Connect)
-	e.GET("/socket.io", socketIO.Connect)
+	for _, path := range []string{"/socket.io/", "/socket.io"} {
+		e.Match([]string{http.MethodGet, http.MethodPost}, path, socketIO.Connect)
+	}
 	e.GET("/pgcast.js", func(c echo.Context) error {
 		return c.Blob(http.StatusOK, "text/javascript; charset=utf-8", client.Module)
 	})

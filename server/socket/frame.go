@@ -39,6 +39,24 @@ func (f Frame) seal(opcode byte) []byte {
 	return f
 }
 
+// appendTexts appends the body of each text frame among some sealed frames.
+func appendTexts(texts [][]byte, frames []byte) [][]byte {
+	for len(frames) > 0 {
+		start, size := 2, int(frames[1])
+		switch size {
+		case 126:
+			start, size = 4, int(binary.BigEndian.Uint16(frames[2:]))
+		case 127:
+			start, size = maxHeaderSize, int(binary.BigEndian.Uint64(frames[2:]))
+		}
+		if frames[0]&0x0f == websocket.TextMessage {
+			texts = append(texts, frames[start:start+size])
+		}
+		frames = frames[start+size:]
+	}
+	return texts
+}
+
 // CloseFrame returns a close frame. The reason must fit in 123 bytes.
 func CloseFrame(code int, reason string) []byte {
 	return append(NewFrame(2+len(reason)), websocket.FormatCloseMessage(code, reason)...).seal(websocket.CloseMessage)

@@ -56,9 +56,10 @@ type Group struct {
 
 	readers, writers sync.WaitGroup
 
-	mu       sync.Mutex
-	open     map[*Outbox]struct{}
-	stopping bool
+	mu        sync.Mutex
+	open      map[*Outbox]struct{}
+	mailboxes map[*Mailbox]struct{}
+	stopping  bool
 }
 
 // NewGroup returns a group that writes while [Group.Run] runs.
@@ -68,7 +69,7 @@ func NewGroup(config Config, readRate ReadRate, memory *budget.Node, counts *met
 	}
 	return &Group{
 		config: config, readRate: readRate, memory: memory, processors: fair.NewProcessorSlots(), metrics: counts, log: log,
-		turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{},
+		turns: make(chan *Outbox, min(config.MaxSockets, 1<<20)), open: map[*Outbox]struct{}{}, mailboxes: map[*Mailbox]struct{}{},
 	}, nil
 }
 
@@ -104,16 +105,23 @@ func (g *Group) schedule(o *Outbox) {
 func (g *Group) drain() {
 	g.mu.Lock()
 	g.stopping = true
-	open := slices.Collect(maps.Keys(g.open))
+	open, mailboxes := slices.Collect(maps.Keys(g.open)), slices.Collect(maps.Keys(g.mailboxes))
 	g.mu.Unlock()
 
 	began := time.Now()
-	spacing := min(g.config.DrainPeriod/time.Duration(len(open)+1), 5*time.Millisecond)
+	spacing := min(g.config.DrainPeriod/time.Duration(len(open)+len(mailboxes)+1), 5*time.Millisecond)
 	for i, outbox := range open {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * spacing)))
 		outbox.closeIfDrained(&outbox.drained)
 	}
+	for i, mailbox := range mailboxes {
+		time.Sleep(time.Until(began.Add(time.Duration(len(open)+i) * spacing)))
+		mailbox.Close(mailbox.closeFrames.Stopping)
+	}
 	deadline := time.AfterFunc(lingerTime, func() {
+		for _, mailbox := range mailboxes {
+			mailbox.Drop()
+		}
 		for _, outbox := range open {
 			outbox.abort()
 		}
@@ -144,7 +152,7 @@ func (g *Group) admit() error {
 	switch {
 	case g.stopping:
 		return ErrStopping
-	case len(g.open) >= g.config.MaxSockets:
+	case len(g.open)+len(g.mailboxes) >= g.config.MaxSockets:
 		return ErrFull
 	default:
 		return nil

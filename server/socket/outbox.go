@@ -24,6 +24,8 @@ const (
 	maxWriteBytes  = 256 << 10
 	// The account is told of the queue in steps of countStepBytes, not for every frame.
 	countStepBytes = 8 << 10
+	// bytesPerPlace is what a place in a queue takes, apart from its frame.
+	bytesPerPlace = 24
 )
 
 var (
@@ -91,13 +93,21 @@ func (o *Outbox) SendNow(frame []byte) { o.send(frame, true) }
 
 func (o *Outbox) send(frame []byte, now bool) {
 	o.mu.Lock()
-	if q := o.queue; o.queued+len(frame) > queueLimit || (q != nil && len(q.frames)-q.next >= maxQueuedFrames) ||
-		(o.queued > maxOfferedBytes && !o.account.FitsSocket(len(frame))) {
+	frames := 0
+	if q := o.queue; q != nil {
+		frames = len(q.frames) - q.next
+	}
+	if overflows(o.account, o.queued, frames, frame) {
 		o.mu.Unlock()
 		o.closeSlow(o.group.metrics.TooSlow)
 		return
 	}
 	o.pushAndUnlock(frame, now)
+}
+
+// overflows reports whether a queue of so many bytes and frames cannot take another frame.
+func overflows(account *budget.Account, bytes, frames int, frame []byte) bool {
+	return bytes+len(frame) > queueLimit || frames >= maxQueuedFrames || (bytes > maxOfferedBytes && !account.FitsSocket(len(frame)))
 }
 
 func (o *Outbox) pushAndUnlock(frame []byte, now bool) {
@@ -191,7 +201,6 @@ func (o *Outbox) writeQueue() {
 // countQueue brings the account up to date. Only what a flush leaves behind is counted, so a peer that keeps up
 // costs no accounting. What is queued between two flushes is less than selfFlushBytes.
 func (o *Outbox) countQueue() {
-	const bytesPerPlace = 24
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	held := 0

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/gorilla/websocket"
+	"github.com/labstack/echo/v4"
 
 	"pgcast/server/session"
 	"pgcast/server/socket"
+	"pgcast/server/web"
 )
 
 const (
@@ -27,7 +29,14 @@ var (
 	reconnectFrame = socket.CloseFrame(websocket.CloseTryAgainLater, "connect again")
 )
 
-// handshake is what authentication needs of the upgrade request.
+// outbox is a [socket.Outbox] or a [socket.Mailbox].
+type outbox interface {
+	session.Outbox
+	SendNow(frame []byte)
+	Close(last []byte)
+}
+
+// handshake is what authentication needs of the first request.
 type handshake struct {
 	header      http.Header
 	credentials []string
@@ -36,8 +45,9 @@ type handshake struct {
 // connection turns one socket's packets into calls on its session.
 type connection struct {
 	handler *Handler
-	out     *socket.Outbox
-	id      string
+	out     outbox
+	// id is the socket's, which other members may see.
+	id string
 
 	// Until the client has authenticated there is a handshake and a deadline; after that, a session.
 	handshake *handshake
@@ -51,10 +61,11 @@ type connection struct {
 	pings *time.Timer
 }
 
-func (h *Handler) open(out *socket.Outbox, request *handshake) *connection {
-	c := &connection{handler: h, out: out, id: rand.Text()[:20], handshake: request}
+// open greets a client with its session id and the transports that it may upgrade to.
+func (h *Handler) open(out outbox, request echo.Context, sessionID string, upgrades ...string) *connection {
+	c := &connection{handler: h, out: out, id: rand.Text()[:20], handshake: &handshake{request.Request().Header, web.Credentials(request)}}
 	out.SendNow(frame("0", object{
-		"sid": c.id, "upgrades": []string{}, "maxPayload": socket.MaxMessageBytes,
+		"sid": sessionID, "upgrades": append([]string{}, upgrades...), "maxPayload": socket.MaxMessageBytes,
 		"pingInterval": h.pingInterval.Milliseconds(), "pingTimeout": pingTimeout.Milliseconds(),
 	}))
 	c.deadline = time.AfterFunc(connectTimeout, func() { out.Close(lateFrame) })

@@ -1,16 +1,26 @@
-// Package socketio speaks Socket.IO 5 over Engine.IO 4, on WebSockets only, with
-// the events of InsForge's realtime SDK. Its channels are private topics.
+// Package socketio speaks Socket.IO 5 over Engine.IO 4, by polling or on a WebSocket,
+// with the events of InsForge's realtime SDK. Its channels are private topics.
 package socketio
 
 import (
+	"crypto/rand"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/labstack/echo/v4"
 
 	"pgcast/server/session"
 	"pgcast/server/socket"
-	"pgcast/server/web"
+)
+
+// Engine.IO's codes for a request that it refuses.
+const (
+	unknownTransport   = 0
+	unknownSession     = 1
+	badHandshakeMethod = 2
+	badRequest         = 3
+	unsupportedVersion = 5
 )
 
 // This notice is encoded once, at startup, so its meta has no timestamp.
@@ -18,39 +28,72 @@ var closeFrames = socket.CloseFramesWithNotice(eventFrame("notification", object
 	"level": "warning", "title": "Server shutdown", "message": socket.ErrStopping.Error(), "meta": object{"senderType": "system"},
 }))
 
-// Handler upgrades requests to Socket.IO connections.
+// Handler serves Socket.IO connections.
 type Handler struct {
 	sessions     *session.Manager
 	sockets      *socket.Group
 	pingInterval time.Duration
+	// polls has each *polling that has not upgraded, by its session id.
+	polls sync.Map
 }
 
 // NewHandler returns a handler that pings its clients at the interval.
 func NewHandler(sessions *session.Manager, sockets *socket.Group, pingInterval time.Duration) *Handler {
-	return &Handler{sessions, sockets, pingInterval}
+	return &Handler{sessions: sessions, sockets: sockets, pingInterval: pingInterval}
 }
 
-// Connect serves /socket.io/. The client authenticates afterwards, in its first packet.
+// newSessionID returns an Engine.IO session id. Whoever has it can act as the client, so it is shown to nobody else.
+func newSessionID() string { return rand.Text() }
+
+// Connect serves GET and POST /socket.io/. A client authenticates afterwards, in its first packet.
 func (h *Handler) Connect(c echo.Context) error {
-	// Engine.IO's codes for these refusals.
-	const unknownTransport, unsupportedVersion = 0, 5
+	c.Response().Header().Set(echo.HeaderCacheControl, "no-store")
+	transport, id, isPost := c.QueryParam("transport"), c.QueryParam("sid"), c.Request().Method == http.MethodPost
 	switch {
-	case c.QueryParam("transport") != "websocket":
-		const advice = "This server has no polling transport: connect with io(url, { transports: ['websocket'] })"
-		h.sessions.Warn("refused a Socket.IO client", "reason", advice)
-		_ = h.sessions.Refuse(session.ErrProtocol)
-		return c.JSON(http.StatusBadRequest, echo.Map{"code": unknownTransport, "message": advice})
+	case transport != "websocket" && transport != "polling":
+		return h.refuse(c, http.StatusBadRequest, unknownTransport, "transport must be polling or websocket")
 	case c.QueryParam("EIO") != "4":
-		_ = h.sessions.Refuse(session.ErrProtocol)
-		return c.JSON(http.StatusBadRequest, echo.Map{"code": unsupportedVersion, "message": "EIO must be 4: use socket.io-client 3 or later"})
+		return h.refuse(c, http.StatusBadRequest, unsupportedVersion, "EIO must be 4: use socket.io-client 3 or later")
+	case id == "" && isPost:
+		return h.refuse(c, http.StatusBadRequest, badHandshakeMethod, "the first request must be a GET")
+	case id == "":
+		return h.handshake(c, transport)
 	}
+	found, _ := h.polls.Load(id)
+	switch p, known := found.(*polling); {
+	case !known:
+		return h.refuse(c, http.StatusBadRequest, unknownSession, "the session has ended, or is on another node: "+
+			"a load balancer must keep a polling client on one node, or else use io(url, { transports: ['websocket'] })")
+	case transport == "websocket":
+		return p.upgrade(c)
+	case isPost:
+		return p.post(c)
+	default:
+		return p.get(c)
+	}
+}
+
+func (h *Handler) handshake(c echo.Context, transport string) error {
 	if err := h.sockets.Admit(); err != nil {
-		refusal := h.sessions.Refuse(err)
-		return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
+		return h.refuseForNow(c, err)
+	}
+	if transport == "polling" {
+		return h.openPolling(c)
 	}
 	// A failed upgrade has been answered.
 	if ws, err := h.sockets.UpgradeWith(c.Response().Writer, c.Request(), closeFrames); err == nil {
-		ws.Serve(h.open(ws.Outbox, &handshake{c.Request().Header, web.Credentials(c)}))
+		ws.Serve(h.open(ws.Outbox, c, newSessionID()))
 	}
 	return nil
+}
+
+func (h *Handler) refuse(c echo.Context, status, code int, reason string) error {
+	h.sessions.Warn("refused a Socket.IO request", "reason", reason)
+	_ = h.sessions.Refuse(session.ErrProtocol)
+	return c.JSON(status, echo.Map{"code": code, "message": reason})
+}
+
+func (h *Handler) refuseForNow(c echo.Context, err error) error {
+	refusal := h.sessions.Refuse(err)
+	return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
 }

@@ -15,6 +15,8 @@ const (
 	enginePing    = '2'
 	enginePong    = '3'
 	engineMessage = '4'
+	engineUpgrade = '5'
+	engineNoop    = '6'
 )
 
 // Socket.IO's packet types, which follow engineMessage.

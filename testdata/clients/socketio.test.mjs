@@ -80,10 +80,6 @@ test('a connection that cannot be served is told why', async () => {
   assert.match((await reason({})).message, /API key is missing/)
   assert.match((await reason({ token: token({}, 'another-secret-of-at-least-32-bytes') })).message, /signature/)
   assert.match((await reason({ token: token() }, { url: `${node.url}/realtime` })).message, /no path/)
-  const polling = await fetch(`${node.url}/socket.io/?EIO=4&transport=polling`)
-  assert.equal(polling.status, 400)
-  assert.match((await polling.json()).message, /transports: \['websocket'\]/)
-  assert.equal((await open({ token: token() }, { transports: ['polling', 'websocket'], tryAllTransports: true }).join('news')).ok, true)
 })
 
 test('presence counts people, not sockets', async () => {
