@@ -104,6 +104,7 @@ func TestAJoinWaitsForATokenThatComesLate(t *testing.T) {
 	sendNumbered(db, "a", 1, 30, 50_000)
 	db.Exec("insert into notes values (1)")
 	expectNumbered(watcher, 1, 30)
+	late.Push("a", "access_token", object{"access_token": brief}) // realtime-js 2.9 does this at each heartbeat.
 	late.Broadcast("a", "held", object{})
 	switching.Broadcast("a", "not bob's", object{})
 	requireRefused(t, acked.Reply(acked.Broadcast("a", "refused", object{})), "Token has expired")

@@ -48,6 +48,12 @@ func (j *Join) endIfExpired(now time.Time) bool {
 	return true
 }
 
+// awaitsBetterToken reports whether the join outlasts a refresh that has failed. It does if its own token
+// has expired, and so gives it nothing: some clients send that token again at each heartbeat.
+func (j *Join) awaitsBetterToken(failure error) bool {
+	return j.awaitsToken && checkExpiry(j.view().identity, time.Now()) != nil && !AsRefusal(failure).Temporary()
+}
+
 // PublishOrHold is [Join.Publish] for a client that expects no answer, and so would not learn of a refusal.
 // While the token is expired, the broadcast waits for [Join.Refresh]. If none comes, done is never called.
 func (j *Join) PublishOrHold(ctx context.Context, b Broadcast, done func(error)) {

@@ -68,6 +68,8 @@ func (j *Join) recheckWhilePaused() {
 func (j *Join) Refresh(ctx context.Context, token string) {
 	identity, err := j.session.identify(ctx, token)
 	switch {
+	case err != nil && j.awaitsBetterToken(err):
+		return
 	case err != nil:
 	case *identity == *j.view().identity:
 		return
