@@ -3,6 +3,7 @@ package database_test
 import (
 	"crypto/tls"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -25,7 +26,9 @@ func server(t *testing.T) (db *pgtest.DB, login, port string) {
 func TestParametersOfLibpqAndPrismaConnect(t *testing.T) {
 	t.Parallel()
 	_, login, port := server(t)
-	at := func(host string) string { return fmt.Sprintf("postgres://%s:%[1]s@%s:%s/postgres?", login, host, port) }
+	at := func(host string) string {
+		return fmt.Sprintf("postgres://%s:%[1]s@%s/postgres?", login, net.JoinHostPort(host, port))
+	}
 	keywords := fmt.Sprintf("user=%s password=%[1]s port=%s dbname=postgres ", login, port)
 	for text, name := range map[string]string{
 		at("127.0.0.1") + "keepalives=1&keepalives_idle=30&keepalives_interval=10&keepalives_count=5&tcp_user_timeout=9000": "pgcast",
