@@ -1,7 +1,8 @@
 //go:build clients
 
 // Package clients runs each *.test.mjs file here against the built binary and a
-// database of its own. It needs Node 20 or later, Chromium, and `npm ci` in this folder.
+// database of its own. It needs `npm ci` in this folder, and on the PATH what `.ci/run install`
+// provides: Node 22, chromium, firefox-esr, nginx, openssl, and python-realtime, a Python with the package realtime.
 //
 //	go test -tags clients ./testdata/clients/ -run /broadcast
 package clients
