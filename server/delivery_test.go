@@ -189,7 +189,7 @@ func TestASubscriberThatStopsReadingIsClosedAloneAndCanResume(t *testing.T) {
 }
 
 func TestAFloodOfUnstoredMessagesClosesOnlyThePeerThatDoesNotRead(t *testing.T) {
-	_, node := start(t)
+	_, node := start(t, "PGCAST_BYTES_PER_SECOND=1000000000")
 	stalled, sender := node.Dial(v2), node.Dial(v2)
 	stalled.Join("a", "", nil)
 	sender.Join("a", "", object{"broadcast": object{"self": true}})

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"flag"
 	"os"
 	"strconv"
 	"testing"
@@ -18,7 +19,11 @@ const v1, v2 = apptest.V1, apptest.V2
 
 var private = object{"private": true}
 
-func TestMain(m *testing.M) { os.Exit(apptest.Main(m)) }
+func TestMain(m *testing.M) {
+	// Many of these tests wait for a timeout, so more of them than cores can run at once.
+	_ = flag.Set("test.parallel", "4")
+	os.Exit(apptest.Main(m))
+}
 
 // start gives a parallel test a database and a node of its own.
 func start(t *testing.T, settings ...string) (*pgtest.DB, *apptest.Node) {

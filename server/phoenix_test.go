@@ -164,6 +164,7 @@ func TestOtherClientLibraries(t *testing.T) {
 		s := node.Dial(v1)
 		s.SendText(`{"topic":"realtime:c","type":null,"event":"phx_join","payload":{"config":{"broadcast":{"self":true,"ack":false},"presence":{"key":""},"postgres_changes":[]}},"ref":"` + ref + `","join_ref":"` + ref + `"}`)
 		require.Equal(t, "ok", s.Reply(ref).Get("status"))
+		s.Expect("presence_state")
 		s.SendText(`{"topic":"realtime:c","event":"access_token","payload":{"access_token":"` + token + `"},"ref":"a"}`)
 		s.SendText(`{"topic":"realtime:c","type":"broadcast","event":"broadcast","payload":{"event":"e","payload":{"n":1}},"ref":"b"}`)
 		s.ExpectBroadcast("e")

@@ -146,8 +146,8 @@ func TestAnUpgradeConvertsTheTriggersThatItMayAndNamesTheRest(t *testing.T) {
 		create table swapped (note text, secret text); select realtime.watch('swapped', 's', columns => '{note}');
 		alter table swapped rename note to tmp; alter table swapped rename secret to note; alter table swapped rename tmp to secret;
 		create table off (id int); select realtime.watch('off'); alter table off disable trigger user`)
-	member.Exec(`set local search_path = "it's, ""odd""", public; create table public.base (id int primary key); create table public.child () inherits (base);
-		select realtime.watch('base', 'b:{id}', '{insert,delete}', condition => 'passes(id)', private => false), realtime.enable_changes('base')`)
+	member.Exec(`set local search_path = "it's, ""odd"""; create table public.base (id int primary key); create table public.child () inherits (public.base);
+		select realtime.watch('public.base', 'b:{id}', '{insert,delete}', condition => 'passes(id)', private => false), realtime.enable_changes('public.base')`)
 	other.Exec("create table theirs (id int primary key); select realtime.watch('theirs', 'o'), realtime.enable_changes('theirs')")
 	refused := admin.As(admin.NewRole("refused", ""))
 	refused.Exec("create table sneaked (id int); select realtime.make_capture('sneaked', true)")

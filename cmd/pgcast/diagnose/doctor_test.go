@@ -92,7 +92,7 @@ func TestDoctorOnConnectionsAndRoles(t *testing.T) {
 	db := pgtest.New(t)
 	for url, says := range map[string]string{
 		"": "DATABASE_URL is not set", "postgres://u:hunter2@127.0.0.1:1/db": "Postgres is running",
-		strings.Replace(db.URL, db.Name, "nowhere", 1): "database's name", db.URL + "&schema=public": "Take that parameter out",
+		strings.Replace(db.URL, db.Name, "nowhere", 1): "database's name", db.URL + "&no_such_setting=1": "Take that parameter out",
 	} {
 		report := doctor(t, diagnose.Installation{DatabaseURL: url})
 		require.NotContains(t, problem(t, report, "connection", diagnose.Failure, says).Summary, "hunter2")

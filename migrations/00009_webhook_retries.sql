@@ -16,4 +16,4 @@ create index webhook_queues_webhook on realtime.webhook_queues (webhook_id);
 -- It stays empty. Each of its policies records a call of allow_revoke, allow_pause or allow_webhooks. Unlike a row,
 -- a policy follows its role through a rename or a dump, and goes with DROP OWNED.
 create table realtime.delegations ();
-alter table realtime.delegations enable row level security;
+alter table realtime.delegations enable row level security, replica identity full;
