@@ -130,7 +130,8 @@ func (m *Mailbox) Guard(work func()) {
 }
 
 // Poll waits for frames until ctx ends, and calls respond with their texts, of which there may be
-// none. With closed, nothing will follow. The texts are shared, and must not be changed.
+// none. The texts are shared, and must not be changed. The end, closed, comes in a poll of its own:
+// a client would act on it before it has handled the texts beside it.
 func (m *Mailbox) Poll(ctx context.Context, respond func(texts [][]byte, closed bool) error) error {
 	overlaps := false
 	m.locked(func() {
@@ -140,7 +141,7 @@ func (m *Mailbox) Poll(ctx context.Context, respond func(texts [][]byte, closed 
 	if overlaps {
 		return ErrOverlap
 	}
-	m.await(ctx, func() bool { return len(m.frames) > 0 || m.ended })
+	m.await(ctx, func() bool { return len(m.frames) > 0 || m.closing })
 
 	var texts [][]byte
 	var closed bool
@@ -157,7 +158,7 @@ func (m *Mailbox) Poll(ctx context.Context, respond func(texts [][]byte, closed 
 			texts, size = appendTexts(texts, m.frames[count]), size+len(m.frames[count])
 		}
 		m.remove(count)
-		closed = m.closing && len(m.frames) == 0
+		closed = m.closing && len(m.frames) == 0 && len(texts) == 0
 		m.group.metrics.Frames.Add(float64(count))
 		m.group.metrics.Bytes.Add(float64(size))
 	})

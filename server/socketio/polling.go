@@ -121,8 +121,9 @@ func (p *polling) post(c echo.Context) error {
 	}
 	sockets, account := p.handler.sockets, p.mailbox.Account()
 	for packet := range bytes.SplitSeq(body, []byte(separator)) {
-		if !account.IsOpen() || c.Request().Context().Err() != nil {
-			p.mailbox.Drop() // No later packet may follow those that are left.
+		// A client that closes polls no more. One that gave up on this request must not have later packets follow a gap.
+		if string(packet) == string(engineClose) || !account.IsOpen() || c.Request().Context().Err() != nil {
+			p.mailbox.Drop()
 			break
 		}
 		isBinary := bytes.HasPrefix(packet, []byte("b"))

@@ -47,8 +47,9 @@ for (const [name, options, last] of [['default options', {}, 'websocket'], ['pol
   })
 
   test(`Socket.IO with ${name} is told why it is refused`, async () => {
-    const [error] = await once(open({ ...options, auth: { token: token({ exp: 1 }) } }), 'connect_error')
-    assert.match(error.message, /expired/)
+    const [socket, reasons] = [open({ ...options, auth: { token: token({ exp: 1 }) } }), new Inbox()]
+    socket.on('connect_error', ({ message }) => reasons.push(message)).on('disconnect', reasons.push)
+    assert.match(await reasons.next(), /expired/)
   })
 }
 
