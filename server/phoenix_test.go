@@ -156,7 +156,7 @@ func TestOtherClientLibraries(t *testing.T) {
 		require.Equal(t, "ok", s.Reply("1").Get("status"))
 		sendPublic(db, "p", "e")
 		require.Contains(t, string(s.Next().Raw), `"ref":null`)
-		s.SendText(`{"topic":"realtime:p","event":"access_token","payload":{"access_token":"bad"},"ref":"2","join_ref":null}`)
+		s.SendText(`{"topic":"realtime:p","event":"access_token","payload":{"access_token":"b.a.d"},"ref":"2","join_ref":null}`)
 		require.JSONEq(t, `{"extension":"system","status":"error","message":"The token provided is not a valid JWT","channel":"p"}`, s.Expect("system").Payload.Raw)
 	})
 	t.Run("C#", func(t *testing.T) {

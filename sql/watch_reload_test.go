@@ -56,7 +56,7 @@ func TestWhatEventsCannotDescribeBecomesAReload(t *testing.T) {
 		for _, want := range []string{c.told, neither} {
 			db.Exec("select realtime._review_watches()")
 			require.Equal(t, want, pgtest.Value[string](db, `with taken as (delete from realtime.signals returning *) select concat_ws(' ',
-				case when bool_or(payload = '{"private": true, "literals": ["r:", ""]}') then 'watch' end,
+				case when bool_or(payload -> 'private' = 'true' and 'r:a' ~ (payload ->> 'pattern') and 's:a' !~ (payload ->> 'pattern')) then 'watch' end,
 				case when bool_or(payload = '{"type": "GAP"}' and topic = 'public.items') then 'changes' end) from taken`), c.change)
 			db.Exec("truncate realtime.ended_pauses")
 		}

@@ -17,7 +17,7 @@ func TestAnOwnerThatMayNotSendCapturesNothing(t *testing.T) {
 	app.Exec("create table own (id int primary key)")
 	require.ErrorContains(t, app.Try("select realtime.enable_changes('own')"), "may not send")
 	app.Exec(`select realtime._make_capture('own'), realtime._record_watches('own'::regclass); insert into own values (1); truncate own;
-		insert into realtime.signal_inbox values ('own'::regclass, false, '{}'), ('own'::regclass, true, '{"literals": ["", ""], "private": true}');
+		insert into realtime.signal_inbox values ('own'::regclass, false, '{}'), ('own'::regclass, true, '{"kind": "watch", "literals": ["", ""], "private": true}');
 		select realtime._make_triggers('own', realtime._watch_definition('own', '{id}', '{insert}', null, null, true, false, 'x', true, null));
 		select realtime._forget_watch('others'::regclass, 'public.others', 'watch', 'default')`)
 	db.Exec("select realtime._review_watches()")

@@ -41,14 +41,21 @@ const queryCanceled, lockNotAvailable = "57014", "55P03"
 
 // The reasons for which a page is refused, besides [bridge.ErrBusy].
 var (
-	ErrNotLive   = errors.New("no live watch sends the table to the topic")
-	ErrAmbiguous = errors.New("several watches send a table of that name to the topic")
-	ErrAfter     = errors.New("the position is not one that a page of this table gave")
+	ErrNotLive       = errors.New("the watch that sends the table to the topic is not live")
+	ErrOtherTable    = errors.New("the topic's watches are of other tables")
+	ErrPublicWatch   = errors.New("only the public topic of that name has a watch")
+	ErrNoWatch       = errors.New("no watch sends to the topic")
+	ErrNoPublicWatch = errors.New("no watch sends to the public topic")
+	ErrAmbiguous     = errors.New("several watches send a table of that name to the topic")
+	ErrAfter         = errors.New("the position is not one that a page of this table gave")
 	// ErrUnreadable is wrapped with a detail that is for the log only.
 	ErrUnreadable = errors.New("the watch cannot be read")
 )
 
-var refusals = map[string]error{"not_live": ErrNotLive, "ambiguous": ErrAmbiguous, "bad_after": ErrAfter, "unreadable": ErrUnreadable}
+var refusals = map[string]error{
+	"not_live": ErrNotLive, "other_table": ErrOtherTable, "public_watch": ErrPublicWatch, "no_watch": ErrNoWatch, "no_public_watch": ErrNoPublicWatch,
+	"ambiguous": ErrAmbiguous, "bad_after": ErrAfter, "unreadable": ErrUnreadable,
+}
 
 // Request asks for a page of the rows that a table has in a topic.
 type Request struct {

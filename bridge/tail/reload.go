@@ -1,6 +1,8 @@
 package tail
 
 import (
+	"regexp"
+
 	"github.com/tidwall/gjson"
 
 	"pgcast/bridge"
@@ -9,11 +11,10 @@ import (
 // parseReload returns a test for the topics that a reload is for: those that fit a watch's template.
 func parseReload(m *bridge.Message) func(bridge.Topic) bool {
 	private := gjson.GetBytes(m.Payload, "private").Bool()
-	var literals []string
-	for _, literal := range gjson.GetBytes(m.Payload, "literals").Array() {
-		literals = append(literals, literal.Str)
-	}
+	pattern := gjson.GetBytes(m.Payload, "pattern").Str
+	topics, err := regexp.Compile(pattern)
 	return func(topic bridge.Topic) bool {
-		return topic.Private == private && len(literals) > 0 && matches(literals, topic.Name)
+		// The definition of a real watch always gives a valid pattern.
+		return err == nil && pattern != "" && topic.Private == private && topics.MatchString(topic.Name)
 	}
 }

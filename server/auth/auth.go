@@ -98,6 +98,8 @@ func (a *Authenticator) Authenticate(ctx context.Context, credential string) (*I
 		return nil, errUnknownKey
 	case len(credential) > maxTokenBytes:
 		return nil, errTooLarge
+	case !strings.Contains(credential, "."):
+		return nil, errNoKeyOrJWT
 	}
 	t, err := parseToken(credential)
 	if err != nil {

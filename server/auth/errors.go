@@ -20,6 +20,7 @@ var (
 	errMissing    = &Error{Code: "MissingAPIKey", Text: "API key is missing"}
 	errUnknownKey = &Error{Code: "InvalidAPIKey", Text: "The API key is neither this server's publishable key nor its secret key"}
 	errMalformed  = &Error{Code: "MalformedJWT", Text: "The token provided is not a valid JWT"}
+	errNoKeyOrJWT = &Error{Code: errMalformed.Code, Text: errMalformed.Text + ", nor this server's publishable key or secret key"}
 	errTooLarge   = &Error{Code: "MalformedJWT", Text: fmt.Sprintf("The token is larger than %d bytes", maxTokenBytes)}
 	errSignature  = &Error{Code: "JwtSignatureError", Text: "Failed to validate JWT signature"}
 	errIncomplete = invalid("Fields `role` and `exp` are required in JWT")

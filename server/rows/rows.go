@@ -24,10 +24,11 @@ import (
 const writeTimeout = 50 * time.Second
 
 var refusals = map[error]*session.Refusal{
-	live.ErrNotLive: {
-		Code: "NotLive", Status: http.StatusNotFound,
-		Text: "No watch with live => true sends this table to this topic; check the table, the topic and private",
-	},
+	live.ErrNotLive:       notLive("The watch that sends this table to this topic is not live; call realtime.watch again with live => true"),
+	live.ErrOtherTable:    notLive("This topic has a watch, but not for this table; check the table's name, and that it is watched"),
+	live.ErrPublicWatch:   notLive("Only the public topic of this name has a watch; ask with private: false"),
+	live.ErrNoWatch:       notLive("No watch sends to this topic; call realtime.watch with live => true, or check the topic against its template"),
+	live.ErrNoPublicWatch: notLive("No watch sends to this public topic; watches are private by default, so check private as well as the topic"),
 	live.ErrAmbiguous: {
 		Code: "AmbiguousWatch", Status: http.StatusConflict,
 		Text: "Several watches send a table of this name to this topic; give the table's schema, or give each watch a topic of its own",
@@ -37,6 +38,10 @@ var refusals = map[error]*session.Refusal{
 		Text: "The table's rows cannot be read at present; the node's log says why",
 	},
 	live.ErrAfter: session.Invalid("after must be the next of an earlier page"),
+}
+
+func notLive(text string) *session.Refusal {
+	return &session.Refusal{Code: "NotLive", Status: http.StatusNotFound, Text: text}
 }
 
 // Handler serves pages of rows.

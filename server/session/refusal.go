@@ -59,6 +59,7 @@ var (
 	errPublicReplay  = &Refusal{"UnableToReplayMessages", "Replay is not allowed for public channels", http.StatusBadRequest}
 	errReservedEvent = &Refusal{"ReservedEvent", "On the topic of a watch, only the database may send INSERT, UPDATE and DELETE", http.StatusUnprocessableEntity}
 	errMissed        = &Refusal{"MessagesMissed", "Some messages could not be delivered; join again", http.StatusServiceUnavailable}
+	errReload        = &Refusal{errMissed.Code, "A table was truncated, altered or paused, or its watch changed; join again and load its rows", http.StatusServiceUnavailable}
 	errDatabase      = &Refusal{"UnableToConnectToProject", "Realtime was unable to connect to the project database", http.StatusServiceUnavailable}
 	errBusy          = &Refusal{"ServerBusy", "The database did not answer in time; try again", http.StatusServiceUnavailable}
 	errCursor        = &Refusal{"InvalidCursor", "The cursor is not one that this server gave out for the topic", http.StatusBadRequest}
@@ -76,7 +77,7 @@ func Invalid(format string, args ...any) *Refusal {
 // Refuse is AsRefusal, and counts it. Call it once for each thing that a client is refused.
 func (m *Manager) Refuse(err error) *Refusal {
 	refusal := AsRefusal(err)
-	if refusal == errMissed {
+	if refusal.Code == errMissed.Code {
 		m.services.Metrics.Missed.Inc()
 	} else {
 		m.services.Metrics.Refused(cmp.Or(refusal.Code, "InvalidRequest"))

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 
 	"pgcast/bridge"
 	"pgcast/internal/budget"
@@ -55,6 +56,10 @@ func (s sink) Account() *budget.Account { return s.out.Account() }
 func (s sink) Revoke(subject *string) { s.revoke(subject) }
 
 func (s sink) Fail(err error) {
+	if errors.Is(err, bridge.ErrReload) {
+		s.End(errReload) // It is routine, and no fault of the node.
+		return
+	}
 	s.session.manager.Warn("a subscriber missed messages, and is told to rejoin", "topic", s.topic.Name, "error", err)
 	s.End(errMissed)
 }

@@ -50,9 +50,3 @@ begin
   from unnest(ids, topics, events, payloads, binary_payloads, senders, origins, lifetimes)
     m(id, topic, event, payload, bytes, sender, origin, lifetime);
 end $$;
-
--- The topics on which clients may not send the events of a watch.
-create or replace function realtime._watched_topics() returns table (pattern text, private boolean)
-language sql stable security definer set search_path = pg_catalog, pg_temp as $$
-  select distinct w.pattern, w.definition -> 'private' = 'true' from realtime.watch_definitions w where w.kind = 'watch' and w.pattern is not null
-$$;

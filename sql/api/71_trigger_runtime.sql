@@ -16,8 +16,15 @@ begin
   return exists (select from realtime.watch_definitions d where d.relation = _reports_for.relation and runs_as = current_user);
 end $$;
 
--- The way into realtime.signals for trigger functions. The rule names the table, so the name cannot be forged;
--- a policy would let a role with BYPASSRLS pass. It is made only where absent, since replacing it would make writers wait.
+-- The signal that tells the subscribers to the topics that fit a pattern to load their rows again.
+create or replace function realtime._reload_payload(definition jsonb, pattern text) returns jsonb
+language sql stable
+return case definition ->> 'kind' when 'watch'
+  then jsonb_build_object('pattern', pattern, 'private', definition -> 'private' = 'true') else '{"type": "GAP"}' end;
+
+-- The way into realtime.signals for trigger functions. The rule names the table, so the name cannot be forged; a policy would let
+-- a role with BYPASSRLS pass. For a watch, the payload is its definition, and the rule writes the pattern, so no caller can choose
+-- a regular expression that fails or is slow. It is made only where absent, since replacing it would make writers wait.
 do $$
 begin
   if to_regclass('realtime.signal_inbox') is null then
@@ -26,21 +33,11 @@ begin
   if not exists (select from pg_rewrite where ev_class = 'realtime.signal_inbox'::regclass and rulename = 'store') then
     create rule store as on insert to realtime.signal_inbox do instead
       insert into realtime.signals (kind, topic, payload)
-      select case when new.for_watch then 'reload' else 'change' end, realtime._identity_of(new.relation), new.payload
+      select case when new.for_watch then 'reload' else 'change' end, realtime._identity_of(new.relation),
+        case when new.for_watch then realtime._reload_payload(new.payload, realtime._topic_pattern(new.relation, new.payload)) else new.payload end
       where realtime._reports_for(new.relation) and realtime._wake_once(null);
   end if;
 end $$;
-
--- A regular expression for every topic that a watch could send to.
-create or replace function realtime._topic_pattern(definition jsonb) returns text
-language sql immutable
-return '(?s)^' || (select string_agg(realtime._quote_regex(literal), '.*') from unnest(realtime._text_array(definition -> 'literals')) literal) || '$';
-
--- The signal that tells a watch's subscribers to load their rows again. literals is the fixed text of its template.
-create or replace function realtime._reload_payload(definition jsonb) returns jsonb
-language sql stable
-return case definition ->> 'kind' when 'watch'
-  then jsonb_build_object('literals', definition -> 'literals', 'private', definition -> 'private' = 'true') else '{"type": "GAP"}' end;
 
 -- For a change that events cannot describe. With a reason, the writer is warned, and a transaction asks only once.
 create or replace function realtime._ask_for_reload(relation oid, definition jsonb, reason text) returns void
@@ -55,7 +52,8 @@ begin
     perform set_config(asked, 'on', true);
     raise warning 'WarnSendingBroadcastMessage: subscribers to % are told to reload, because %', realtime._identity_of(relation), reason;
   end if;
-  insert into realtime.signal_inbox values (relation, definition ->> 'kind' = 'watch', realtime._reload_payload(definition));
+  insert into realtime.signal_inbox values (relation, definition ->> 'kind' = 'watch',
+    case definition ->> 'kind' when 'watch' then definition else realtime._reload_payload(definition, null) end);
 end $$;
 
 -- Whether a row that a query sees has not been replaced since. The snapshot of a repeatable-read transaction may show one that has.

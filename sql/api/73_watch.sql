@@ -167,6 +167,23 @@ return case
     from pg_class c join pg_roles r on r.oid = relowner, pg_namespace n where c.oid = relation and nspname = 'realtime')
 end;
 
+-- A load could not choose between two live watches that send a table to the same topics.
+create or replace function realtime._require_own_topics(relation regclass, definition jsonb) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+  rival text;
+begin
+  perform realtime._record_watches(relation); -- A watch whose triggers are gone does not count.
+  select min(d.name) into rival from realtime.watch_definitions d
+  where d.relation = relation and d.name <> definition ->> 'name' and d.definition -> 'live' = 'true' and d.definition -> 'private' = definition -> 'private'
+    and realtime._topic_pattern(relation, d.definition) = realtime._topic_pattern(relation, definition);
+  if rival is not null then
+    raise exception 'the live watch "%" already sends % to the topics of "%"', rival, relation, definition ->> 'topic' using errcode = 'duplicate_object',
+      hint = format('Give this watch another topic, or pass name => %L to replace that one.', rival);
+  end if;
+end $$;
+
 create or replace function realtime._make_watch(relation regclass, topic text, operations text[], columns text[], condition text,
   private boolean, skip_unchanged boolean, name text, live boolean, schemas name[]) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -183,6 +200,8 @@ begin
       hint = 'Put a separator such as ":" between them.';
   elsif live and realtime._live_problem(relation, definition) is not null then
     raise exception '%', realtime._live_problem(relation, definition) using errcode = 'invalid_table_definition';
+  elsif live then
+    perform realtime._require_own_topics(relation, definition);
   end if;
   perform realtime._make_triggers(relation, definition);
 end $$;

@@ -1,11 +1,28 @@
 -- The record of watches. Comparing it with the catalog shows what no trigger can report: a table or trigger that was
 -- dropped, replaced, disabled or altered. Subscribers are then told to reload.
 
-create or replace function realtime._signal_reload(table_name text, definition jsonb) returns void
+-- A regular expression for the topics of a watch. A column may have changed its type since the
+-- watch was recorded, and until the next review both the old topics and the new ones count.
+create or replace function realtime._reach_of(watch realtime.watch_definitions) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  if exists (select from pg_attribute where attrelid = watch.relation and watch.state -> 'columns' ->> attnum::text <> attname || ' ' || atttypid) then
+    return watch.pattern || replace(realtime._topic_pattern(watch.relation, watch.definition), '(?s)', '|');
+  end if;
+  return watch.pattern;
+end $$;
+
+-- The topics on which clients may not send the events of a watch.
+create or replace function realtime._watched_topics() returns table (pattern text, private boolean)
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+  select distinct realtime._reach_of(w), w.definition -> 'private' = 'true' from realtime.watch_definitions w where w.kind = 'watch' and w.pattern is not null
+$$;
+
+create or replace function realtime._signal_reload(table_name text, watch realtime.watch_definitions) returns void
 language sql
 begin atomic
   insert into realtime.signals (kind, topic, payload)
-  select case definition ->> 'kind' when 'watch' then 'reload' else 'change' end, table_name, realtime._reload_payload(definition)
+  select case (watch).kind when 'watch' then 'reload' else 'change' end, table_name, realtime._reload_payload((watch).definition, realtime._reach_of(watch))
   where realtime._wake_once(null);
 end;
 
@@ -67,7 +84,8 @@ begin
       and not exists (select from realtime.generated_triggers t where t.relation = relation and (t.kind, t.name) = (d.kind, d.name))
     returning d.*
   loop
-    perform realtime._signal_reload(known.state ->> 'identity', known.definition);
+    known.relation := relation;
+    perform realtime._signal_reload(known.state ->> 'identity', known);
     wrote := true;
   end loop;
 
@@ -81,7 +99,7 @@ begin
         or (select relpersistence from pg_class where oid = relation) = 't'
         or not (realtime._can_send(latest.runs_as) or g.kind = 'changes' and exists (select from realtime.published_tables p where p.relation = relation)));
       latest.table_name := quote_ident(latest.definition -> 'address' ->> 0) || '.' || quote_ident(latest.definition -> 'address' ->> 1);
-      latest.pattern := case g.kind when 'watch' then realtime._topic_pattern(latest.definition) end;
+      latest.pattern := case g.kind when 'watch' then realtime._topic_pattern(relation, latest.definition) end;
       latest.state := realtime._table_state(relation, g.function, latest.definition);
       latest.columns := (select coalesce(jsonb_object_agg(written, jsonb_build_array(number, coalesce(f.name, ''))), '{}')
         from realtime._followed_columns(relation, latest.definition) f);
@@ -107,13 +125,13 @@ begin
       if (known.state -> 'structure', known.state -> 'identity') <> (latest.state -> 'structure', latest.state -> 'identity') or known.relation is null
          or not latest.state -> 'columns' @> (known.state -> 'columns') or not latest.state -> 'labels' @> (known.state -> 'labels')
          or (known.state -> 'files' <> latest.state -> 'files' and known.state -> 'column_versions' <> latest.state -> 'column_versions') then
-        perform realtime._signal_reload(s.identity, s.definition)
-        from (select distinct on (case g.kind when 'watch' then realtime._reload_payload(definition)::text else identity end) *
-              from (values (known.state ->> 'identity', known.definition), (latest.state ->> 'identity', latest.definition)) v(identity, definition)) s;
+        perform realtime._signal_reload((watch).state ->> 'identity', watch)
+        from (select distinct on (case g.kind when 'watch' then realtime._reload_payload((watch).definition, (watch).pattern)::text else (watch).state ->> 'identity' end) watch
+              from (values (known), (latest)) v(watch)) s;
       end if;
     end loop;
     if not found and g.kind = 'changes' then
-      perform realtime._signal_reload(latest.state ->> 'identity', latest.definition); -- A wildcard's subscribers have missed its rows so far.
+      perform realtime._signal_reload(latest.state ->> 'identity', latest); -- A wildcard's subscribers have missed its rows so far.
     end if;
     insert into realtime.watch_definitions select latest.*;
     wrote := true;
@@ -137,7 +155,7 @@ begin
         and (rolname in (d.runs_as, current_user) or r.oid = (select relowner from pg_class where oid = d.relation)))
     returning d.*
   loop
-    perform realtime._signal_reload(known.state ->> 'identity', known.definition);
+    perform realtime._signal_reload(known.state ->> 'identity', known);
   end loop;
   return found;
 end $$;
@@ -154,7 +172,7 @@ return case when to_regclass("table") is not null then realtime.unwatch(to_regcl
 create or replace function realtime._list_reload() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  insert into realtime.reloads values (new.seq, new.xid, realtime._topic_pattern(new.payload), new.payload -> 'private' = 'true');
+  insert into realtime.reloads values (new.seq, new.xid, new.payload ->> 'pattern', new.payload -> 'private' = 'true');
   return null;
 end $$;
 
@@ -165,8 +183,8 @@ select realtime._ensure_trigger('realtime.signals', 'list_reload', 'realtime._li
 create or replace function realtime._review_topic(topic text, private boolean) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '100ms' as $$
 begin
-  perform realtime._record_watches(relation) from realtime.watch_definitions
-  where relation is not null and topic ~ pattern and (definition -> 'private' = 'true') = private;
+  perform realtime._record_watches(relation) from realtime.watch_definitions d
+  where relation is not null and topic ~ realtime._reach_of(d) and (definition -> 'private' = 'true') = private;
 exception when lock_not_available then
   null; -- A migration is at work, and the next review will tell the subscriber.
 end $$;

@@ -40,7 +40,7 @@ begin
     delete from realtime.paused_tables where relation = "table" returning xmin = pg_current_xact_id()::xid into was_own;
   end if;
   if found then
-    perform realtime._signal_reload(realtime._identity_of(relation), definition) from realtime.watch_definitions
+    perform realtime._signal_reload(realtime._identity_of(relation), d) from realtime.watch_definitions d
     where relation = coalesce("table", relation) and realtime._identity_of(relation) is not null;
     insert into realtime.ended_pauses
     select distinct relation from realtime.watch_definitions where relation = coalesce("table", relation) and was_own is not true;
@@ -62,6 +62,6 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   if realtime._has_ended_pause("table") and pg_try_advisory_xact_lock(1885823861, "table"::oid::integer) then
     delete from realtime.ended_pauses where relation = "table";
-    perform realtime._signal_reload(state ->> 'identity', definition) from realtime.watch_definitions where relation = "table";
+    perform realtime._signal_reload(state ->> 'identity', d) from realtime.watch_definitions d where relation = "table";
   end if;
 end $$;

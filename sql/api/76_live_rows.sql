@@ -86,7 +86,7 @@ begin
 end $$;
 
 -- The watches that send a table's changes to a topic. The table goes by its name, with or without its schema, now or when it was watched.
--- Only the best matches are given. A pattern knows no types, so project:{id} must yield to project:all where the id is a number.
+-- Only the best matches are given. A watch that fitted only until a column changed its type yields to one that fits now.
 -- A watch whose triggers are gone yields to one that has them, and a table's former name to another's present one.
 create or replace function realtime._watches_of_topic(topic text, private boolean, "table" text) returns realtime.watch_definitions[]
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -95,10 +95,19 @@ begin
     select d from realtime.watch_definitions d left join pg_class c on c.oid = d.relation, realtime._address_of(c.oid) address,
       coalesce("table" in (address[2], array_to_string(address, '.'), realtime._identity_of(c.oid)), false) by_present_name
     where d.kind = 'watch' and (d.definition -> 'private' = 'true') = private
-      and case when by_present_name or "table" in (d.definition -> 'address' ->> 1, d.table_name) then topic ~ d.pattern end
+      and case when by_present_name or "table" in (d.definition -> 'address' ->> 1, d.table_name) then topic ~ realtime._reach_of(d) end
     order by realtime._topic_values(c.oid, d.definition, topic) is null, c.oid is null, not by_present_name
     fetch first row with ties);
 end $$;
+
+-- Why no watch sends some table to a topic. The answer depends only on the watches of this topic and of the public one
+-- with its name, whose events the client may get anyway. It tells nothing of other topics, or of which tables exist.
+create or replace function realtime._why_unwatched(topic text, private boolean) returns text
+language sql stable
+return (
+  select case when bool_or((d.definition -> 'private' = 'true') = private) then 'other_table'
+    when not private then 'no_public_watch' when count(*) > 0 then 'public_watch' else 'no_watch' end
+  from realtime.watch_definitions d where topic ~ realtime._reach_of(d));
 
 -- A page of a topic's rows as JSON, after the key in after. Its settings are those of the triggers,
 -- and row_security = off makes a policy raise, where it would have hidden rows that events show.
@@ -113,7 +122,7 @@ declare
 begin
   perform realtime._require_primary();
   if not exists (select from unnest(watches) w where w.definition -> 'live' = 'true') then
-    refusal := 'not_live';
+    refusal := case when cardinality(watches) = 0 then realtime._why_unwatched(topic, private) else 'not_live' end;
     return;
   elsif not exists (select from pg_class where oid = watch.relation) then
     select 'unreadable', (realtime._watch_status(watch)).problem into refusal, detail;

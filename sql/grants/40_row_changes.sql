@@ -10,7 +10,7 @@ grant execute on function
   -- Reading a row.
   realtime._published_as, realtime._address_of, realtime._identity_of, realtime._table_named, realtime._family, realtime._text_array,
   realtime._numbering, realtime._followed_columns, realtime._key_of, realtime._is_trusted_type, realtime._json_of,
-  realtime._topic_fields, realtime._quote_regex, realtime._object_sql, realtime._row_sql,
+  realtime._topic_fields, realtime._topic_pattern, realtime._quote_regex, realtime._object_sql, realtime._row_sql,
   -- What triggers call.
   realtime._reports_for, realtime._reload_payload, realtime._ask_for_reload,
   realtime._is_latest, realtime._current_table, realtime._reading, realtime._planned_table, realtime._planned_family, realtime._planned_reading,
@@ -19,7 +19,7 @@ grant execute on function
   -- Making and removing triggers.
   realtime._trigger_source_code, realtime._claim_table, realtime._drop_triggers, realtime._make_triggers, realtime._remove_watch,
   realtime._column_named, realtime._split_template, realtime._can_send, realtime._require_sending_owner, realtime._needs_callers_path, realtime._bind_condition,
-  realtime._watch_definition, realtime._live_problem, realtime._make_watch, realtime._record_watches, realtime._forget_watch, realtime._make_capture,
+  realtime._watch_definition, realtime._live_problem, realtime._require_own_topics, realtime._make_watch, realtime._record_watches, realtime._forget_watch, realtime._make_capture,
   realtime.watch, realtime.unwatch(regclass, text), realtime.unwatch(text, text), realtime.enable_changes, realtime.disable_changes
 to public;
 
