@@ -16,7 +16,7 @@ export function connect(url, options = {}) {
     socket.useNewToken()
     tables.retryRefused()
   })
-  const socket = new Socket(`${String(url).replace(/\/+$/, '')}/realtime/v1`, credentials, options.WebSocket)
+  const socket = new Socket(`${String(url).replace(/(\/realtime\/v1)?\/*$/, '')}/realtime/v1`, credentials, options.WebSocket)
   const tables = new LiveTables(socket)
   return {
     live: (topic, table, options) => tables.handle(topic, table, options),

@@ -1,6 +1,6 @@
 /** @import { Socket } from './socket.js' */
 /** @import { Row } from './rows.js' */
-import { refusal } from './errors.js'
+import { PgcastError, refusal } from './errors.js'
 import { parseExactly } from './json.js'
 
 const pageTimeout = 60_000
@@ -28,6 +28,7 @@ export async function getPage({ baseUrl, credentials }, kind, topic, parameters)
     throw refusal({ message: `The request failed: ${cause}` })
   }
   if (response.ok) return page
+  if (response.status === 404 && !page.code) throw new PgcastError('WrongURL', `No pgcast server answers at ${baseUrl}`)
   const error = refusal({ code: page.code, message: page.error ?? page.message, status: response.status })
   error.temporary ||= token !== credentials.value
   credentials.renewIfExpired(error)
@@ -38,14 +39,17 @@ export async function getPage({ baseUrl, credentials }, kind, topic, parameters)
  * Loads every page of a topic's rows, with the cursor of the first. Only a single page is of one instant:
  * several agree with each other once the events after that cursor have been applied.
  *
- * @param {Socket} socket @param {Source} source @param {() => boolean} isWanted
+ * With initial rows, it asks for one row only. That shows whether a live watch sends to the topic, and gives the table's name and key.
+ *
+ * @param {Socket} socket @param {Source} source @param {() => boolean} isWanted @param {Loaded} [initial]
  * @returns {Promise<Loaded & { ofOneInstant: boolean }>}
  */
-export async function loadRows(socket, { topic, table, isPrivate }, isWanted) {
+export async function loadRows(socket, { topic, table, isPrivate }, isWanted, initial) {
   const pages = []
   let after
   do {
-    const page = await getPage(socket, 'rows', topic, { table, private: isPrivate, after })
+    const page = await getPage(socket, 'rows', topic, { table, private: isPrivate, after, limit: initial && 1 })
+    if (initial) return { ...page, rows: initial.rows, cursor: initial.cursor, ofOneInstant: false }
     pages.push(page)
     after = page.next
   } while (after && isWanted())

@@ -25,7 +25,6 @@ export class Table {
   #subscription
   /** @type {Omit<Loaded, 'rows' | 'cursor'>} */
   #layout = {}
-  #isLayoutGuessed = false
   /** @type {readonly Row[]} What the edits apply to. It is empty while the key differs from that of the rows on show. */
   #base = []
   /** @type {Edit[]} */
@@ -53,19 +52,14 @@ export class Table {
       config: () => ({ commits: true }),
       onJoin: (gap) => gap && this.#reload(),
       onEvent: (event, payload) => (event === 'broadcast' ? this.#collect(payload) : event === 'pgcast:commit' && this.#commit()),
-      onInterrupt: (error) => this.#fallBehind(error),
+      // The resume or the load that follows makes up for missed messages, so they are no error.
+      onInterrupt: (error) => this.#fallBehind(error.code === 'MessagesMissed' ? null : error),
       onEnd: (error) => this.#fail(error),
     })
-    if (initial) {
-      const [table, schema] = this.#source.table.replaceAll('"', '').split('.').reverse()
-      this.#layout = { key: initial.key ?? defaultKey, schema, table }
-      this.#isLayoutGuessed = true
-      this.#base = this.state.rows
-      this.#subscription.start(initial.cursor)
-    } else {
-      this.#load()
-      if (this.state.status === 'error') this.#show({ status: 'loading', error: null })
-    }
+    this.#layout = { key: initial?.key ?? defaultKey }
+    this.#base = this.state.rows
+    this.#load(initial)
+    if (this.state.status === 'error') this.#show({ status: 'loading', error: null })
   }
 
   stop() {
@@ -83,31 +77,34 @@ export class Table {
     return Boolean(reply?.ended) && this.state.status === 'live'
   }
 
-  async #load() {
+  async #load(/** @type {Loaded | undefined} */ initial) {
     const abandoned = this.#abandoned
     const isWanted = () => this.#abandoned === abandoned
     try {
-      const { rows, cursor, ofOneInstant, ...layout } = await loadRows(this.#socket, this.#source, isWanted)
+      const { rows, cursor, ofOneInstant, ...layout } = await loadRows(this.#socket, this.#source, isWanted, initial)
       if (!isWanted()) return
       if (String(layout.key) !== String(this.#layout.key)) this.#base = []
       this.#layout = layout
-      this.#isLayoutGuessed = false
       this.#edits = [...this.#base.map((row) => ({ row, removed: true })), ...rows.map((row) => ({ row }))]
       this.#subscription?.start(cursor)
       if (ofOneInstant) this.#show({ rows: this.#apply() })
     } catch (cause) {
       if (!isWanted()) return
       const error = /** @type {PgcastError} */ (cause)
-      if (error.temporary) this.#reload(error)
+      if (error.temporary) this.#reload(error, initial)
       else this.#fail(error)
     }
   }
 
-  /** The rows stay on show until the new ones replace them. */
-  #reload(/** @type {PgcastError | null} */ error = null) {
+  /**
+   * The rows stay on show until the new ones replace them.
+   *
+   * @param {PgcastError | null} error @param {Loaded} [initial]
+   */
+  #reload(error = null, initial) {
     this.#abandonLoad()
     this.#subscription?.pause()
-    this.#reloadTimer = setTimeout(() => this.#load(), backoff(this.#failures++))
+    this.#reloadTimer = setTimeout(() => this.#load(initial), backoff(this.#failures++))
     this.#fallBehind(error)
   }
 
@@ -123,11 +120,7 @@ export class Table {
     const { schema, table, key = defaultKey } = this.#layout
     const fromDatabase = meta?.cursor && !('sender' in meta)
     if (!fromDatabase || !/^(INSERT|UPDATE|DELETE)$/.test(event)) return
-    if (payload?.table && (payload.table !== table || (schema && payload.schema !== schema))) {
-      // The table may have been renamed, or its name mistyped. Only a load tells that from another table on the topic.
-      if (this.#isLayoutGuessed) this.#reload()
-      return
-    }
+    if (payload?.table && (payload.table !== table || payload.schema !== schema)) return
 
     // A change that was too large to send whole must be read from the table.
     const { record, old_record, error } = payload ?? {}

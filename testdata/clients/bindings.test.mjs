@@ -59,7 +59,7 @@ test('useLive renders on a server, hydrates under StrictMode, and shares one sub
   await shows('live 9')
   await page.evaluate(() => root.unmount())
   await sockets.next()
-  assert.deepEqual([problems, loads.length, sent.filter((event) => event === 'phx_join').length], [[], 1, 2])
+  assert.deepEqual([problems, loads.map((url) => new URL(url).searchParams.get('limit')), sent.filter((event) => event === 'phx_join').length], [[], ['1', null], 2])
 })
 
 async function collectionOf(table, client = clientOf(node)) {

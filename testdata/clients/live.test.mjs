@@ -59,6 +59,7 @@ describe('a live table', { concurrency: 4 }, () => {
     await sql(`truncate ${table}; insert into ${table} values (3)`)
     assert.deepEqual(ids((await states.reach('reconnecting')).rows), [1, 2])
     await states.reach('live', have(3))
+    assert.deepEqual(states.all.filter(({ error }) => error), [])
     assert.deepEqual([...new Set(states.all.map(({ rows }) => String(ids(rows))))], ['', '1,2', '3'])
   })
 
@@ -101,6 +102,29 @@ describe('a live table', { concurrency: 4 }, () => {
     assert.match((await follow(clientOf(node).live('plain', 'plain')).reach('error')).error.message, /live => true/)
   })
 
+  test('fails in the same way with rows that a server read', async () => {
+    await sql(`create table unlive (id int primary key); select realtime.watch('unlive', 'unlive')`)
+    for (const topic of ['unlive', 'unwatched']) {
+      const [{ cursor }] = await sql('select realtime.cursor($1)', topic)
+      const outcome = (options) => follow(clientOf(node).live(topic, 'unlive', options)).next(({ status }) => status !== 'loading')
+      const state = await outcome({ initial: { rows: [{ id: 1 }], cursor } })
+      assert.equal(state.error?.code, 'NotLive')
+      assert.deepEqual(state, await outcome())
+    }
+  })
+
+  test('takes a URL that ends in /realtime/v1, and names one that is wrong', async () => {
+    const table = await liveTable()
+    const outcome = (path) => follow(clientOf({ url: node.url + path }).live(table, table)).next(({ status }) => status !== 'loading')
+    for (const path of ['/realtime/v1', '/realtime/v1/']) assert.equal((await outcome(path)).status, 'live')
+    assert.equal((await outcome('/api')).error.code, 'WrongURL')
+  })
+
+  test('speaks of keys when it is given a placeholder for one', async () => {
+    const client = clientOf(node, { key: 'YOUR_KEY', token: undefined })
+    assert.match((await follow(client.live('a', 'a')).reach('error')).error.message, /publishable key/)
+  })
+
   test('is shared by its subscribers, and left with the last', async () => {
     const table = await liveTable()
     const { client, states } = await followed(table)
@@ -124,13 +148,13 @@ describe('a live table', { concurrency: 4 }, () => {
     assert.deepEqual(tables.map(({ state }) => ids(state.rows)), [[1], [2]])
   })
 
-  test('starts from rows and a cursor that a server read, with no load', async () => {
+  test('starts from rows and a cursor that a server read, and keeps them', async () => {
     const table = await liveTable('id bigint primary key, n int')
-    await sql(`insert into ${table} values (1, 1), (2, 1); select realtime.watch('${table}', '${table}')`) // Its rows cannot be loaded now.
+    await sql(`insert into ${table} values (1, 1), (2, 1)`)
     const [{ cursor }, ...others] = await sql(`select id, n, realtime.cursor('${table}') from ${table}`)
     await sql(`update ${table} set n = 2 where id = 2`)
-    const { states } = await followed(table, { initial: { rows: [{ id: others[0].id, n: 1 }, { id: '1', n: 1 }], cursor } })
-    assert.deepEqual(states.all.map(({ status, rows }) => `${status} ${rows.map(({ n }) => n)}`), ['loading 1,1', 'live 1,2'])
+    const { states } = await followed(table, { initial: { rows: [{ id: others[0].id, n: 1 }, { id: '1', n: 9 }], cursor } }) // A load would replace the 9.
+    assert.deepEqual(states.all.map(({ status, rows }) => `${status} ${rows.map(({ n }) => n)}`), ['loading 9,1', 'live 9,2'])
   })
 
   test('follows rows that a server read under the name that the table had before', async () => {
