@@ -13,13 +13,17 @@ language sql stable security definer set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- Finds an event name that was probably meant as a list, a pattern or a keyword, and so would match no message.
+-- The escapes are what pasting and other keyboards bring: invisible characters, curly quotes, and other scripts' commas.
+-- None is below U+0100, where it would match a byte of an ordinary letter in a SQL_ASCII database.
 create or replace function realtime._events_problem(events text[]) returns text
 language sql immutable set search_path = pg_catalog, pg_temp as $$
   select min(case
     when btrim(name) = '' then 'An event name is empty'
     when name <> btrim(name) then format('The event name "%s" starts or ends with a space', name)
     when name ~ '[*%]' then format('"%s" is no pattern: events are exact names. Name each one, or name none to get every event', name)
-    when name ~ '[][{},;|"''[:cntrl:]]' then format('"%s" would be taken as one name. Give each name by itself, without quotes or brackets', name)
+    when name ~ '[\u200b\u200e\u200f\u2060\ufeff]' then format('The event name "%s" has an invisible character. Type it again', name)
+    when name ~ '[][{},;|"''[:cntrl:]\u2018\u2019\u201c\u201d\u060c\u3001\uff0c\uff1b]'
+      then format('"%s" would be taken as one name. Give each name by itself, without quotes or brackets', name)
     when lower(name) in ('all', 'any', 'none', 'null')
       then format('"%s" would match only an event of that name. Name none to get every event, or pause the webhook to get none', name)
   end) from unnest(events) name
