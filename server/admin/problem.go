@@ -66,7 +66,7 @@ var hintOf = map[string]string{
 
 // constraintText puts each of the schema's constraints in a sentence that starts with its field.
 var constraintText = map[string]string{
-	"channel_pattern_is_unique":                  "pattern is already that of another channel",
+	"channel_pattern_is_unique":                  "pattern is already used by another channel",
 	"access_is_policies_subscribe_or_publish":    "access must be policies, subscribe or publish",
 	"max_payload_bytes_is_from_1_to_3000000":     "max_payload_bytes must be from 1 to 3,000,000",
 	"retention_is_at_least_10_minutes":           "retention must be at least 10 minutes",

@@ -131,6 +131,27 @@ test('retention refuses what is ambiguous, shows what it understood, and asks be
   assert.equal(await settings(), '1 day 12:00:00, 90 days')
 })
 
+test('retention that somebody else has changed is overwritten only after a refusal that says so', async () => {
+  const retention = () => value('select retention::text from realtime.settings')
+  await open(url, 'database')
+  await type('Messages', '14 days')
+  await sql(`update realtime.settings set retention = '5 days'`)
+  await press('Save')
+  await seeAt('Messages', 'has meanwhile been changed')
+  assert.equal(await retention(), '5 days')
+  await press('Save')
+  await page.getByText('Saved', { exact: true }).waitFor()
+  assert.equal(await retention(), '14 days')
+})
+
+test('a search whose range ends before it starts is refused', async () => {
+  await open(url, 'messages')
+  await type('From', '2027-01-02T09:10')
+  await type('To', '2027-01-02T09:09')
+  await press('Search')
+  await seeAt('To', 'This must not be before From')
+})
+
 test('the Database page follows the database, and says that a pause discards changes', async () => {
   await open(url, 'database')
   await see('No table is watched')

@@ -126,6 +126,7 @@ test('a node that hangs, dies or stops is reported, and old figures do not look 
   upstreams = [first]
   await open(url, 'overview')
   await see('2 nodes up')
+  for (const { id } of await sql('select left(id::text, 8) as id from realtime.node_status')) await see(id, region('Nodes'))
   t.after(() => first.signal('SIGCONT'))
   first.signal('SIGSTOP')
   await second.stop('SIGKILL')

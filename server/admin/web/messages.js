@@ -1,4 +1,4 @@
-import { queryOf } from './api.js'
+import { queryOf, Refusal } from './api.js'
 import { h } from './dom.js'
 import { form, input, showAtField, submit } from './forms.js'
 import { openMessage } from './message-dialog.js'
@@ -21,10 +21,16 @@ const columns = [
 /** A field's local time in UTC, without seconds, which the API takes for the whole minute. @param {string | undefined} local */
 const minuteOf = (local) => local && (new Date(local).toJSON()?.replace(':00.000Z', 'Z') ?? local)
 
+/** @param {import('./forms.js').Values} values */
+function searchFor(values) {
+  if (new Date(values.until) < new Date(values.since)) throw new Refusal({ field: 'until', error: 'This must not be before From' })
+  go(`#/messages?${queryOf(Object.fromEntries(Object.entries(values).map(([name, value]) => [name, value.trim()])))}`)
+}
+
 /** @type {import('./main.js').View} */
 export function messages({ query }, signal) {
   const { topic, event, id, since, until } = query
-  const search = form((values) => go(`#/messages?${queryOf(Object.fromEntries(Object.entries(values).map(([name, value]) => [name, value.trim()])))}`),
+  const search = form(searchFor,
     input('Topic', 'topic', { value: topic, placeholder: 'order:%', 'data-search': true }),
     input('Event', 'event', { value: event }),
     input('Id', 'id', { value: id }),

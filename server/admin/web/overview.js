@@ -29,7 +29,8 @@ const figure = (title, measure, format = count) => [title, (node) => (node.state
 
 /** @type {Column<ListedNode>[]} */
 const nodeColumns = [
-  ['Host', (node) => row(code(node.host), h('span', { class: 'muted' }, node.version)), 'wide'],
+  // The id, which the logs give too, tells apart the nodes of one host.
+  ['Host', (node) => row(code(node.host), h('code', { class: 'muted', title: node.id }, node.id.slice(0, 8)), h('span', { class: 'muted' }, node.version)), 'wide'],
   ['State', ({ state, started_at, last_seen }) => state
     ? row(badge(state, state === 'stopped' ? 'plain' : 'bad'), 'since', time(last_seen))
     : row(badge('up', 'good'), duration((Date.parse(last_seen) - Date.parse(started_at)) / 1000))],

@@ -37,7 +37,10 @@ export function retention(stored, signal) {
     if (shortened.length && !(await confirmed('Shorten retention', 'Shorten', ...shortened, h('p', {}, 'Whatever is older will be deleted for good.')))) return
     /** @param {Values} from */
     const pick = (from) => Object.fromEntries(edited.map((name) => [name, from[name]]))
-    const saved = await call('PATCH', 'settings', { ...pick(values), expected: pick(present) })
+    const expected = pick(stored)
+    // A refusal tells of somebody else's change, so the next save is based on that.
+    Object.assign(stored, pick(present))
+    const saved = await call('PATCH', 'settings', { ...pick(values), expected })
     saves++
     for (const name of edited) show(name, saved[name])
     toast('Saved')
