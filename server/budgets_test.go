@@ -105,7 +105,7 @@ func TestBytesASecondAreLimitedAsMessagesAre(t *testing.T) {
 	require.Equal(t, "ok", s.Reply(s.BroadcastFrame("a", "e", "", largest, false)).Get("status"))
 	refused := s.Reply(s.BroadcastFrame("a", "e", "", largest, false))
 	require.Equal(t, "rate_limited", refused.Get("response.error"))
-	requireRefused(t, refused, "Too many bytes per second")
+	requireRefused(t, refused, "Too many bytes per second; the limit is 1000")
 	require.Equal(t, "ok", other.Reply(other.BroadcastFrame("b", "e", "", largest, false)).Get("status"))
 }
 

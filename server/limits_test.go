@@ -84,7 +84,7 @@ func TestCountAndRateLimits(t *testing.T) {
 
 	greedy.Join("1", "", nil)
 	greedy.Join("2", "", nil)
-	requireRefused(t, greedy.TryJoin("3", "", nil), "ChannelRateLimitReached: Too many channels")
+	requireRefused(t, greedy.TryJoin("3", "", nil), "ChannelRateLimitReached: Too many channels; the limit is 2")
 	for n := 4; !strings.Contains(greedy.TryJoin(strconv.Itoa(n), "", nil).Get("response.reason"), "Too many joins per second"); n++ {
 		require.Less(t, n, 100)
 	}

@@ -143,16 +143,18 @@ func (c *connection) sync(join *session.Join, p push) {
 var broadcastErrorCodes = map[*session.Refusal]string{
 	session.ErrPayloadSize:   "payload_size_exceeded",
 	session.ErrWriteDenied:   "unauthorized",
-	session.ErrMessageRate:   "rate_limited",
-	session.ErrByteRate:      "rate_limited",
-	session.ErrBusShare:      "rate_limited",
 	session.ErrPersistDenied: "persistence_unauthorized",
 	session.ErrPersistFailed: "persistence_failed",
 	session.ErrPersistTTL:    "invalid_persist_ttl",
 }
 
 func broadcastError(refusal *session.Refusal) string {
-	return object("error", cmp.Or(broadcastErrorCodes[refusal], refusal.Code), "reason", refusal.Text)
+	code := cmp.Or(broadcastErrorCodes[refusal], refusal.Code)
+	// The limits on messages, bytes and the bus share one code.
+	if refusal.Code == session.ErrMessageRate.Code {
+		code = "rate_limited"
+	}
+	return object("error", code, "reason", refusal.Text)
 }
 
 func (c *connection) presence(ctx context.Context, join *session.Join, p push) {

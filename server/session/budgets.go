@@ -30,8 +30,8 @@ const (
 )
 
 var (
-	// ErrByteRate refuses a message that would take its socket past [Config.BytesPerSecond].
-	ErrByteRate = &Refusal{"MessageRateLimitReached", "Too many bytes per second", http.StatusTooManyRequests}
+	// errByteRate refuses a message that would take its socket past [Config.BytesPerSecond].
+	errByteRate = &Refusal{"MessageRateLimitReached", "Too many bytes per second", http.StatusTooManyRequests}
 	// ErrBusShare refuses a message whose sender has used its share of the bus.
 	ErrBusShare = &Refusal{
 		"MessageRateLimitReached", "Too many bytes per second between servers, from this user or from all clients without one",
@@ -59,7 +59,7 @@ func (s *Session) admitMessage(bytes int) error {
 	case !s.messageRate.AllowN(now, 1):
 		return ErrMessageRate
 	case !s.byteRate.AllowN(now, bytes):
-		return ErrByteRate
+		return errByteRate.withLimit(s.manager.config.BytesPerSecond)
 	default:
 		return nil
 	}

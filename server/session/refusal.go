@@ -31,6 +31,11 @@ func (r *Refusal) Temporary() bool {
 	return r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable
 }
 
+// withLimit returns a copy that names the limit, for one that a setting decides.
+func (r *Refusal) withLimit(limit int) *Refusal {
+	return &Refusal{r.Code, fmt.Sprintf("%s; the limit is %d", r.Text, limit), r.Status}
+}
+
 // Refusals that protocols tell apart.
 var (
 	ErrProtocol      = &Refusal{"UnsupportedProtocol", "This version or transport is not served", http.StatusBadRequest}

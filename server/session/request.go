@@ -98,7 +98,7 @@ func (s *Session) checkRequest(request *Request) error {
 		return errJoinRate
 	}
 	if s.full() {
-		return errTooManyTopics
+		return errTooManyTopics.withLimit(s.manager.config.MaxTopics)
 	}
 	if err := s.manager.checkTopic(request.Topic); err != nil {
 		return err
