@@ -20,7 +20,7 @@ var connectionFixes = map[string]string{
 	"28000": "Correct the role or sslmode in DATABASE_URL, or let this machine in through pg_hba.conf.",
 	"3D000": "Correct the database's name in DATABASE_URL.",
 	"42501": "As the database's owner, grant CONNECT on it to the role in DATABASE_URL.",
-	"42704": "Take that parameter out of DATABASE_URL. Postgres has no such setting.",
+	"42704": "Correct that parameter in DATABASE_URL, or take it out. Postgres has no such setting.",
 
 	tooManyConnections: "Close idle connections, or raise max_connections or the connection limit of the role or database.",
 }

@@ -92,7 +92,7 @@ func TestDoctorOnConnectionsAndRoles(t *testing.T) {
 	db := pgtest.New(t)
 	for url, says := range map[string]string{
 		"": "DATABASE_URL is not set", "postgres://u:hunter2@127.0.0.1:1/db": "Postgres is running",
-		strings.Replace(db.URL, db.Name, "nowhere", 1): "database's name", db.URL + "&no_such_setting=1": "Take that parameter out",
+		strings.Replace(db.URL, db.Name, "nowhere", 1): "database's name", db.URL + "&no_such_setting=1": "Correct that parameter",
 	} {
 		report := doctor(t, diagnose.Installation{DatabaseURL: url})
 		require.NotContains(t, problem(t, report, "connection", diagnose.Failure, says).Summary, "hunter2")
@@ -170,6 +170,16 @@ func TestRoundTrip(t *testing.T) {
 	elsewhere := apptest.Serve(t, pgtest.New(t))
 	report = doctor(t, diagnose.Installation{DatabaseURL: login.URL, ServerURL: elsewhere.URL, Credential: apptest.SecretKey, Wait: time.Second})
 	problem(t, report, "round_trip", diagnose.Failure, "same DATABASE_URL")
+}
+
+func TestRoundTripDoesNotBlameAKeyThatTheNodeAccepted(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	login := asNode(db)
+	node := apptest.Serve(t, login)
+	db.Exec("revoke select on realtime.messages from service_role")
+	report := doctor(t, diagnose.Installation{DatabaseURL: login.URL, ServerURL: node.URL, Credential: apptest.SecretKey})
+	require.Contains(t, fmt.Sprint(report), "The node accepted the key")
 }
 
 func TestDoctorSeesAFailingEndpoint(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"net/http"
 	"strings"
 	"time"
 
@@ -23,6 +24,9 @@ func (d *doctor) roundTrip(ctx context.Context) ([]Finding, error) {
 	switch answer, answered := errors.AsType[*eventstream.StatusError](err); {
 	case answered && answer.Temporary():
 		return one(failure("%s answered with status %d.", d.ServerURL, answer.Status).fix("Check that the proxy there leads to a node, and that node's /readyz."))
+	case answered && answer.Status == http.StatusForbidden && strings.Contains(answer.Error(), `"Unauthorized"`):
+		return one(failure("%s refused the subscription: %v", d.ServerURL, answer).
+			fix("The node accepted the key, but a policy failed or a grant is missing. Its log says which."))
 	case answered:
 		return one(failure("%s refused the subscription: %v", d.ServerURL, answer).fix("Check that this is pgcast's address, and set " + setKey))
 	case err != nil:
