@@ -4,11 +4,12 @@ import test from 'node:test'
 import { io } from 'socket.io-client'
 import { defer, Inbox, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
 
-const node = await serve()
 await sql(`
   create policy open on realtime.messages to authenticated using (true) with check (true);
   create table posts (id int primary key, room text);
   select realtime.watch('posts', 'room:{room}')`)
+// A running node would take a moment to notice the watch.
+const node = await serve()
 
 for (const vsn of wireVersions) {
   async function open(topic, sub, config = {}) {
