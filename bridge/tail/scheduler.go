@@ -154,5 +154,15 @@ func (s *scheduler) wait(ctx context.Context, advanced int64, took time.Duration
 		wakeup = nil // Senders still notify at the start of a burst. Reading at each wake-up would only make pages small.
 	}
 
-	wait.For(ctx, wakeup, pause)
+	if pause < time.Millisecond {
+		nap(pause)
+		return
+	}
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
+	select {
+	case <-wakeup:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
 }
