@@ -56,6 +56,8 @@ const (
 	KindChange = "change"
 	// KindReload tells the subscribers of a watch that they have missed changes.
 	KindReload = "reload"
+	// KindMarker is a row that only moves the sequence.
+	KindMarker = "marker"
 )
 
 // KindCommit is no row. It follows the last message of a read, for subscribers that apply whole transactions.

@@ -31,7 +31,7 @@ type reader struct {
 	// panicked is set from a panic until the subscribers have been told that they may have missed rows.
 	panicked bool
 	position cursor.Cursor
-	// advanced is how far the sequence moved in the last successful read.
+	// advanced is how many rows the last read found, apart from markers. If it skipped them, it is how far the sequence moved.
 	advanced int64
 	// captured has the tables with rows that no [Progress] has named yet.
 	captured map[string]struct{}
@@ -68,9 +68,6 @@ func (r *reader) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.started {
-		r.advanced = snapshot.Seq - from.Seq
-	}
 	progress := Progress{Snapshot: snapshot, Advanced: !from.Until(snapshot).Empty(), Tables: slices.Collect(maps.Keys(r.captured))}
 	r.started, r.position, r.captured = true, cursor.At(snapshot), nil
 	r.observers.reached(progress)
@@ -82,7 +79,9 @@ func (r *reader) readToNewSnapshot(ctx context.Context) (snapshot cursor.Snapsho
 		return snapshot, bridge.ErrGap
 	}
 	var page feed.Page
-	if r.started && r.advanced < feed.PollRows/2 && !r.observers.idle() {
+	foundFew := r.advanced < feed.PollRows/2
+	r.advanced = 0
+	if r.started && foundFew && !r.observers.idle() {
 		if page, err = r.feed.Poll(ctx, r.position); err != nil {
 			return snapshot, err
 		}
@@ -93,7 +92,10 @@ func (r *reader) readToNewSnapshot(ctx context.Context) (snapshot cursor.Snapsho
 		return snapshot, err
 	}
 	// The rows can be skipped: whoever subscribes from here on is promised only what commits after the snapshot.
-	if !r.started || r.observers.idle() {
+	if !r.started {
+		return snapshot, nil
+	} else if r.observers.idle() {
+		r.advanced = snapshot.Seq - r.position.Seq
 		return snapshot, nil
 	}
 	for {
@@ -102,7 +104,9 @@ func (r *reader) readToNewSnapshot(ctx context.Context) (snapshot cursor.Snapsho
 				return snapshot, err
 			}
 		}
-		if err := r.passOn(ctx, slices.DeleteFunc(page.Messages, r.skip)); err != nil {
+		rows := slices.DeleteFunc(page.Messages, func(m *bridge.Message) bool { return m.Kind == bridge.KindMarker })
+		r.advanced += int64(len(rows))
+		if err := r.passOn(ctx, slices.DeleteFunc(rows, r.skip)); err != nil {
 			return snapshot, err
 		}
 		if r.position = page.Next; page.Last {

@@ -122,7 +122,7 @@ func (s *scheduler) expectSubscriber() (wasSlow bool) {
 	return s.slow.Load()
 }
 
-// wait pauses after a poll, given how far that found the sequence advanced, how long it took, and whether nobody is subscribed.
+// wait pauses after a poll, given how many rows that found, how long it took, and whether nobody is subscribed.
 func (s *scheduler) wait(ctx context.Context, advanced int64, took time.Duration, unwatched bool) {
 	now := time.Now()
 	if advanced != 0 {
