@@ -14,7 +14,7 @@ import (
 	"pgcast/internal/pgtest"
 )
 
-const ofTheBridge = "from pg_stat_activity where datname = current_database() and application_name = 'pgcast'"
+const ofTheNode = "from pg_stat_activity where datname = current_database() and application_name = 'pgcast'"
 
 func joinAsService(node *apptest.Node, topic string) *apptest.Socket {
 	s := node.Dial(v2)
@@ -46,7 +46,7 @@ func TestWritersOfABusyNodeDoNotNotify(t *testing.T) {
 	require.NoError(t, err)
 
 	pgtest.Until(t, "a message is sent while the idle node wants wake-ups", func() bool {
-		db.Await("select " + bellIsWanted)
+		db.Await("select " + wakeupsAreWanted)
 		lease := pgtest.Value[int64](db, "select pg_sequence_last_value('realtime.ring_until')")
 		sendPrivate(db, "a", "e")
 		return time.Now().UnixMilli() < lease
@@ -90,7 +90,7 @@ func TestWritersOfABusyNodeDoNotNotify(t *testing.T) {
 	}
 }
 
-func TestALateCommitArrivesLiveAndByResumeThoughTheBridgeWasCutOff(t *testing.T) {
+func TestALateCommitArrivesLiveAndByResumeThoughTheNodeWasCutOff(t *testing.T) {
 	db, node := start(t)
 	live, resuming := joinAsService(node, "a"), node.Dial(v2)
 	resume(resuming, "a", "")
@@ -99,13 +99,13 @@ func TestALateCommitArrivesLiveAndByResumeThoughTheBridgeWasCutOff(t *testing.T)
 	live.ExpectBroadcast("B")
 	cursor := resuming.ExpectBroadcast("B").Get("meta.cursor")
 
-	db.Await("select exists (select " + ofTheBridge + " and query ilike 'listen%')")
-	db.Exec("select pg_terminate_backend(pid, 5000) " + ofTheBridge)
+	db.Await("select exists (select " + ofTheNode + " and query ilike 'listen%')")
+	db.Exec("select pg_terminate_backend(pid, 5000) " + ofTheNode)
 	commitA()
 	live.ExpectBroadcast("A")
 	resuming, _ = resumeSoon(t, node, "a", cursor) // The first attempts may meet connections that were cut.
 	resuming.ExpectBroadcast("A")
-	db.Await("select exists (select " + ofTheBridge + " and query ilike 'listen%')")
+	db.Await("select exists (select " + ofTheNode + " and query ilike 'listen%')")
 }
 
 func TestAnOpenTransactionHoldsBackNobodyElse(t *testing.T) {
@@ -247,7 +247,7 @@ func TestAStoppingNodeTellsItsClientsToReconnect(t *testing.T) {
 	events.ExpectEnd()
 }
 
-func TestInstallerApplicationAndBridgeCanBeThreeRoles(t *testing.T) {
+func TestInstallerApplicationAndNodeCanBeThreeRoles(t *testing.T) {
 	t.Parallel()
 	admin := pgtest.Cluster(t, nil)
 	installer, app, bridge := admin.NewRole("installer", "createrole"), admin.NewRole("app", ""), admin.NewRole("bridge", "")

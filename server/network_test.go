@@ -17,7 +17,7 @@ import (
 // recoveryTime is the promised bound on a pause in delivery when a connection dies silently.
 const recoveryTime = 15 * time.Second
 
-const bellIsWanted = "coalesce(pg_sequence_last_value('realtime.ring_until') > extract(epoch from clock_timestamp()) * 1000, false)"
+const wakeupsAreWanted = "coalesce(pg_sequence_last_value('realtime.ring_until') > extract(epoch from clock_timestamp()) * 1000, false)"
 
 // onlyURL has a node connect just so, whatever route the suite is run on.
 func onlyURL(db *pgtest.DB) []string { return []string{"DATABASE_URL=" + db.URL, "PGCAST_LISTEN_URL="} }
@@ -53,7 +53,7 @@ func TestDeliveryGoesOnWhenNotificationsAreDiscarded(t *testing.T) {
 	proxy, proxied := apptest.Proxied(t, db)
 	node := apptest.Serve(t, proxied, "PGCAST_LISTEN_URL="+proxied.URL)
 	s := joinAsService(node, "a")
-	db.Await("select " + bellIsWanted)
+	db.Await("select " + wakeupsAreWanted)
 
 	proxy.DiscardNotifications(true)
 	for n := range 3 {
@@ -62,12 +62,12 @@ func TestDeliveryGoesOnWhenNotificationsAreDiscarded(t *testing.T) {
 	}
 	pgtest.Until(t, "a notification was discarded", func() bool { return proxy.Discarded() > 0 })
 	node.AwaitOutput("notifications do not arrive")
-	db.Await("select not " + bellIsWanted)
+	db.Await("select not " + wakeupsAreWanted)
 	sendPrivate(db, "a", "polled")
 	s.ExpectBroadcast("polled")
 
 	proxy.DiscardNotifications(false)
-	db.Await("select " + bellIsWanted)
+	db.Await("select " + wakeupsAreWanted)
 }
 
 func TestDeliveryGoesOnWhenConnectionsDieSilently(t *testing.T) {
@@ -112,7 +112,7 @@ func TestAStrangerWhoListensAndNeverReadsFailsNoSend(t *testing.T) {
 		create function pg_catalog.pg_notification_queue_usage() returns float8 language sql return real_queue_usage() * 1024`)
 	node := apptest.Serve(t, db, "PGCAST_LISTEN_URL="+db.URL)
 	s := joinAsService(node, "a")
-	db.Await("select " + bellIsWanted)
+	db.Await("select " + wakeupsAreWanted)
 
 	stranger := db.Conn()
 	_, err := stranger.Exec(t.Context(), "listen realtime; listen other")
@@ -120,12 +120,12 @@ func TestAStrangerWhoListensAndNeverReadsFailsNoSend(t *testing.T) {
 	// The sockets' buffers fill first.
 	db.Await("select count(pg_notify('other', n || repeat('x', 7000))) > 0 and pg_notification_queue_usage() > 0.5 from generate_series(1, 100) n")
 	node.AwaitOutput("polling instead of NOTIFY")
-	db.Await("select not " + bellIsWanted)
+	db.Await("select not " + wakeupsAreWanted)
 	sendNumbered(db, "a", 1, 10, 0)
 	expectNumbered(s, 1, 10)
 
 	require.NoError(t, stranger.PgConn().Conn().Close())
-	db.Await("select " + bellIsWanted)
+	db.Await("select " + wakeupsAreWanted)
 }
 
 func TestAClientThatIsCatchingUpOutlastsAnOutage(t *testing.T) {

@@ -119,7 +119,9 @@ func TestTheStandInOpensNothingToOthersOrOnceTheRolesExist(t *testing.T) {
 	}
 	requireRefused(t, node.Dial(v2).TryJoin("b", apptest.SecretKey, private), `the database has no role \"service_role\"`)
 
-	admin.Exec("alter database postgres owner to " + owner + "; create role anon")
+	admin.Exec("alter database postgres owner to " + owner + "; create role anon; create role service_role")
+	node.Dial(v2).Join("c", apptest.SecretKey, private) // New roles have no rights until the next install.
+	admin.Exec("create policy names_it on realtime.messages as restrictive to anon using (false)")
 	requireRefused(t, node.Dial(v2).TryJoin("c", "", private), `the node's login may not become role \"anon\"`)
 	node.Dial(v2).Join("c", apptest.SecretKey, private)
 

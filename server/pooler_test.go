@@ -65,7 +65,7 @@ func TestLateAndPreparedCommitsArriveThroughAPoolerThatLosesItsBackends(t *testi
 	sendPrivate(db, "a", "1")
 	cursor := live.ExpectBroadcast("1").Get("meta.cursor")
 
-	db.Exec("select pg_terminate_backend(pid, 5000) " + ofTheBridge)
+	db.Exec("select pg_terminate_backend(pid, 5000) " + ofTheNode)
 	commit()
 	db.Exec("commit prepared 'p'")
 	expectNumbered(live, 2, 3)
@@ -78,7 +78,7 @@ func TestAListenURLBringsTheBellBackBehindAPooler(t *testing.T) {
 	db := pgtest.New(t)
 	node := apptest.Serve(t, db, "DATABASE_URL="+db.Pooled(5).URL, "PGCAST_LISTEN_URL="+db.URL)
 	s := joinAsService(node, "a")
-	db.Await("select " + bellIsWanted)
+	db.Await("select " + wakeupsAreWanted)
 	sendPrivate(db, "a", "e")
 	s.ExpectBroadcast("e")
 	require.NotContains(t, node.Output(), "polling instead")

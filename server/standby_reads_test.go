@@ -12,7 +12,7 @@ import (
 // moveToStandby has the shared connections replaced by ones to the standby. The tail's and the listener's stay where they are.
 func (p pair) moveToStandby() {
 	p.name.Switch(p.standby.Server.Port())
-	p.primary.Exec("select pg_terminate_backend(pid, 30000) " + ofTheBridge + " and query !~* '_poll|_request_wakeups|_mark_progress|^listen'")
+	p.primary.Exec("select pg_terminate_backend(pid, 30000) " + ofTheNode + " and query !~* '_poll|_request_wakeups|_mark_progress|^listen'")
 }
 
 func TestAResumeNeverReadsFromAStandbyThatIsBehind(t *testing.T) {
@@ -40,7 +40,7 @@ func TestAResumeNeverReadsFromAStandbyThatIsBehind(t *testing.T) {
 
 func TestANodeLeavesAPrimaryThatWasMadeReadOnly(t *testing.T) {
 	p := startPair(t)
-	// With no bell to ask for, the reader writes nothing that could fail.
+	// With no wake-ups to ask for, the reader writes nothing that could fail.
 	p.primary.Exec("update realtime.settings set notify = 'never'")
 	node := apptest.Serve(t, p.named, onlyURL(p.named)...)
 	s := joinAsService(node, "a")

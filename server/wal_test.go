@@ -9,7 +9,7 @@ import (
 	"pgcast/internal/pgtest"
 )
 
-func TestAStoppedBridgeHoldsBackNoWAL(t *testing.T) {
+func TestAStoppedNodeHoldsBackNoWAL(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Cluster(t, map[string]string{"wal_level": "logical", "min_wal_size": "32MB", "wal_recycle": "off"}).Install()
 	db.Exec("create table counters (id int primary key, n int); select realtime.watch('counters', 'c', private => false)")

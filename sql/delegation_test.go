@@ -44,6 +44,7 @@ func TestTheOwnerCanHandOutEachRightAlone(t *testing.T) {
 		db.Exec("select realtime."+allowance+"($1, false)", role)
 		requireOnly("")
 	}
+	require.ErrorContains(t, db.Try("select realtime.allow_webhooks('anon')"), "every client")
 	require.ErrorContains(t, db.Try("select realtime.allow_pause('nobody')"), `role "nobody" does not exist`)
 
 	db.Exec("select realtime.allow_pause($1)", role)

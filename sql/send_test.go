@@ -88,23 +88,23 @@ func TestAnApplicationRoleIsToldTheCallThatLetsItSend(t *testing.T) {
 		app.Try("insert into realtime.messages (topic, extension, payload, binary_payload) values ('t', 'broadcast', '1', '1')")).ConstraintName)
 }
 
-// bell listens as a bridge does.
-type bell struct {
+// listener listens as a node does.
+type listener struct {
 	t    *testing.T
 	db   *pgtest.DB
 	conn *pgx.Conn
 }
 
-func listen(t *testing.T, db *pgtest.DB) bell {
+func listen(t *testing.T, db *pgtest.DB) listener {
 	t.Helper()
 	conn := db.Conn()
 	_, err := conn.Exec(t.Context(), "listen realtime")
 	require.NoError(t, err)
-	return bell{t, db, conn}
+	return listener{t, db, conn}
 }
 
-// rings returns the notifications since the last call.
-func (b bell) rings() (payloads []string) {
+// received returns the notifications since the last call.
+func (b listener) received() (payloads []string) {
 	b.db.Exec("notify realtime, 'end'")
 	for {
 		n, err := b.conn.WaitForNotification(b.t.Context())
@@ -125,45 +125,45 @@ func TestARowTriggerCostsOneXidAndOneNotification(t *testing.T) {
 			perform realtime.broadcast_changes('t', TG_OP, TG_OP, TG_TABLE_NAME, TG_TABLE_SCHEMA, NEW, OLD); return null; end $$;
 		create trigger announce after insert on items for each row execute function announce();
 		grant insert on items to ` + app + `; select realtime.allow_send('` + app + `'), realtime._request_wakeups(60000)`)
-	bell := listen(t, db)
+	wakeups := listen(t, db)
 
 	const xid = "select pg_current_xact_id()::text::bigint"
 	before := pgtest.Value[int64](db, xid)
 	db.As(app).Exec("insert into items select generate_series(1, 10000)")
 	require.Equal(t, before+2, pgtest.Value[int64](db, xid))
 	require.Equal(t, 10000, pgtest.Value[int](db, "select count(*) from realtime.messages"))
-	require.Equal(t, []string{pgtest.Value[string](db, "select id::text from realtime.messages order by seq limit 1")}, bell.rings())
+	require.Equal(t, []string{pgtest.Value[string](db, "select id::text from realtime.messages order by seq limit 1")}, wakeups.received())
 }
 
-func TestTheBellRingsOnlyWhenAskedFor(t *testing.T) {
+func TestSendersNotifyOnlyWhenAskedTo(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	bell := listen(t, db)
+	wakeups := listen(t, db)
 	const twoSends = "select realtime.send('{}', 'e', 't'); insert into realtime.messages (topic, extension, event, payload) values ('t', 'x', 'e', '1')"
-	maySleep := func(lease int) *bool { return pgtest.Value[*bool](db, "select realtime._request_wakeups($1)", lease) }
+	requestWakeups := func(lease int) *bool { return pgtest.Value[*bool](db, "select realtime._request_wakeups($1)", lease) }
 
 	commitSilently := db.Begin(twoSends)
-	require.False(t, *maySleep(60000), "a silent sender is still open")
+	require.False(t, *requestWakeups(60000), "a silent sender is still open")
 	commitSilently()
-	require.Empty(t, bell.rings())
+	require.Empty(t, wakeups.received())
 
-	require.True(t, *maySleep(60000))
+	require.True(t, *requestWakeups(60000))
 	db.Exec("begin; savepoint s; select realtime.send('{}', 'e', 't'); rollback to s;" + twoSends + "; commit")
-	require.Len(t, bell.rings(), 1)
+	require.Len(t, wakeups.received(), 1)
 	db.Exec("insert into realtime.messages (id, topic, extension, event, payload) values ('00000000-0000-0000-0000-000000000007', 't', 'x', 'e', '1')")
-	require.Equal(t, []string{"00000000-0000-0000-0000-000000000007"}, bell.rings())
+	require.Equal(t, []string{"00000000-0000-0000-0000-000000000007"}, wakeups.received())
 
-	maySleep(-1)
+	requestWakeups(-1)
 	db.Exec("begin; update realtime.settings set notify = 'always'; rollback")
 	db.Exec(twoSends)
-	require.Empty(t, bell.rings())
+	require.Empty(t, wakeups.received())
 	db.Exec("update realtime.settings set notify = 'always'")
 	db.Exec(twoSends)
-	require.Len(t, bell.rings(), 2)
+	require.Len(t, wakeups.received(), 2)
 	db.Exec("update realtime.settings set notify = 'never'")
-	require.Nil(t, maySleep(60000))
+	require.Nil(t, requestWakeups(60000))
 	db.Exec(twoSends)
-	require.Empty(t, bell.rings())
+	require.Empty(t, wakeups.received())
 }
 
 func TestLargePayloadsGetTheFastestCompression(t *testing.T) {

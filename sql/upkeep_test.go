@@ -37,7 +37,7 @@ func emptyForADay(t *testing.T) *pgtest.DB {
 	return db
 }
 
-func TestSendsAreKeptWithNoBridgeAndNoDailyPartition(t *testing.T) {
+func TestSendsAreKeptWithNoNodeAndNoDailyPartition(t *testing.T) {
 	t.Parallel()
 	db := emptyForADay(t).Install()
 	db.Exec("select realtime.send('{}', 'first', 't')")

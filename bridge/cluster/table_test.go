@@ -34,7 +34,7 @@ func TestOtherLoginsCanNeitherReadNorForge(t *testing.T) {
 	c.db.Exec("notify marker")
 	first, err := listening.WaitForNotification(t.Context())
 	require.NoError(t, err)
-	require.Equal(t, "marker", first.Channel, "the bus rings no bell")
+	require.Equal(t, "marker", first.Channel, "the bus does not notify")
 
 	analyst := c.db.As(c.db.NewRole("analyst", "in role pg_read_all_data, pg_write_all_data"))
 	for _, table := range []string{"bus", "bus_0", "bus_1", "bus_state", "nodes"} {

@@ -2,8 +2,8 @@
 --
 -- That is the token's role. An owner who may not create roles has no anon, authenticated or service_role, and cannot
 -- try policies as itself, since they do not apply to a table's owner. But a database's owner may always become
--- pg_database_owner, to which they do apply. So that role stands in for any of the three that does not exist, and
--- that no policy can therefore name. The shipped policies then go by the token's role.
+-- pg_database_owner, to which they do apply. So that role stands in for any of the three that does not exist, or
+-- that has no rights yet and that no policy names. The shipped policies then go by the token's role.
 
 -- Whether the session's login may use the stand-in. It must have the owner's rights, so that it gains none.
 create or replace function realtime._may_use_stand_in() returns boolean
@@ -18,14 +18,17 @@ declare
   may_set constant text := case when current_setting('server_version_num')::integer < 160000 then 'member' else 'set' end;
   existing constant oid := to_regrole(quote_ident(role));
 begin
-  if existing is not null then
-    return case when pg_has_role(session_user, existing, may_set) then role end;
+  if has_table_privilege(existing, 'realtime.messages', 'select') and pg_has_role(session_user, existing, may_set) then
+    return role;
   elsif role in ('anon', 'authenticated', 'service_role') and realtime._may_use_stand_in()
     and pg_has_role(session_user, 'pg_database_owner', may_set) and has_table_privilege('pg_database_owner', 'realtime.messages', 'select')
+    -- A role that was made after the install has no rights until the next one, and needs the stand-in meanwhile.
+    and (existing is null or not has_table_privilege(existing, 'realtime.messages', 'select') and not exists (
+      select from pg_policy, unnest(polroles) named where named <> 0 and pg_has_role(existing, named, 'usage')))
   then
     return 'pg_database_owner';
   end if;
-  return null;
+  return case when pg_has_role(session_user, existing, may_set) then role end;
 end $$;
 
 -- _usable_role, or an error whose text is shown to the client.

@@ -35,6 +35,9 @@ declare
 begin
   if grantee is null or allowed is null then
     raise exception '% takes no NULL', allowance using errcode = 'null_value_not_allowed';
+  elsif allowed and grantee in ('anon', 'authenticated') then
+    raise exception '% would give that right to every client of role %', allowance, grantee
+      using errcode = 'invalid_grant_operation', hint = 'Allow your backend''s own role, or call from a SECURITY DEFINER function.';
   elsif grantee = (select pg_get_userbyid(nspowner) from pg_namespace where nspname = 'realtime') then
     return; -- The owner has these rights, and must keep them.
   elsif allowed and recorded is null then
