@@ -8,6 +8,9 @@ const issue = (/** @type {number} */ id, priority = 0) => ({ id, project_id: 7, 
 const frame = (/** @type {string} */ event, /** @type {object} */ payload, /** @type {unknown} */ ref = null) =>
   ({ data: JSON.stringify([ref, ref, 'realtime:project:7', event, payload]) })
 
+// The client asks for one row, to learn that the table is live.
+globalThis.fetch = async () => Response.json({ key: ['id'], rows: [issue(0)], cursor: 'a', next: null })
+
 let onJoin = (/** @type {Socket} */ _) => {}
 const joined = new Promise((resolve) => (onJoin = resolve))
 class Socket {
