@@ -9,7 +9,7 @@ const frame = (/** @type {string} */ event, /** @type {object} */ payload, /** @
   ({ data: JSON.stringify([ref, ref, 'realtime:project:7', event, payload]) })
 
 // The client asks for one row, to learn that the table is live.
-globalThis.fetch = async () => Response.json({ key: ['id'], rows: [issue(0)], cursor: 'a', next: null })
+globalThis.fetch = async () => Response.json({ schema: 'public', table: 'issues', key: ['id'], rows: [issue(0)], cursor: 'a', next: null })
 
 let onJoin = (/** @type {Socket} */ _) => {}
 const joined = new Promise((resolve) => (onJoin = resolve))
@@ -23,7 +23,10 @@ class Socket {
   send(/** @type {string} */ data) {
     queueMicrotask(() => {
       this.onmessage(frame('phx_reply', { status: 'ok', response: { cursor: 'a' } }, JSON.parse(data)[1]))
-      onJoin(this)
+      setTimeout(() => {
+        this.onmessage(frame('pgcast:commit', { cursor: 'a' }))
+        onJoin(this)
+      })
     })
   }
 }
@@ -32,7 +35,10 @@ const initial = { rows: Array.from({ length: count }, (_, id) => issue(id)), cur
 const pgcast = connect('http://127.0.0.1', { key: 'none', WebSocket: Socket })
 /** @type {readonly ReturnType<typeof issue>[]} */
 let rows = initial.rows
-pgcast.live('project:7', 'issues', { initial }).subscribe((state) => (rows = state.rows))
+await new Promise((resolve) => pgcast.live('project:7', 'issues', { initial }).subscribe((state) => {
+  rows = state.rows
+  if (state.status === 'live') resolve(undefined)
+}))
 const socket = await joined
 
 let took = 0
