@@ -63,6 +63,9 @@ const (
 // KindCommit is no row. It follows the last message of a read, for subscribers that apply whole transactions.
 const KindCommit = "commit"
 
+// KindMembers is no row. It has the members of a topic, in answer to the client's request that ID names.
+const KindMembers = "members"
+
 // Commit returns the message which says that a topic has been delivered up to a snapshot.
 func Commit(topic Topic, at cursor.Snapshot) *Message {
 	return &Message{Topic: topic, Kind: KindCommit, Window: &cursor.Window{To: at}}
@@ -73,6 +76,9 @@ const OriginErased = -1
 
 // Resumable reports whether the message came from the table in order, and so has a cursor.
 func (m *Message) Resumable() bool { return m.Window != nil }
+
+// Stored reports whether the message came from the table, and so can be read again.
+func (m *Message) Stored() bool { return m.Resumable() || m.Replayed }
 
 // Cursor returns the position just after a resumable message.
 func (m *Message) Cursor() cursor.Cursor {

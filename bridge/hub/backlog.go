@@ -43,7 +43,7 @@ type backlog struct {
 
 func (s *Subscription) heldBacklog() *backlog { return &backlog{s: s, onlyHeld: true} }
 
-func (b *backlog) WaitForCapacity(ctx context.Context) error { return b.s.sink.WaitForCapacity(ctx) }
+func (b *backlog) WaitForCapacity(ctx context.Context) error { return b.s.WaitForCapacity(ctx) }
 
 func (b *backlog) Fail(err error) { b.s.fail(err) }
 
@@ -96,7 +96,7 @@ func (b *backlog) deliverStored(ctx context.Context) error {
 		return b.deliverOrStall(ctx, m)
 	})
 	if err == nil && b.s.wantsCommits.Load() {
-		err = b.deliverOrStall(ctx, bridge.Commit(b.s.topic, *b.to))
+		err = b.deliverOrStall(ctx, bridge.Commit(b.s.room.topic, *b.to))
 	}
 	if errors.Is(err, errStalled) {
 		for _, m := range b.replayed {
@@ -125,7 +125,7 @@ func (b *backlog) each(ctx context.Context, use func(*bridge.Message) error) err
 
 	var reading sync.WaitGroup
 	defer reading.Wait()
-	only := feed.Selection{Topic: &b.s.topic, MaxRows: b.pageRows}
+	only := feed.Selection{Topic: &b.s.room.topic, MaxRows: b.pageRows}
 	page, readErr := history.Read(ctx, b.from, *b.to, only)
 	for readErr == nil {
 		current := page
@@ -186,6 +186,6 @@ func (b *backlog) deliverOne(ctx context.Context, m *bridge.Message) error {
 }
 
 func (b *backlog) tryToDeliver(m *bridge.Message) (taken bool) {
-	b.s.follower.IfOpen(func() { taken = m.Origin == b.s.origin || b.s.sink.Deliver(m, time.Now().UnixMilli()) })
+	b.s.follower.IfOpen(func() { taken = m.Origin == b.s.origin || b.s.deliver(m, time.Now().UnixMilli()) })
 	return taken
 }

@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"log/slog"
+	"math"
 	"runtime"
 	"strconv"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/feed"
 	"pgcast/bridge/tail"
@@ -31,7 +33,7 @@ type stallingSink struct {
 	failed   chan error
 }
 
-func (s *stallingSink) Deliver(m *bridge.Message, _ int64) bool {
+func (s *stallingSink) Deliver(m *bridge.Message) bool {
 	if s.capacity == 0 {
 		s.declined = weak.Make(&m.Payload[0])
 		return false
@@ -105,6 +107,7 @@ func TestAStalledBacklogIsLetGoAndReadAgain(t *testing.T) {
 			subscription, err := h.Subscribe(t.Context(), bridge.Topic{Name: "a", Private: true}, sink)
 			require.NoError(t, err)
 			defer subscription.Close()
+			subscription.SetAccess(Access{Reads: authz.ReadBroadcast, Until: math.MaxInt64}, nil)
 			_, err = subscription.Start(t.Context(), past)
 			require.NoError(t, err)
 

@@ -66,7 +66,7 @@ func (b *branch) Messages(messages []*bridge.Message) { b.hub.deliver(b, message
 
 func (b *branch) Missed(match func(bridge.Topic) bool, reason error) {
 	for _, s := range b.members {
-		if b.has(s) && match(s.topic) {
+		if b.has(s) && match(s.room.topic) {
 			s.fail(reason)
 		}
 	}

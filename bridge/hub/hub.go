@@ -8,17 +8,16 @@
 // A goroutine that holds one of these locks may take only those further down.
 // This list covers the packages above and below this one too.
 //
-//	session.Join.checking   held while the database is asked; no other lock is held then
 //	cluster's link.mu       held while the hub takes records from the bus
+//	session.Join.mu         held while a subscription's [Access] is set
 //	presence.mu             held while a change of presence is published
 //	Hub.mu
 //	room.mu                 held for reading during a fan-out
-//	Follower.mu             held during [Sink.Deliver]
-//	session.Join.mu
+//	Follower.mu             held while a frame is queued
 //	session.Session.mu, the locks of the two outboxes (of a socket and of the bus), the tail's lock
 //
-// Code of other packages runs under this package's locks in two places only: [Sink.Deliver], and the
-// function given to [Subscription.WithPresence]. Both need that to keep their messages in order.
+// None is held while the database is asked. Under this package's locks, a subscriber's code only makes
+// frames and queues them, which is what keeps them in order.
 package hub
 
 import (
@@ -96,11 +95,13 @@ func (h *Hub) Close() { h.catchUps.Wait() }
 
 // room is one topic's subscribers and presence.
 type room struct {
+	topic bridge.Topic
 	// holders counts the subscriptions that are in the room or about to enter it, and is guarded by the hub's lock.
 	// It lets a new subscriber wait for a fan-out to end without holding that lock, which every topic needs.
-	holders  int
-	presence presence
-	metrics  *metrics.Node
+	holders int
+	// present is nil until somebody uses the topic's presence.
+	present atomic.Pointer[presence]
+	metrics *metrics.Node
 	// The first subscriber has the bus listen to the topic, and the others wait for that.
 	listen        sync.Once
 	stopListening func()
@@ -111,16 +112,16 @@ type room struct {
 	subscribers []*Subscription
 }
 
-func (h *Hub) add(s *Subscription) {
-	r := h.hold(s.topic)
+func (h *Hub) add(topic bridge.Topic, s *Subscription) {
+	r := h.hold(topic)
 	r.enter(s)
-	r.listen.Do(func() { r.stopListening = h.bus.Listen(s.topic) })
+	r.listen.Do(func() { r.stopListening = h.bus.Listen(topic) })
 }
 
 func (h *Hub) remove(s *Subscription) {
 	r := s.room
 	r.leave(s)
-	if h.release(s.topic) {
+	if h.release(r) {
 		r.listen.Do(func() { r.stopListening = func() {} })
 		r.stopListening()
 	}
@@ -131,19 +132,18 @@ func (h *Hub) hold(topic bridge.Topic) *room {
 	defer h.mu.Unlock()
 	r := h.rooms[topic]
 	if r == nil {
-		r = &room{metrics: h.metrics}
+		r = &room{topic: topic, metrics: h.metrics}
 		h.rooms[topic] = r
 	}
 	r.holders++
 	return r
 }
 
-func (h *Hub) release(topic bridge.Topic) (wasLast bool) {
+func (h *Hub) release(r *room) (wasLast bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r := h.rooms[topic]
 	if r.holders--; r.holders == 0 {
-		delete(h.rooms, topic)
+		delete(h.rooms, r.topic)
 	}
 	return r.holders == 0
 }
@@ -151,7 +151,7 @@ func (h *Hub) release(topic bridge.Topic) (wasLast bool) {
 func (r *room) enter(s *Subscription) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s.room, s.place = r, len(r.subscribers)
+	s.room, s.place = r, int32(len(r.subscribers))
 	r.subscribers = append(r.subscribers, s)
 }
 

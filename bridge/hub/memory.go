@@ -11,6 +11,8 @@ type counted struct {
 	held int32
 	// page covers the rows that were read from the table for it.
 	page int32
+	// parked covers the parked messages.
+	parked int32
 }
 
 // recount changes one of the subscription's counts. The caller holds the follower's lock.
@@ -37,6 +39,8 @@ func (s *Subscription) uncount() {
 	defer s.follower.mu.Unlock()
 	s.recount(&s.counted.held, 0)
 	s.recount(&s.counted.page, 0)
+	s.recount(&s.counted.parked, 0)
+	s.parked = nil
 }
 
 // sizeOf is about how much memory some rows hold, and how much more while their large payloads are being loaded.

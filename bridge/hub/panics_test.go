@@ -2,12 +2,14 @@ package hub
 
 import (
 	"context"
+	"math"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/bridge/tail"
 	"pgcast/internal/panics"
 	"pgcast/internal/pgtest"
@@ -19,7 +21,7 @@ type faultySink struct {
 	fatal string
 }
 
-func (s *faultySink) Deliver(m *bridge.Message, _ int64) bool {
+func (s *faultySink) Deliver(m *bridge.Message) bool {
 	if m.Event == s.fatal {
 		panic("in Deliver")
 	}
@@ -44,6 +46,7 @@ func subscribeFaulty(t *testing.T, h *Hub, fatal string, past Past) *faultySink 
 	subscription, err := h.Subscribe(t.Context(), bridge.Topic{Name: "a", Private: true}, sink)
 	require.NoError(t, err)
 	t.Cleanup(subscription.Close)
+	subscription.SetAccess(Access{Reads: authz.ReadBroadcast, Until: math.MaxInt64}, nil)
 	_, err = subscription.Start(t.Context(), past)
 	require.NoError(t, err)
 	return sink

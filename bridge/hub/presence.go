@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 )
 
 // MaxPresenceBytes bounds a topic's presence, since every member is sent all of it.
@@ -39,9 +41,16 @@ type presence struct {
 	asked, fetched bool
 }
 
+func (r *room) presence() *presence {
+	if r.present.Load() == nil {
+		r.present.CompareAndSwap(nil, new(presence))
+	}
+	return r.present.Load()
+}
+
 // Track sets the subscription's entry. An unchanged state and subject change nothing.
 func (s *Subscription) Track(key, subject string, state []byte) error {
-	p := &s.room.presence
+	p := s.room.presence()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return s.trackLocked(&entry{Member: bridge.Member{Key: key, Subject: subject, State: state}})
@@ -49,7 +58,10 @@ func (s *Subscription) Track(key, subject string, state []byte) error {
 
 // SetSubject gives the subscription's entry, if it has one, to the holder of a new token.
 func (s *Subscription) SetSubject(subject string) error {
-	p := &s.room.presence
+	p := s.room.present.Load()
+	if p == nil {
+		return nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	previous := p.members[s.origin]
@@ -60,7 +72,7 @@ func (s *Subscription) SetSubject(subject string) error {
 }
 
 func (s *Subscription) trackLocked(member *entry) error {
-	p := &s.room.presence
+	p := s.room.presence()
 	previous := p.members[s.origin]
 	member.Ref, member.Since = rand.Text()[:16], time.Now()
 	growth := member.member().Size() - previous.member().Size()
@@ -82,9 +94,9 @@ func (s *Subscription) trackLocked(member *entry) error {
 // announce tells this node and the others that the subscription's entry was replaced. Either may be nil.
 func (s *Subscription) announce(previous, member *entry) {
 	change := &bridge.PresenceChange{}
-	s.room.presence.replace(change, previous, member)
-	s.room.publish(nil, &bridge.Message{Topic: s.topic, Presence: change})
-	s.hub.shareMember(s.topic, s.origin, member)
+	s.room.presence().replace(change, previous, member)
+	s.room.publish(nil, &bridge.Message{Topic: s.room.topic, Presence: change})
+	s.hub.shareMember(s.room.topic, s.origin, member)
 }
 
 // replace accounts for one entry taking another's place, and adds that to change.
@@ -118,7 +130,10 @@ func (p *presence) count(member *bridge.Member, step int) []*bridge.Member {
 
 // Untrack removes the subscription's entry, if it has one.
 func (s *Subscription) Untrack() {
-	p := &s.room.presence
+	p := s.room.present.Load()
+	if p == nil {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if member := p.members[s.origin]; member != nil {
@@ -127,20 +142,37 @@ func (s *Subscription) Untrack() {
 	}
 }
 
-// SendPresence delivers a snapshot of the topic's members to this subscription alone.
-func (s *Subscription) SendPresence() {
-	s.WithPresence(func(snapshot *bridge.PresenceChange) {
-		s.offer(nil, time.Now().UnixMilli(), &bridge.Message{Topic: s.topic, Presence: snapshot})
+// AwaitMembers drops changes of presence until the sink has had the list of members.
+func (s *Subscription) AwaitMembers() { s.follower.IfOpen(func() { s.awaitsMembers = true }) }
+
+// SendMembers delivers a snapshot of the topic's members to this subscription alone.
+func (s *Subscription) SendMembers() {
+	s.withMembers(func(list *bridge.Message) { s.offer(nil, time.Now().UnixMilli(), list) })
+}
+
+// AnswerWithMembers gives the sink a [bridge.KindMembers] for a client's request. Since the client waits
+// for it, it comes even while delivery is closed, and with no members if the client may not see them.
+func (s *Subscription) AnswerWithMembers(request string) {
+	s.withMembers(func(list *bridge.Message) {
+		s.follower.mu.Lock()
+		defer s.follower.mu.Unlock()
+		// Parked changes of presence are part of the list already.
+		s.parked = slices.DeleteFunc(s.parked, func(m *bridge.Message) bool { return m.Presence != nil })
+		list.Kind, list.ID, s.awaitsMembers = bridge.KindMembers, request, false
+		if s.reads&authz.ReadPresence == 0 {
+			list.Presence.Joins = nil
+		}
+		s.sink.Deliver(list)
 	})
 }
 
-// WithPresence calls use with a snapshot, oldest member first. No change is published until it has returned.
+// withMembers calls use with a snapshot, oldest member first. No change is published until it has returned.
 // The first call for a topic waits for the members on other nodes.
-func (s *Subscription) WithPresence(use func(snapshot *bridge.PresenceChange)) {
-	p := &s.room.presence
+func (s *Subscription) withMembers(use func(list *bridge.Message)) {
+	p := s.room.presence()
 	fetched := false
 	p.fetch.Do(func() {
-		s.hub.fetchMembers(s.topic, p)
+		s.hub.fetchMembers(s.room.topic, p)
 		fetched = true
 	})
 	// A join of a few bytes can ask for megabytes, so one sender's long lists take turns.
@@ -154,7 +186,7 @@ func (s *Subscription) WithPresence(use func(snapshot *bridge.PresenceChange)) {
 		// Otherwise joining and leaving a large topic would fill the bus at no cost to the client.
 		s.hub.bus.Charge(s.sink.Account().Sender(), p.bytes)
 	}
-	use(&bridge.PresenceChange{Snapshot: true, Joins: p.roster.oldestFirst()})
+	use(&bridge.Message{Topic: s.room.topic, Presence: &bridge.PresenceChange{Snapshot: true, Joins: p.roster.oldestFirst()}})
 }
 
 func (p *presence) size() int {

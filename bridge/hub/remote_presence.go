@@ -122,10 +122,11 @@ func (o otherNodes) change(topic bridge.Topic, apply func(*presence, *bridge.Pre
 	if r == nil {
 		return
 	}
-	r.presence.mu.Lock()
-	defer r.presence.mu.Unlock()
+	p := r.presence()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	change := &bridge.PresenceChange{}
-	if apply(&r.presence, change); change.Joins != nil || change.Leaves != nil {
+	if apply(p, change); change.Joins != nil || change.Leaves != nil {
 		r.publish(nil, &bridge.Message{Topic: topic, Presence: change})
 	}
 }

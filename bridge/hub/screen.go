@@ -65,7 +65,7 @@ func (s *screen) filterMissed(ctx context.Context, messages []*bridge.Message) (
 // screenResume looks ahead through a resume's backlog, so that the join's reply can report a gap
 // if the client will not get all of it. The backlog gets a screen unless all of it is known to pass.
 func (b *backlog) screenResume(ctx context.Context, reader authz.Principal, start *Start) error {
-	h, topic := b.s.hub, b.s.topic
+	h, topic := b.s.hub, b.s.room.topic
 	s, err := h.screenFor(ctx, topic, reader)
 	if s == nil {
 		return err

@@ -61,7 +61,7 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 	}
 	resuming := past.After != "" && !start.Gap
 	if resuming {
-		if err := history.ReviewWatches(ctx, s.topic); err != nil {
+		if err := history.ReviewWatches(ctx, s.room.topic); err != nil {
 			return start, nil, err
 		}
 	}
@@ -71,11 +71,11 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 	}
 
 	if resuming {
-		err := history.CheckResume(ctx, s.topic, from, snapshot)
+		err := history.CheckResume(ctx, s.room.topic, from, snapshot)
 		if start.Gap = errors.Is(err, bridge.ErrGap); !start.Gap {
 			allowed := feed.PublicStart{From: from}
-			if err == nil && !s.topic.Private {
-				allowed, err = history.LimitPublic(ctx, s.topic, from, snapshot)
+			if err == nil && !s.room.topic.Private {
+				allowed, err = history.LimitPublic(ctx, s.room.topic, from, snapshot)
 			}
 			start = Start{Cursor: cursors.Encode(allowed.From), Gap: allowed.Cut}
 			pending = &backlog{s: s, from: allowed.From, to: &snapshot, notBefore: allowed.NotBefore}
@@ -92,7 +92,7 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 	}
 	var replayed []*bridge.Message
 	if start.Replays = past.Replay != nil; start.Replays {
-		replayed, start.Before, err = s.hub.newest(ctx, s.topic, past.Reader, *past.Replay, snapshot)
+		replayed, start.Before, err = s.hub.newest(ctx, s.room.topic, past.Reader, *past.Replay, snapshot)
 	}
 	if len(replayed) > 0 {
 		replayed[0].Before = start.Before

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"pgcast/bridge"
+	"pgcast/bridge/authz"
 	"pgcast/bridge/cursor"
 	"pgcast/internal/budget"
 	"pgcast/internal/fair"
@@ -18,9 +19,9 @@ const maxHeldBytes = 1 << 20
 
 // Sink receives a subscription's messages. Only WaitForCapacity may block.
 type Sink interface {
-	// Deliver takes a message at a time in epoch milliseconds. It may decline one that is stored, which
-	// is then offered again after WaitForCapacity. It runs under the hub's locks, and must not call the hub.
-	Deliver(m *bridge.Message, now int64) bool
+	// Deliver queues a message's frame, and does nothing else, since it runs under the hub's locks.
+	// It may decline a message that is stored, which is then offered again after WaitForCapacity.
+	Deliver(m *bridge.Message) bool
 	// WaitForCapacity fails only because ctx has ended.
 	WaitForCapacity(ctx context.Context) error
 	// Account is where the memory that is held for the subscription is counted.
@@ -46,31 +47,37 @@ const (
 
 // Subscription delivers one topic to a sink, each stored message once and in order.
 type Subscription struct {
-	// The follower's lock also guards mode, started, broken, branch and the held messages.
+	// The follower's lock guards all fields down to counted. Those that a fan-out reads come first.
 	follower Follower
 	mode     mode
 	started  bool
-	// broken is set between a panic in the sink and the close that follows it.
+	// broken is set between the loss of a message and the close that follows it.
 	broken bool
+	// awaitsMembers drops changes of presence, because a list of members that includes them is to come.
+	awaitsMembers bool
+	// reads and openUntil are the subscription's [Access].
+	reads     authz.Permission
+	openUntil atomic.Int64
 	// branch is where stored messages come from, or nil for the tail's main reader.
 	branch *branch
-	// wantsCommits is set by Start, before the first stored message is held.
-	wantsCommits atomic.Bool
-
 	sink   Sink
 	origin int64
 	// connection is nil while the client has no other subscription.
 	connection atomic.Pointer[Connection]
 
-	held      []*bridge.Message
-	heldBytes int
+	// held are stored messages that wait for earlier ones, and parked are others that wait for delivery to open.
+	held, parked []*bridge.Message
+	// opened, unless nil, is closed when delivery opens.
+	opened    chan struct{}
+	heldBytes int32
 	counted   counted
 
-	hub   *Hub
-	topic bridge.Topic
-	room  *room
+	// wantsCommits is set by Start, before the first stored message is held.
+	wantsCommits atomic.Bool
 	// place is the subscription's index in its room, and is guarded by the room's lock.
-	place int
+	place int32
+	room  *room
+	hub   *Hub
 }
 
 // Subscribe makes a subscription that delivers nothing until it is started, but is told of
@@ -81,13 +88,12 @@ func (h *Hub) Subscribe(ctx context.Context, topic bridge.Topic, sink Sink) (*Su
 	if err := h.tail.AwaitStart(ctx); err != nil {
 		return nil, err
 	}
-	s := &Subscription{hub: h, topic: topic, sink: sink, origin: rand.Int64() | 1}
-	h.add(s)
+	s := &Subscription{hub: h, sink: sink, origin: rand.Int64() | 1}
+	h.add(topic, s)
 	return s, nil
 }
 
-// Start begins to deliver. Whatever commits after it has returned reaches the sink. The sink
-// may be offered messages before that, and can decline them until its client is ready.
+// Start begins to take messages. Whatever commits after it has returned reaches the sink, once [Subscription.SetAccess] allows it.
 func (s *Subscription) Start(ctx context.Context, past Past) (Start, error) {
 	start, pending, err := s.findStart(ctx, past)
 	if err != nil {
@@ -162,7 +168,7 @@ func (s *Subscription) atNextSnapshot(tell func(snapshot cursor.Snapshot, upToDa
 }
 
 func (s *Subscription) cursors() *cursor.Codec {
-	return s.hub.cursors.For(s.topic.Name, s.topic.Private)
+	return s.hub.cursors.For(s.room.topic.Name, s.room.topic.Private)
 }
 
 // Share says that the sink's connection has other subscriptions.
@@ -173,10 +179,15 @@ func (s *Subscription) offer(from *branch, now int64, messages ...*bridge.Messag
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
 	if err := panics.Catch("subscription", func() { s.offerLocked(from, now, messages) }); err != nil {
-		// Nothing may follow the lost message. Closing needs the room's lock, which the caller holds.
-		s.broken, s.mode = true, skipping
-		s.hub.catchUps.Go(func() { _ = panics.Catch("subscription", func() { s.fail(err) }) })
+		s.breakOff(err)
 	}
+}
+
+// breakOff lets nothing follow a lost message. The close comes later, because it needs locks that the caller holds.
+func (s *Subscription) breakOff(reason error) {
+	s.broken, s.mode = true, skipping
+	s.openUntil.Store(0)
+	s.hub.catchUps.Go(func() { _ = panics.Catch("subscription", func() { s.fail(reason) }) })
 }
 
 func (s *Subscription) offerLocked(from *branch, now int64, messages []*bridge.Message) {
@@ -185,11 +196,11 @@ func (s *Subscription) offerLocked(from *branch, now int64, messages []*bridge.M
 		case s.follower.closed, s.broken, m.Origin == s.origin:
 		case !m.Resumable():
 			if s.started {
-				s.sink.Deliver(m, now)
+				s.deliver(m, now)
 			}
 		case s.branch != from:
 		case s.mode == live:
-			if !s.sink.Deliver(m, now) {
+			if !s.deliver(m, now) {
 				s.mode = holding
 				s.hold(m)
 				s.hub.catchUpLocked(&s.follower, s.heldBacklog())
@@ -203,7 +214,7 @@ func (s *Subscription) offerLocked(from *branch, now int64, messages []*bridge.M
 func (s *Subscription) hold(m *bridge.Message) {
 	s.held = append(s.held, m)
 	s.recount(&s.counted.held, int(s.counted.held)+m.Size())
-	if s.heldBytes += m.Size(); s.heldBytes > maxHeldBytes || !s.sink.Account().HasSpare() {
+	if s.heldBytes += int32(m.Size()); s.heldBytes > maxHeldBytes || !s.sink.Account().HasSpare() {
 		s.mode = skipping
 	}
 }
@@ -212,7 +223,7 @@ func (s *Subscription) hold(m *bridge.Message) {
 func (s *Subscription) takeHeld() (held []*bridge.Message, isLive bool) {
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
-	s.recount(&s.counted.held, s.heldBytes) // Those that were taken before have been delivered.
+	s.recount(&s.counted.held, int(s.heldBytes)) // Those that were taken before have been delivered.
 	held, s.held, s.heldBytes = s.held, nil, 0
 	if len(held) == 0 && s.mode == holding {
 		s.mode, s.follower.stopCatchUp = live, nil

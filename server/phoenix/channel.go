@@ -1,6 +1,7 @@
 package phoenix
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"strings"
@@ -122,7 +123,7 @@ func (c *connection) refuseJoin(to address, err error, resumes bool) {
 	}
 	frame := c.replyFrame(to, "error", response)
 	// Only one reply at a time is delayed: a client that does not wait for it meets the rate limit instead.
-	last, now := &c.lastRefusal, time.Now()
+	last, now := cmp.Or(c.lastRefusal, new(refusedJoin)), time.Now()
 	switch since := now.Sub(last.sent); {
 	case since < 0:
 		c.out.SendNow(frame)
@@ -130,7 +131,7 @@ func (c *connection) refuseJoin(to address, err error, resumes bool) {
 		last.sent = now.Add(refusalDelay)
 		time.AfterFunc(refusalDelay, func() { c.out.SendNow(frame) })
 	default:
-		last.topic, last.sent = topic, now
+		c.lastRefusal = &refusedJoin{topic, now}
 		c.out.SendNow(frame)
 	}
 }

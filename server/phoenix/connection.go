@@ -21,11 +21,13 @@ type connection struct {
 	out     *socket.Outbox
 	session *session.Session
 	rejoins rejoins
-	// lastRefusal is the join that was refused last.
-	lastRefusal struct {
-		topic string
-		sent  time.Time
-	}
+	// lastRefusal is nil until a join has been refused.
+	lastRefusal *refusedJoin
+}
+
+type refusedJoin struct {
+	topic string
+	sent  time.Time
 }
 
 // Receive handles one frame.

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"pgcast/bridge"
 	"pgcast/internal/fair"
 	"pgcast/server/auth"
@@ -53,13 +55,22 @@ func (m *Manager) ForCaller(ctx context.Context, caller Caller) context.Context 
 	return m.services.Shares.Payer(caller.principal().Sender()).Attach(ctx)
 }
 
+type sendRates struct{ messages, bytes *rate.Limiter }
+
 // admitMessage counts a broadcast or a presence update against the socket's rates.
 func (s *Session) admitMessage(bytes int) error {
+	config := &s.manager.config
+	if s.sendRates == nil {
+		s.sendRates = &sendRates{
+			messages: rate.NewLimiter(rate.Limit(config.MessagesPerSecond), 2*config.MessagesPerSecond),
+			bytes:    rate.NewLimiter(rate.Limit(config.BytesPerSecond), config.byteBurst()),
+		}
+	}
 	switch now := time.Now(); {
-	case !s.messageRate.AllowN(now, 1):
+	case !s.sendRates.messages.AllowN(now, 1):
 		return ErrMessageRate
-	case !s.byteRate.AllowN(now, bytes):
-		return errByteRate.withLimit(s.manager.config.BytesPerSecond)
+	case !s.sendRates.bytes.AllowN(now, bytes):
+		return errByteRate.withLimit(config.BytesPerSecond)
 	default:
 		return nil
 	}
@@ -84,15 +95,15 @@ func (r *Request) heldBytes() int {
 }
 
 // admit counts a new join against the budgets.
-func (j *Join) admit(ctx context.Context, request *Request, identity *auth.Identity) error {
+func (j *Join) admit(ctx context.Context, request *Request) error {
 	if err := j.count(requestPart, request.heldBytes()); err != nil {
 		return err
 	}
-	if err := j.countToken(identity); err != nil || !request.Presence {
+	if err := j.countToken(j.identity.Load()); err != nil || !request.Presence {
 		return err
 	}
 	// The other nodes are asked for their members.
-	return j.session.manager.admitToBus(ctx, j.session.principal(identity).Sender(), j.topic, 0)
+	return j.session.manager.admitToBus(ctx, j.principal().Sender(), j.topic, 0)
 }
 
 // countToken counts the claims that a join keeps, and notes whose connection this is.
@@ -113,22 +124,6 @@ func (j *Join) count(part, bytes int) error {
 		j.replaceCount(part, bytes)
 	}
 	return err
-}
-
-// replaceCount is count for bytes that have been reserved already.
-func (j *Join) replaceCount(part, bytes int) {
-	j.out.Account().Add(-int(j.counted[part].Swap(int32(bytes))))
-	if j.view().state == ended {
-		j.uncountAll() // It may have ended, and been released, just before.
-	}
-}
-
-func (j *Join) uncount(part int) { j.out.Account().Add(-int(j.counted[part].Swap(0))) }
-
-func (j *Join) uncountAll() {
-	for part := range joinParts {
-		j.uncount(part)
-	}
 }
 
 // size is what a broadcast counts for against the socket's rate: about the bytes that the client sent.

@@ -29,6 +29,9 @@ func (s *Session) principal(identity *auth.Identity) authz.Principal {
 	return Caller{identity, s.caller.headers}.principal()
 }
 
+// principal is the holder of the join's present token.
+func (j *Join) principal() authz.Principal { return j.session.principal(j.identity.Load()) }
+
 // Authenticate identifies the sender of a request by the first credential that is not empty.
 func (m *Manager) Authenticate(r *http.Request, credentials ...string) (Caller, error) {
 	identity, err := m.services.Auth.Authenticate(r.Context(), cmp.Or(credentials...))
@@ -60,7 +63,11 @@ func (s *Session) identify(ctx context.Context, token string) (*auth.Identity, e
 	if token == "" || (strings.HasPrefix(token, "sb_") && !s.manager.services.Auth.IsKey(token)) {
 		return s.caller.Identity, checkExpiry(s.caller.Identity, time.Now())
 	}
-	return s.manager.services.Auth.Authenticate(ctx, token)
+	identity, err := s.manager.services.Auth.Authenticate(ctx, token)
+	if err == nil && *identity == *s.caller.Identity {
+		return s.caller.Identity, nil // One copy of the claims will do.
+	}
+	return identity, err
 }
 
 func checkExpiry(identity *auth.Identity, now time.Time) error {

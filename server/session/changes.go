@@ -50,7 +50,7 @@ type changeSink struct {
 }
 
 // followChanges checks the join's bindings for its present token, and starts or stops their
-// delivery. The caller holds j.checking, and must call announce if there is no error.
+// delivery. Calls must not overlap, and the caller must call announce if there is no error.
 func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 	request := j.changesRequest
 	if request == nil {
@@ -92,8 +92,6 @@ func (j *Join) isAccepted() bool { return j.session.JoinedIn(int(j.slot), j.topi
 
 // refreshChanges checks the bindings again for a new token.
 func (j *Join) refreshChanges(ctx context.Context) error {
-	j.checking.Lock()
-	defer j.checking.Unlock()
 	announce, err := j.followChanges(ctx)
 	if err == nil {
 		announce()
@@ -110,7 +108,7 @@ func (j *Join) setChanges(next *changes.Subscription) {
 	}
 }
 
-func (s *changeSink) Principal() authz.Principal { return s.session.principal(s.view().identity) }
+func (s *changeSink) Principal() authz.Principal { return s.principal() }
 
 // Deliver declines before the client has been told to expect changes, while its token has expired or a
 // revocation is unanswered, and when the row was checked for a token that has since been replaced.
@@ -120,15 +118,14 @@ func (s *changeSink) Deliver(changed []changes.Change, checkedFor *authz.Princip
 	default:
 		return false
 	}
-	join := s.view()
-	open := now < join.openUntil && join.identity.Claims == checkedFor.Claims
+	open := s.Join.subscription.IsOpen(now) && s.identity.Load().Claims == checkedFor.Claims
 	return open && s.out.Offer(s.changesRequest.Client.Frames(changed))
 }
 
 func (s *changeSink) WaitForCapacity(ctx context.Context) error {
 	select {
 	case <-s.announced:
-		return s.sink.WaitForCapacity(ctx)
+		return s.Join.subscription.WaitForCapacity(ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -39,7 +39,7 @@ func (j *Join) endsAt(identity *auth.Identity) time.Time {
 }
 
 func (j *Join) endIfExpired(now time.Time) bool {
-	identity := j.view().identity
+	identity := j.identity.Load()
 	end := j.endsAt(identity)
 	if end.IsZero() || now.Before(end) {
 		return false
@@ -51,13 +51,13 @@ func (j *Join) endIfExpired(now time.Time) bool {
 // awaitsBetterToken reports whether the join outlasts a refresh that has failed. It does if its own token
 // has expired, and so gives it nothing: some clients send that token again at each heartbeat.
 func (j *Join) awaitsBetterToken(failure error) bool {
-	return j.awaitsToken && checkExpiry(j.view().identity, time.Now()) != nil && !AsRefusal(failure).Temporary()
+	return j.awaitsToken && checkExpiry(j.identity.Load(), time.Now()) != nil && !AsRefusal(failure).Temporary()
 }
 
 // PublishOrHold is [Join.Publish] for a client that expects no answer, and so would not learn of a refusal.
 // While the token is expired, the broadcast waits for [Join.Refresh]. If none comes, done is never called.
 func (j *Join) PublishOrHold(ctx context.Context, b Broadcast, done func(error)) {
-	identity := j.view().identity
+	identity := j.identity.Load()
 	expired := checkExpiry(identity, time.Now())
 	if expired == nil || !j.awaitsToken {
 		j.Publish(ctx, b, done)
@@ -83,9 +83,9 @@ func (j *Join) publishHeld(ctx context.Context) {
 		return
 	}
 	j.held = nil
-	defer j.uncount(heldPart)
+	defer j.replaceCount(heldPart, 0)
 	for _, b := range held.waiting {
-		if held.subject == j.view().identity.Subject {
+		if held.subject == j.identity.Load().Subject {
 			j.publishAdmitted(ctx, b.Broadcast, b.done)
 		} else {
 			b.done(ErrWriteDenied)

@@ -100,13 +100,76 @@ func TestARevocationOfATokenThatIsBeingCheckedIsNotLost(t *testing.T) {
 		go join.Refresh(f.t.Context(), f.token("bob", time.Hour))
 		stale := f.nextCheck("bob", authz.ReadBroadcast)
 		f.revoke("bob")
+		recheck := f.nextCheck("bob", authz.ReadBroadcast)
 		f.sendUnstored("secret", 1)
 		stale <- allow
-		// The recheck is blocked on a mutex until now, which synctest cannot wait for.
-		recheck := <-f.checks
-		require.Equal(f.t, "bob", recheck.subject)
-		recheck.answer <- deny
+		f.expect()
+		recheck <- deny
 		f.expect("ended: Unauthorized")
+	})
+}
+
+func TestALateAnswerAboutAReplacedTokenChangesNothing(t *testing.T) {
+	for _, late := range []answer{allow, deny, noAnswer} {
+		withSession(t, func(f *fixture) {
+			join := f.join()
+			f.revoke("ann")
+			overtaken := f.nextCheck("ann", authz.ReadBroadcast)
+			f.sendUnstored("waited", 1)
+			go join.Refresh(f.t.Context(), f.token("bob", time.Hour))
+			f.nextCheck("bob", authz.ReadBroadcast) <- allow
+			f.expect("waited")
+			overtaken <- late
+			f.expect()
+
+			f.revoke("ann")
+			f.sendStored("for bob")
+			f.expect("for bob")
+		})
+	}
+}
+
+func TestAnEarlyAnswerAboutTheOldTokenDoesNotUndoARefresh(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		join := f.join()
+		f.revoke("ann")
+		old := f.nextCheck("ann", authz.ReadBroadcast)
+		go join.Refresh(f.t.Context(), f.token("bob", time.Hour))
+		stale := f.nextCheck("bob", authz.ReadBroadcast)
+		old <- allow
+		f.expect()
+		f.revoke("bob")
+		recheck := f.nextCheck("bob", authz.ReadBroadcast)
+		stale <- allow
+		f.sendStored("secret")
+		f.expect()
+		recheck <- deny
+		f.expect("ended: Unauthorized")
+	})
+}
+
+func TestALateDenialOfAReplacedTokenLeavesTheNewMember(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		join := f.join()
+		allowReads := func(subject string) {
+			f.nextCheck(subject, authz.ReadBroadcast) <- allow
+			f.nextCheck(subject, authz.ReadPresence) <- allow
+		}
+		tracked := inBackground(func() error { return join.Track(f.t.Context(), []byte("{}")) })
+		f.nextCheck("ann", authz.WritePresence) <- allow
+		allowReads("ann")
+		f.nextCheck("ann", authz.WritePresence) <- allow
+		require.NoError(f.t, tracked())
+		f.expect("members", "member joined")
+
+		f.revoke("ann")
+		allowReads("ann")
+		late := f.nextCheck("ann", authz.WritePresence)
+		go join.Refresh(f.t.Context(), f.token("bob", time.Hour))
+		allowReads("bob")
+		f.nextCheck("bob", authz.WritePresence) <- allow
+		f.expect("member joined")
+		late <- deny
 	})
 }
 
@@ -130,7 +193,7 @@ func TestTooManyWaitingMessagesEndTheJoinOnce(t *testing.T) {
 		f.revoke("ann")
 		pending := f.nextCheck("ann", authz.ReadBroadcast)
 		for range 3 {
-			f.sendUnstored("large", maxParkedBytes/2)
+			f.sendUnstored("large", 2<<20)
 		}
 		f.sendUnstored("after the loss", 1)
 		pending <- allow
@@ -189,5 +252,16 @@ func TestAMemberWhoIsRevokedWhileTrackingDoesNotStay(t *testing.T) {
 		f.nextCheck("ann", authz.WritePresence) <- deny
 		require.ErrorIs(f.t, tracked(), ErrWriteDenied)
 		f.expect("members", "member joined", "member left")
+	})
+}
+
+func TestNothingIsDeliveredBetweenTheEndOfAJoinAndItsRelease(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		join := f.join()
+		join.end()
+		f.revoke("ann")
+		f.sendStored("secret")
+		f.sendUnstored("secret", 1)
+		join.release()
 	})
 }

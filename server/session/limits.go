@@ -22,8 +22,6 @@ const (
 	databaseTimeout = 8 * time.Second
 	// maxStoredExponent is above any float's. Larger ones let a few bytes cost every node megabytes.
 	maxStoredExponent = 400
-	// maxParkedBytes bounds the unstored messages that wait while a join's permissions are checked again.
-	maxParkedBytes = 4 << 20
 )
 
 // Config is the policy for clients.

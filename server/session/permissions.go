@@ -12,53 +12,48 @@ import (
 // recheckRetry is how soon a periodic check is repeated if the database did not answer.
 const recheckRetry = 30 * time.Second
 
-// checkReads asks what an identity, or with nil the present one, may read, and adopts both. The caller holds j.checking.
-func (j *Join) checkReads(ctx context.Context, identity *auth.Identity) (gainedPresence bool, err error) {
-	identity, wanted, err := j.beginCheck(identity)
+// checkReads asks what an identity, or with nil the latest one, may read, and adopts both. A client that gains
+// the permission to see the members gets them, and one that may no longer be a member is removed.
+func (j *Join) checkReads(ctx context.Context, identity *auth.Identity) error {
+	check, err := j.beginCheck(identity)
 	if err != nil {
-		return false, err
+		return err
 	}
-	var reads authz.Permission
+	reads, err := j.askPolicies(ctx, check)
+	gainedPresence, err := j.finishCheck(check, reads, err)
+	if gainedPresence {
+		j.subscription.SendMembers()
+	}
+	if err == nil && j.view().tracked {
+		j.untrackIfDenied(ctx)
+	}
+	return err
+}
+
+// askPolicies fails unless at least one of the wanted permissions is granted.
+func (j *Join) askPolicies(ctx context.Context, check readCheck) (reads authz.Permission, err error) {
 	for _, read := range [...]authz.Permission{authz.ReadBroadcast, authz.ReadPresence} {
-		if wanted&read == 0 {
+		if check.wanted&read == 0 {
 			continue
 		}
-		allowed, err := j.session.manager.services.Permissions.Allowed(ctx, j.session.principal(identity), j.topic, read)
+		allowed, err := j.session.manager.services.Permissions.Allowed(ctx, j.session.principal(check.identity), j.topic, read)
 		if err != nil {
-			return false, err
+			return 0, err
 		}
 		if allowed {
 			reads |= read
 		}
 	}
 	if reads == 0 {
-		return false, errReadDenied(j.topic.Name)
+		return 0, errReadDenied(j.topic.Name)
 	}
-	return j.finishCheck(reads), nil
-}
-
-// recheck is checkReads for a join that has been accepted. A client that gains the
-// permission to see the members gets them, and one that may no longer be a member is removed.
-func (j *Join) recheck(ctx context.Context, identity *auth.Identity) error {
-	j.checking.Lock()
-	defer j.checking.Unlock()
-	gainedPresence, err := j.checkReads(ctx, identity)
-	if err != nil {
-		return err
-	}
-	if gainedPresence {
-		j.subscription.SendPresence()
-	}
-	if j.view().tracked {
-		j.untrackIfDenied(ctx)
-	}
-	return nil
+	return reads, nil
 }
 
 // recheckWhilePaused repeats the check until one has run with no revocation during it.
 func (j *Join) recheckWhilePaused() {
 	for j.keepRechecking() {
-		if err := j.recheck(context.Background(), nil); err != nil {
+		if err := j.checkReads(context.Background(), nil); err != nil {
 			j.End(err)
 		}
 	}
@@ -71,7 +66,7 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 	case err != nil && j.awaitsBetterToken(err):
 		return
 	case err != nil:
-	case *identity == *j.view().identity:
+	case *identity == *j.identity.Load():
 		return
 	case !j.session.joinRate.Allow():
 		err = errJoinRate
@@ -79,7 +74,7 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 		if err = j.countToken(identity); err != nil {
 			break
 		}
-		if err = j.recheck(ctx, identity); err == nil {
+		if err = j.checkReads(ctx, identity); err == nil {
 			err = errors.Join(j.subscription.SetSubject(identity.Subject), j.refreshChanges(ctx))
 		}
 	}
@@ -110,7 +105,7 @@ func (j *Join) periodicCheck() {
 		return
 	}
 	j.session.inBackground(func() {
-		switch err := j.recheck(context.Background(), nil); {
+		switch err := j.checkReads(context.Background(), nil); {
 		case err == nil:
 		case AsRefusal(err).Temporary():
 			j.session.recheckWithin(recheckRetry)
@@ -122,7 +117,7 @@ func (j *Join) periodicCheck() {
 
 // schedule sets the session's timer for this join's expiry and its next periodic check.
 func (j *Join) schedule() {
-	j.session.wakeBy(j.endsAt(j.view().identity))
+	j.session.wakeBy(j.endsAt(j.identity.Load()))
 	if j.topic.Private || j.resume {
 		j.session.recheckWithin(j.session.manager.config.RecheckInterval)
 	}

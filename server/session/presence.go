@@ -6,7 +6,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"pgcast/bridge"
 	"pgcast/bridge/authz"
 )
 
@@ -23,7 +22,7 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	}
 	// A client may track without having asked for the members. It then gets them too, if it may.
 	if j.want(authz.ReadPresence) {
-		if err := j.recheck(ctx, nil); err != nil {
+		if err := j.checkReads(ctx, nil); err != nil {
 			j.End(err)
 			return err
 		}
@@ -32,7 +31,7 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 		j.presenceKey = uuid.NewString()
 	}
 	size := len(j.presenceKey) + len(state)
-	if err := j.session.manager.admitToBus(ctx, j.session.principal(j.view().identity).Sender(), j.topic, size); err != nil {
+	if err := j.session.manager.admitToBus(ctx, j.principal().Sender(), j.topic, size); err != nil {
 		return err
 	}
 	// The entry that is there now stays if the new one is refused, so until then both count.
@@ -40,8 +39,7 @@ func (j *Join) Track(ctx context.Context, state []byte) error {
 	if err := account.Reserve(memberBytes + size); err != nil {
 		return err
 	}
-	j.setTracked(true)
-	err := j.subscription.Track(j.presenceKey, j.view().identity.Subject, state)
+	err := j.subscription.Track(j.presenceKey, j.identity.Load().Subject, state)
 	if err == nil {
 		j.replaceCount(presencePart, memberBytes+size)
 	} else {
@@ -64,28 +62,20 @@ func (j *Join) requireMembership(ctx context.Context) error {
 
 // untrackIfDenied removes the presence of a client that may not be a member, and reports whether that is so.
 func (j *Join) untrackIfDenied(ctx context.Context) bool {
-	denied := j.topic.Private && errors.Is(j.requireMembership(ctx), ErrWriteDenied)
+	identity := j.identity.Load()
+	// A denial of a token that has been replaced meanwhile says nothing about the new one.
+	denied := j.topic.Private && errors.Is(j.requireMembership(ctx), ErrWriteDenied) && identity == j.identity.Load()
 	if denied {
 		j.Untrack()
 	}
 	return denied
 }
 
-// WithMembers calls use, which must not block, with the members that the client
-// may see. No change of presence is delivered until it has returned.
-func (j *Join) WithMembers(use func([]*bridge.Member)) {
-	j.subscription.WithPresence(func(snapshot *bridge.PresenceChange) {
-		if j.takeMembers() {
-			use(snapshot.Joins)
-		} else {
-			use(nil)
-		}
-	})
-}
+// AnswerWithMembers has [Client.Frame] answer a request. See [hub.Subscription.AnswerWithMembers].
+func (j *Join) AnswerWithMembers(request string) { j.subscription.AnswerWithMembers(request) }
 
 // Untrack removes the client's presence.
 func (j *Join) Untrack() {
-	j.setTracked(false)
+	j.replaceCount(presencePart, 0)
 	j.subscription.Untrack()
-	j.uncount(presencePart)
 }

@@ -55,28 +55,31 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 	j := &Join{
 		client: client, out: s.out, session: s, topic: request.Topic, slot: uint8(request.Slot), awaitsToken: request.AwaitsToken,
 		self: request.Self, resume: request.Past.Resume, presenceKey: request.PresenceKey, changesRequest: request.Changes,
-		identity: identity, candidate: identity, wanted: authz.ReadBroadcast, awaitsMembers: request.Presence,
+		candidate: identity, wanted: authz.ReadBroadcast,
 	}
+	j.identity.Store(identity)
 	if request.Presence || !j.topic.Private {
 		j.wanted |= authz.ReadPresence
 	}
-	if err := j.admit(ctx, &request, identity); err != nil {
-		j.uncountAll()
+	if err := j.admit(ctx, &request); err != nil {
+		j.end()
 		return nil, err
 	}
-	j.checking.Lock()
-	defer j.checking.Unlock()
 	// Subscribing comes before the check, so that no revocation can fall between the two.
 	if j.subscription, err = s.manager.services.Hub.Subscribe(ctx, j.topic, sink{j}); err != nil {
-		j.uncountAll()
+		j.end()
 		return nil, err
+	}
+	if request.Presence {
+		j.subscription.AwaitMembers()
 	}
 	if err := j.start(ctx, request.Past); err != nil {
 		j.Leave()
 		return nil, err
 	}
+	j.schedule()
 	if request.Presence {
-		j.subscription.SendPresence()
+		j.subscription.SendMembers()
 	}
 	return j, nil
 }
@@ -113,7 +116,7 @@ func (s *Session) checkRequest(request *Request) error {
 }
 
 func (j *Join) start(ctx context.Context, past hub.Past) error {
-	if _, err := j.checkReads(ctx, nil); err != nil {
+	if err := j.checkReads(ctx, nil); err != nil {
 		return err
 	}
 	announceChanges, err := j.followChanges(ctx)
@@ -127,18 +130,17 @@ func (j *Join) start(ctx context.Context, past hub.Past) error {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
 		defer cancel()
-		past.Reader = j.session.principal(j.view().identity)
+		past.Reader = j.principal()
 		ctx = j.session.manager.services.Shares.Payer(past.Reader.Sender()).Attach(ctx)
 	}
 	start, err := j.subscription.Start(ctx, past)
 	if err != nil {
 		return err
 	}
-	if err := j.accept(start, announceChanges); err != nil {
-		return err
-	}
-	j.schedule()
-	return nil
+	return j.accept(func() {
+		j.client.Accepted(start)
+		announceChanges()
+	})
 }
 
 // Client returns the protocol's side of the join.
@@ -163,7 +165,6 @@ func (j *Join) release() {
 	j.stopChanges()
 	j.subscription.Close()
 	j.session.remove(j)
-	j.uncountAll()
 }
 
 // WhenLive calls tell once the database is being read, or with false if that takes longer than timeout.

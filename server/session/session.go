@@ -1,11 +1,10 @@
 package session
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -32,10 +31,13 @@ type Session struct {
 	out        Outbox
 	connection hub.Connection
 
-	joinRate, messageRate, byteRate *rate.Limiter
+	joinRate rate.Limiter
+	// sendRates is made for the first message, by the goroutine that reads the connection.
+	sendRates *sendRates
 
-	mu    sync.Mutex
-	joins map[string]*Join
+	mu sync.Mutex
+	// joins is sorted by slot and name. A map would take ten times the memory for the usual single join.
+	joins []*Join
 	// One timer serves the expiries and the periodic checks of all joins.
 	timer     *time.Timer
 	wakeAt    time.Time
@@ -45,15 +47,7 @@ type Session struct {
 // Open starts a session that delivers to out. The caller must Close it.
 func (m *Manager) Open(caller Caller, out Outbox) *Session {
 	out.Account().Add(sessionBytes + len(caller.headers) + len(caller.Claims))
-	return &Session{
-		manager:     m,
-		caller:      caller,
-		out:         out,
-		joinRate:    rate.NewLimiter(rate.Limit(m.config.JoinsPerSecond), 2*m.config.MaxTopics),
-		messageRate: rate.NewLimiter(rate.Limit(m.config.MessagesPerSecond), 2*m.config.MessagesPerSecond),
-		byteRate:    rate.NewLimiter(rate.Limit(m.config.BytesPerSecond), m.config.byteBurst()),
-		joins:       map[string]*Join{},
-	}
+	return &Session{manager: m, caller: caller, out: out, joinRate: *rate.NewLimiter(rate.Limit(m.config.JoinsPerSecond), 2*m.config.MaxTopics)}
 }
 
 // Close leaves every topic.
@@ -75,21 +69,23 @@ func (s *Session) Joined(name string) *Join { return s.JoinedIn(0, name) }
 func (s *Session) JoinedIn(slot int, name string) *Join {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.joins[joinKey(slot, name)]
+	if place, found := s.find(slot, name); found {
+		return s.joins[place]
+	}
+	return nil
 }
 
-// joinKey cannot confuse two joins, because no topic's name has a NUL.
-func joinKey(slot int, name string) string {
-	if slot == 0 {
-		return name
-	}
-	return name + "\x00" + strconv.Itoa(slot)
+// find returns where a join is in s.joins, or where it belongs. The caller holds s.mu.
+func (s *Session) find(slot int, name string) (place int, found bool) {
+	return slices.BinarySearchFunc(s.joins, name, func(j *Join, name string) int {
+		return cmp.Or(cmp.Compare(int(j.slot), slot), cmp.Compare(j.topic.Name, name))
+	})
 }
 
 func (s *Session) allJoins() []*Join {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Values(s.joins))
+	return slices.Clone(s.joins)
 }
 
 func (s *Session) full() bool {
@@ -102,19 +98,19 @@ func (s *Session) add(join *Join) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Marking one other join is enough: if there are several, they are all marked already.
-	for _, other := range s.joins {
-		other.subscription.Share(&s.connection)
+	if len(s.joins) > 0 {
+		s.joins[0].subscription.Share(&s.connection)
 		join.subscription.Share(&s.connection)
-		break
 	}
-	s.joins[joinKey(int(join.slot), join.topic.Name)] = join
+	place, _ := s.find(int(join.slot), join.topic.Name)
+	s.joins = slices.Insert(s.joins, place, join)
 }
 
 func (s *Session) remove(join *Join) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.joins[joinKey(int(join.slot), join.topic.Name)] == join {
-		delete(s.joins, joinKey(int(join.slot), join.topic.Name))
+	if place, found := s.find(int(join.slot), join.topic.Name); found && s.joins[place] == join {
+		s.joins = slices.Delete(s.joins, place, place+1)
 	}
 }
 

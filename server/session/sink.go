@@ -11,45 +11,20 @@ import (
 // sink is a join as the hub sees it.
 type sink struct{ *Join }
 
-// Deliver runs once for every message and subscriber, so it usually takes no lock.
-func (s sink) Deliver(m *bridge.Message, now int64) bool {
-	until := &s.broadcastsUntil
-	if m.Presence != nil {
-		until = &s.presenceUntil
-	}
-	if now < until.Load() {
-		return s.write(m)
-	}
-	return s.deliverOrPark(m, now)
-}
-
-func isStored(m *bridge.Message) bool { return m.Resumable() || m.Replayed }
-
-// write queues a message for the socket. A full queue declines only one that can be read again.
-func (j *Join) write(m *bridge.Message) (taken bool) {
-	frame := j.client.Frame(m)
+// Deliver queues a message for the socket. A full queue declines only one that can be read again.
+func (s sink) Deliver(m *bridge.Message) (taken bool) {
+	frame := s.client.Frame(m)
 	switch {
 	case frame == nil:
-	case isStored(m):
-		return j.out.Offer(frame)
+	case m.Stored():
+		return s.out.Offer(frame)
 	default:
-		j.out.Send(frame)
+		s.out.Send(frame)
 	}
 	return true
 }
 
-func (s sink) WaitForCapacity(ctx context.Context) error {
-	opened := s.whenOpen()
-	if opened == nil {
-		return s.out.WaitForCapacity(ctx)
-	}
-	select {
-	case <-opened:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+func (s sink) WaitForCapacity(ctx context.Context) error { return s.out.WaitForCapacity(ctx) }
 
 func (s sink) Account() *budget.Account { return s.out.Account() }
 

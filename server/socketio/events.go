@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-	"sync/atomic"
 
 	"github.com/tidwall/gjson"
 
@@ -69,16 +68,7 @@ func (c *connection) subscribe(ctx context.Context, ackID, channel string) {
 		c.failSubscription(ackID, channel, c.handler.sessions.Refuse(err))
 		return
 	}
-	join.WithMembers(func(present []*bridge.Member) {
-		members := []member{}
-		for _, m := range bridge.People(present) {
-			members = append(members, memberOf(m))
-		}
-		if ackID != "" {
-			c.out.Send(ackFrame(ackID, object{"ok": true, "channel": channel, "presence": object{"members": members}}))
-		}
-		join.Client().(*subscription).hasMembers.Store(true)
-	})
+	join.AnswerWithMembers(ackID)
 }
 
 func (c *connection) publish(ctx context.Context, ackID, channel string, body gjson.Result) {
@@ -139,8 +129,8 @@ func (c *connection) failSubscription(ackID, channel string, refusal *session.Re
 type subscription struct {
 	conn    *connection
 	channel string
-	// hasMembers is set once the client has the list that changes of presence apply to.
-	hasMembers atomic.Bool
+	// hasMembers is set once the client has the list that changes of presence apply to. Only Frame uses it.
+	hasMembers bool
 }
 
 // Accepted does nothing: the answer waits for the members.
@@ -149,12 +139,29 @@ func (*subscription) Accepted(hub.Start) {}
 // Checkpoint does nothing: these clients do not resume.
 func (*subscription) Checkpoint(string) {}
 
-// Frame returns the frame that all Socket.IO clients share.
+// Frame returns the frame that all Socket.IO clients share, or the answer to realtime:subscribe.
 func (s *subscription) Frame(m *bridge.Message) []byte {
-	if m.Presence != nil && !s.hasMembers.Load() {
+	switch {
+	case m.Presence == nil:
+	case m.Kind == bridge.KindMembers:
+		s.hasMembers = true
+		return subscribedFrame(m.ID, s.channel, m.Presence.Joins)
+	case !s.hasMembers:
 		return nil
 	}
 	return m.Encoded(shared)
+}
+
+// subscribedFrame returns nil if the client wants no answer.
+func subscribedFrame(ackID, channel string, present []*bridge.Member) []byte {
+	if ackID == "" {
+		return nil
+	}
+	members := []member{}
+	for _, m := range bridge.People(present) {
+		members = append(members, memberOf(m))
+	}
+	return ackFrame(ackID, object{"ok": true, "channel": channel, "presence": object{"members": members}})
 }
 
 // Ended tells the client, in realtime:error.
