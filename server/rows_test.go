@@ -72,7 +72,7 @@ func TestRowsAreGivenOnlyForALiveWatchAndATopicThatTheCallerMayJoin(t *testing.T
 		{ann, "project:7", "table=grants", http.StatusNotFound},
 		{ann, "project:7", "", http.StatusUnprocessableEntity},
 		{ann, "project:7", "table=%00", http.StatusUnprocessableEntity},
-		{ann, "project:7", "table=issues&limit=10001", http.StatusUnprocessableEntity},
+		{ann, "project:7", "table=issues&limit=16001", http.StatusUnprocessableEntity},
 		{ann, "project:7", "table=issues&after=1", http.StatusUnprocessableEntity},
 		{ann, "project:7", fmt.Sprintf("table=issues&after=%x", `["1') or ('1"]`), http.StatusUnprocessableEntity},
 		{ann, "project:7", fmt.Sprintf("table=issues&after=%x", `["1","2"]`), http.StatusUnprocessableEntity},
@@ -133,6 +133,7 @@ func TestRowsAreTheRecordsOfTheirEvents(t *testing.T) {
 		{"text", `it's a:b%/"é"`}, {"citext", "MiXed"}, {"uuid", "6f9619ff-8b86-d011-b42d-00c04fc964ff"}, {"feeling", "calm"}, {"boolean", "true"},
 		{"timestamptz", "2027-01-02 03:04:05+09"}, {"numeric", "1.50"}, {"float8", "1e30"}, {"bytea", "ab"}, {"int[]", "{1,2}"},
 		{"jsonb", `"word"`}, {"json", `{"a": "\u0000"}`}, {"interval", "1 day"}, {"char(3)", "a"},
+		{"text", `\",[{\`}, {"jsonb", `{"a": ["]", null]}`}, {"text[]", `{"a,b",NULL}`}, {"time", "24:00"}, {"point", "(1,2)"},
 		{"date", "infinity"}, {"date", "0044-03-15 BC"},
 	} {
 		table := fmt.Sprintf("t%d", i)
@@ -159,16 +160,21 @@ func TestPagesGoByKeyAndAreBounded(t *testing.T) {
 		create table odd1 partition of "Odd Name" for values with (modulus 2, remainder 1);
 		insert into "Odd Name" select a, b, a || b from unnest(array['a', 'B', 'c''"', 'D']) a, unnest('{2,10,11}'::int[]) b;
 		create table wide (id int primary key, body text);
-		insert into wide select n, repeat('x', case when n <= 5 then 1500000 else 0 end) from generate_series(1, 10010) n;
+		insert into wide select n, repeat('x', case when n <= 5 then 1500000 else 0 end) from generate_series(1, 20010) n;
 		select realtime.watch('"Odd Name"', 'odd', live => true), realtime.watch('wide', 'wide', live => true)`)
 
 	bodies, lengths := allRows(t, node, "odd", "table=Odd+Name&limit=4", "body")
 	require.ElementsMatch(t, pgtest.Value[[]string](db, `select array_agg(body) from "Odd Name"`), bodies)
-	require.Equal(t, []int{4, 4, 4}, lengths)
+	require.Equal(t, []int{4, 4, 4, 0}, lengths)
+
+	db.Exec(`create table paths (path int[] primary key); insert into paths values ('{}'), ('{1}'), ('{1,2}'), ('{2}');
+		select realtime.watch('paths', 'paths', live => true)`)
+	paths, _ := allRows(t, node, "paths", "table=paths&limit=3", "path")
+	require.ElementsMatch(t, []string{"[]", "[1]", "[1,2]", "[2]"}, paths)
 
 	ids, lengths := allRows(t, node, "wide", "table=wide", "id")
 	require.Equal(t, pgtest.Value[[]string](db, "select array_agg(id::text order by id) from wide"), ids)
-	require.Equal(t, []int{3, 2500, 7507}, lengths)
+	require.Equal(t, []int{3, 4000, 16000, 7}, lengths)
 
 	response := requestRows(node, apptest.SecretKey, "wide", "table=wide", "Accept-Encoding", "gzip")
 	unzipped, err := gzip.NewReader(strings.NewReader(response.Body))
@@ -176,6 +182,29 @@ func TestPagesGoByKeyAndAreBounded(t *testing.T) {
 	size, err := io.Copy(io.Discard, unzipped)
 	require.NoError(t, err)
 	require.Greater(t, size, int64(10*len(response.Body)))
+}
+
+func TestAPageCanListItsRowsColumnByColumn(t *testing.T) {
+	db, node := start(t)
+	db.Exec(`create table notes (id int primary key, "it's ""%s""" text, part numeric, value1 jsonb, columns float8);
+		insert into notes values (1, 'a', 1.50, '{"b": [1]}', 2.5), (2, null, null, null, null);
+		select realtime.watch('notes', 'notes', live => true), realtime.watch('notes', 'notes:{id}', name => 'one', columns => '{id,part}', live => true)`)
+	require.JSONEq(t, `{"id":[1,2], "it's \"%s\"":["a",null], "part":[1.5,null], "value1":[{"b":[1]},null], "columns":[2.5,null]}`,
+		pageOfRows(t, node, "notes", "table=notes&columnar=true").Get("columns").Raw)
+	require.JSONEq(t, `{"id":[], "part":[]}`, pageOfRows(t, node, "notes:3", "table=notes&columnar=true").Get("columns").Raw)
+	require.Equal(t, pgtest.Value[string](db, "select array_to_json(array(select jsonb_object_keys(to_jsonb(n)) from notes n where id = 1))::text"),
+		pageOfRows(t, node, "notes", "table=notes").Get("rows.0.@keys").Raw, "a row's members are in the order of its events'")
+}
+
+// A function takes at most 100 arguments, and a query has at most 1,664 results.
+func TestAPageMayHaveAsManyColumnsAsATable(t *testing.T) {
+	db, node := start(t)
+	db.Exec(pgtest.Value[string](db, `select format('create table wide (id int primary key, %s)',
+		string_agg(format('c%s %s', n, (array['int', 'text', 'numeric'])[1 + n % 3]), ', ')) from generate_series(1, 1599) n`))
+	db.Exec(`insert into wide (id, c1598) select n, n from generate_series(1, 300) n; select realtime.watch('wide', 'wide', live => true)`)
+	values, lengths := allRows(t, node, "wide", "table=wide", "c1598")
+	require.Equal(t, pgtest.Value[[]string](db, "select array_agg(id::text order by id) from wide"), values)
+	require.Len(t, lengths, 2, "the names and the NULLs count toward a page's bytes")
 }
 
 func TestAPagesCursorIsOfTheSameInstantAsItsRows(t *testing.T) {
@@ -245,6 +274,6 @@ func TestALoadReadsOnlyItsTopicsRows(t *testing.T) {
 	const rowsRead = "select seq_tup_read + idx_tup_fetch from pg_stat_xact_user_tables where relname = 'issues';"
 	results, err := db.Conn().PgConn().Exec(t.Context(), "select page from realtime._read_rows('org:o4', true, 'issues', null, 10);"+rowsRead).ReadAll()
 	require.NoError(t, err)
-	require.EqualValues(t, 10, gjson.GetBytes(results[0].Rows[0][0], "rows.#").Int())
+	require.EqualValues(t, 10, gjson.GetBytes(results[0].Rows[0][0], "columns.id.#").Int())
 	require.Less(t, gjson.ParseBytes(results[1].Rows[0][0]).Int(), int64(20))
 }

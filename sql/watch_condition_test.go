@@ -25,7 +25,7 @@ func TestAnOverloadOnThePathDoesNotRunAsTheTablesOwner(t *testing.T) {
 				create function public.cardinality(text[]) returns int language sql return nextval('borrowed');
 				create function public.concat(int) returns text language sql return nextval('borrowed')`)
 			expectSent(t, db, "insert into items values (1, '{a}')", `t INSERT {"id": 1, "tags": ["a"]}`)
-			require.Contains(t, pgtest.Value[string](db, "select page from realtime._read_rows('t', true, 'items', null, 10)"), `"tags":["a"]`)
+			require.Contains(t, pgtest.Value[string](db, "select page from realtime._read_rows('t', true, 'items', null, 10)"), `"tags":[["a"]]`)
 			require.False(t, pgtest.Value[bool](db, "select is_called from borrowed"))
 		})
 	}

@@ -20,11 +20,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"pgcast/bridge"
+	"pgcast/internal/columnar"
 	"pgcast/internal/database"
 )
 
-// MaxRows is the length of the longest page. It also bounds a page's bytes: see realtime._page_query.
-const MaxRows = 10_000
+// MaxRows is the length of the longest page. A page's bytes are bounded too: see realtime._page_query.
+const MaxRows = 16_000
 
 const (
 	// maxQueries leaves the rest of the pool to other work.
@@ -65,6 +66,8 @@ type Request struct {
 	After string
 	// Limit is from 1 to [MaxRows].
 	Limit int
+	// Columnar asks for "columns", as Postgres gives them, in place of "rows".
+	Columnar bool
 }
 
 // Loader reads pages, a few at a time.
@@ -107,9 +110,24 @@ func (l *Loader) Page(ctx context.Context, request Request) ([]byte, error) {
 		return nil, fmt.Errorf("read the rows of %s: %w", request.Table, err)
 	case refusal != "":
 		return nil, fmt.Errorf("table %s: %w: %s", request.Table, refusals[refusal], detail)
-	default:
+	case request.Columnar:
 		return bridge.ValidText(page), nil
+	default:
+		return withRows(bridge.ValidText(page)), nil
 	}
+}
+
+// withRows replaces a page's last member, "columns", with "rows".
+func withRows(page []byte) []byte {
+	head, columns := columnar.Cut(string(page))
+	result := append(make([]byte, 0, 2*len(page)), head+`,"rows":[`...)
+	for i, row := range columnar.Rows(columns) {
+		if i > 0 {
+			result = append(result, ',')
+		}
+		result = append(result, row...)
+	}
+	return append(result, "]}"...)
 }
 
 func (l *Loader) awaitTurn(ctx context.Context) error {

@@ -1,5 +1,6 @@
 // A double holds any number of up to 15 digits with a modest exponent, so most text needs no second look.
-const longNumber = /(^|[\s:,[])-?\d([\d.]{15}|[\d.]*e[+-]?\d\d)/i
+// The match goes to the number's end, or a string such as "commit 12e45f" would pass for one.
+const longNumber = /(^|[\s:,[])-?\d([\d.]{15}|[\d.]*e[+-]?\d\d)[\d.e+-]*\s*([,\]}]|$)/i
 const stringOrNumber = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.e+-]*/gi
 
 const significantDigits = (/** @type {string} */ number) => number.replace(/e.*|\D/gi, '').replace(/^0+/, '').replace(/0+$/, '')

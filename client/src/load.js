@@ -42,16 +42,34 @@ export async function getPage({ baseUrl, credentials }, kind, topic, parameters)
  * With initial rows, it asks for one row only. That shows whether a live watch sends to the topic, and gives the table's name and key.
  *
  * @param {Socket} socket @param {Source} source @param {() => boolean} isWanted @param {Loaded} [initial]
- * @returns {Promise<Loaded & { ofOneInstant: boolean }>}
+ * @returns {Promise<Omit<Loaded, 'rows'> & { rows: Iterable<Row>, ofOneInstant: boolean }>}
  */
 export async function loadRows(socket, { topic, table, isPrivate }, isWanted, initial) {
   const pages = []
   let after
   do {
-    const page = await getPage(socket, 'rows', topic, { table, private: isPrivate, after, limit: initial && 1 })
+    const page = await getPage(socket, 'rows', topic, { table, private: isPrivate, columnar: true, after, limit: initial && 1 })
     if (initial) return { ...page, rows: initial.rows, cursor: initial.cursor, ofOneInstant: false }
     pages.push(page)
     after = page.next
   } while (after && isWanted())
-  return { ...pages[0], rows: pages.flatMap(({ rows }) => rows), ofOneInstant: pages.length === 1 }
+  return { ...pages[0], rows: rowsOf(pages), ofOneInstant: pages.length === 1 }
+}
+
+/**
+ * Rows are made only when they are asked for, so that the join can be on its way meanwhile.
+ *
+ * @param {{ columns: Record<string, any[]> }[]} pages
+ */
+function* rowsOf(pages) {
+  for (const { columns } of pages) {
+    const names = Object.keys(columns)
+    const lists = Object.values(columns)
+    for (let i = 0; i < lists[0].length; i++) {
+      /** @type {Row} A copy has every name as its own property, even `__proto__`. */
+      const row = { ...columns }
+      for (let c = 0; c < names.length; c++) row[names[c]] = lists[c][i]
+      yield row
+    }
+  }
 }

@@ -85,8 +85,9 @@ export class Table {
       if (!isWanted()) return
       if (String(layout.key) !== String(this.#layout.key)) this.#base = []
       this.#layout = layout
-      this.#edits = [...this.#base.map((row) => ({ row, removed: true })), ...rows.map((row) => ({ row }))]
       this.#subscription?.start(cursor)
+      this.#edits = this.#base.map((row) => ({ row, removed: true }))
+      for (const row of rows) this.#edits.push({ row })
       if (ofOneInstant) this.#show({ rows: this.#apply() })
     } catch (cause) {
       if (!isWanted()) return

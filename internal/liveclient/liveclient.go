@@ -3,17 +3,21 @@
 package liveclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/gorilla/websocket"
 	"github.com/tidwall/gjson"
 
+	"pgcast/internal/columnar"
 	"pgcast/internal/phoenixclient"
 )
 
@@ -49,14 +53,20 @@ func (t *Table) Follow(ctx context.Context, addr string, onCommit func() error) 
 	}
 	defer socket.Conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.Conn.Close() })()
+	var pages [][]columnar.Column
 	if t.cursor == "" {
-		if err := t.load(ctx, addr); err != nil {
+		if pages, err = t.load(ctx, addr); err != nil {
 			return err
 		}
 	}
 	type object = map[string]any
 	config := object{"private": true, "broadcast": object{"resume": object{"after": t.cursor, "commits": true}}}
-	if _, err = socket.Send(phoenixclient.TopicPrefix+t.Topic, "phx_join", object{"config": config}); err == nil {
+	_, err = socket.Send(phoenixclient.TopicPrefix+t.Topic, "phx_join", object{"config": config})
+	// As in the JavaScript client, the rows are put together while the node answers the join.
+	if pages != nil {
+		t.replaceRows(pages)
+	}
+	if err == nil {
 		err = t.receive(socket, onCommit)
 	}
 	if errors.Is(err, ErrStop) {
@@ -94,46 +104,52 @@ func (t *Table) receive(socket *phoenixclient.Client, onCommit func() error) err
 	}
 }
 
-func (t *Table) load(ctx context.Context, addr string) error {
-	rows := map[string]string{}
-	var cursor, after string
+// load returns every page, and takes the key and the cursor of the first.
+func (t *Table) load(ctx context.Context, addr string) (pages [][]columnar.Column, err error) {
+	var first, after string
 	for {
 		page, err := t.page(ctx, addr, after)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if after == "" {
-			t.key, cursor = page.Get("key.0").Str, page.Get("cursor").Str
-		}
-		page.Get("rows").ForEach(func(_, row gjson.Result) bool {
-			rows[row.Get(t.key).Raw] = row.Raw
-			return true
-		})
-		if after = page.Get("next").Str; after == "" {
-			t.Rows, t.cursor = rows, cursor
-			t.Loads++
-			return nil
+		head, columns := columnar.Cut(page)
+		first, pages = cmp.Or(first, head), append(pages, columns)
+		if after = gjson.Get(head, "next").Str; after == "" {
+			t.key, t.cursor = gjson.Get(first, "key.0").Str, gjson.Get(first, "cursor").Str
+			return pages, nil
 		}
 	}
 }
 
-func (t *Table) page(ctx context.Context, addr, after string) (page gjson.Result, err error) {
+func (t *Table) replaceRows(pages [][]columnar.Column) {
+	t.Rows = make(map[string]string, len(pages[0][0].Values))
+	for _, columns := range pages {
+		key := slices.IndexFunc(columns, func(c columnar.Column) bool { return gjson.Parse(c.Name).Str == t.key })
+		for i, row := range columnar.Rows(columns) {
+			t.Rows[columns[key].Values[i]] = string(row)
+		}
+	}
+	t.Loads++
+}
+
+func (t *Table) page(ctx context.Context, addr, after string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	query := url.Values{"private": {"true"}, "table": {t.Name}, "limit": {t.PageRows}, "after": {after}}
+	query := url.Values{"private": {"true"}, "table": {t.Name}, "columnar": {"true"}, "limit": {t.PageRows}, "after": {after}}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/realtime/v1/rows/"+url.PathEscape(t.Topic)+"?"+query.Encode(), nil)
 	if err != nil {
-		return page, err
+		return "", err
 	}
 	request.Header.Set("Authorization", "Bearer "+t.Token)
 	response, err := t.HTTP.Do(request)
 	if err != nil {
-		return page, err
+		return "", err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	var body strings.Builder
+	_, err = io.Copy(&body, response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("load rows: %s: %s", response.Status, body)
+		err = fmt.Errorf("load rows: %s: %s", response.Status, &body)
 	}
-	return gjson.ParseBytes(body), err
+	return body.String(), err
 }

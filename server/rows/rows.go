@@ -107,6 +107,9 @@ func parseRequest(c echo.Context) (request live.Request, err error) {
 	if err != nil || request.Limit < 1 || request.Limit > live.MaxRows {
 		return request, session.Invalid("limit must be a whole number from 1 to %d", live.MaxRows)
 	}
+	if request.Columnar, err = web.QueryFlag(c, "columnar"); err != nil {
+		return request, err
+	}
 	request.Topic.Private, err = web.QueryFlag(c, "private")
 	return request, err
 }

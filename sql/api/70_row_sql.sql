@@ -144,10 +144,11 @@ return (select coalesce(string_agg(part, ' || ' order by chunk), $$'{}'::jsonb$$
 -- SQL that reads the row called row_name, for the table as it is now, to be run as runs_as. Careful SQL is slower,
 -- and no value makes it raise. topic is NULL if one of its columns is gone. path is the search path that the condition needs,
 -- if any. texts has the text of the values that JSON does not give back exactly, for policies to judge.
+-- columns are the names of the image's members, and images their expressions.
 -- version changes whenever SQL that was made earlier would no longer do.
 create or replace function realtime._row_sql(relation oid, definition jsonb, row_name text, careful boolean, runs_as name default current_user,
   out topic text, out condition text, out path text, out image text, out texts text, out key text,
-  out key_columns text[], out topic_columns text[], out operations text[], out version text)
+  out key_columns text[], out topic_columns text[], out operations text[], out version text, out columns text[], out images text[])
 language plpgsql stable set search_path = pg_catalog, pg_temp set quote_all_identifiers = off set jit = off
 set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'postgres' set extra_float_digits = 1 set bytea_output = 'hex' as $$
 declare
@@ -156,7 +157,7 @@ declare
   tested jsonb; -- Maps the names in the condition to the columns' numbers.
   filter text := definition ->> 'bound';
   alias text := definition -> 'address' ->> 1;
-  names text[]; images text[]; all_plain boolean;
+  all_plain boolean;
 begin
   key_columns := array(select name from realtime._key_of(relation));
   key := (select 'concat(' || string_agg(format('%s.%I', row_name, name), $f$, ',', $f$) || ')' from unnest(key_columns) name);
@@ -188,7 +189,7 @@ begin
       when base.oid = 'jsonb'::regtype then $f$case when jsonb_typeof(%s) = 'null' then 'null' end$f$
       when base.oid <> all ('{bool,int2,int4,int8,numeric,text,varchar,bpchar,uuid,date,time,timetz,timestamp,timestamptz,bytea}'::regtype[])
         then 'case when num_nulls(%1$s) = 0 then concat(%1$s) end' end, value) order by attnum)) end
-  into names, images, all_plain, texts
+  into columns, images, all_plain, texts
   from pg_attribute join pg_type t on t.oid = atttypid join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid),
     lateral (select (realtime._address_of(relation, attnum))[3]) n(name), format('%s.%I', row_name, name) value,
     lateral (select not careful and realtime._is_trusted_type(atttypid, runs_as)) p(plain)
@@ -199,7 +200,7 @@ begin
      and not exists (select from pg_attribute where attrelid = relation and attgenerated = 'v' and definition -> 'live' = 'true') then
     image := format('to_jsonb(%s.*)', row_name);
   else
-    image := realtime._object_sql(names, images);
+    image := realtime._object_sql(columns, images);
   end if;
 
   -- PL/pgSQL fixes the type of each column that an expression names.

@@ -6,7 +6,7 @@ language sql immutable return 32000000;
 -- Runs a query as a table's owner, and undoes whatever else the owner's code has done. failure is a SQLSTATE:
 -- a message could quote a row that is not part of the topic.
 create or replace function realtime._try_as_owner(relation oid, query text, path text, out result text, out failure text)
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql set search_path = pg_catalog, pg_temp set plan_cache_mode = auto as $$
 begin
   result := realtime._query_as_owner(relation, query, null, coalesce(path, 'pg_catalog, pg_temp'));
   raise sqlstate 'PC000';
@@ -33,6 +33,7 @@ declare
     else format('(%s) > (%s)', array_to_string(page_order, ', '), (select string_agg(quote_nullable(value), ', ') from unnest(after) value)) end;
   careful boolean;
   reading record;
+  columns record;
   lookup text;
   topic_order text[];
   attempt record;
@@ -52,8 +53,9 @@ begin
     if not careful then
       select * into lookup, topic_order from realtime._topic_lookup(relation, reading.topic_columns, realtime._topic_values(relation, watch.definition, topic));
     end if;
+    columns := realtime._page_columns(relation, reading.columns, reading.images, careful);
     -- CASE keeps the condition away from the rows of other topics.
-    attempt := realtime._try_as_owner(relation, realtime._page_query(relation, topic, private, realtime._quicker_image(relation, reading.image),
+    attempt := realtime._try_as_owner(relation, realtime._page_query(relation, topic, private, columns.selected, columns.row_bytes, columns.lists,
       format('%s and %s and case when (%s) collate "C" = %L then %s end', lookup, follows, reading.topic, topic, coalesce(reading.condition, 'true')),
       topic_order, page_order, max_rows), reading.path);
     exit when attempt.failure is null;
@@ -111,10 +113,12 @@ return (
 
 -- A page of a topic's rows as JSON, after the key in after. Its settings are those of the triggers,
 -- and row_security = off makes a policy raise, where it would have hidden rows that events show.
+-- Without generic plans, planning the queries of the catalog takes most of a short page's time.
 create or replace function realtime._read_rows(topic text, private boolean, "table" text, after text[], max_rows integer,
   out page text, out refusal text, out detail text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp
 set row_security = off set lock_timeout = '1s' set jit = off set max_parallel_workers_per_gather = 0 set work_mem = '16MB'
+set plan_cache_mode = force_generic_plan
 set timezone = 'UTC' set datestyle = 'ISO' set intervalstyle = 'postgres' set extra_float_digits = 1 set bytea_output = 'hex' as $$
 declare
   watches constant realtime.watch_definitions[] := realtime._watches_of_topic(topic, private, "table");

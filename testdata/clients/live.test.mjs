@@ -52,6 +52,17 @@ describe('a live table', { concurrency: 4 }, () => {
     assert.deepEqual(ids(live.state.rows), [1, 2, 3, 4, 5, 6, 7, 8, 9])
   })
 
+  test('loads columns of any name, and a row that has had an event stays the same object after a reload', async () => {
+    const table = await liveTable('title text, id int primary key, __proto__ jsonb, "7" numeric')
+    const { states } = await followed(table)
+    await sql(`insert into ${table} values ('a', 1, '{"b": 2}', 12345678901234567890)`)
+    const [row] = (await states.reach('live', have(1))).rows
+    await sql(`insert into ${table} values (repeat('x', 3100000), 2)`)
+    const { rows } = await states.reach('live', have(1, 2))
+    assert.equal(rows[0], row)
+    assert.deepEqual((await followed(table)).live.state.rows[0], JSON.parse('{"title": "a", "id": 1, "__proto__": {"b": 2}, "7": "12345678901234567890"}'))
+  })
+
   test('reloads after a TRUNCATE, with the old rows on show until then', async () => {
     const table = await liveTable()
     await sql(`insert into ${table} values (1), (2)`)

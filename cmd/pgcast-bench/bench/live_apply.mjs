@@ -9,7 +9,7 @@ const frame = (/** @type {string} */ event, /** @type {object} */ payload, /** @
   ({ data: JSON.stringify([ref, ref, 'realtime:project:7', event, payload]) })
 
 // The client asks for one row, to learn that the table is live.
-globalThis.fetch = async () => Response.json({ schema: 'public', table: 'issues', key: ['id'], rows: [issue(0)], cursor: 'a', next: null })
+globalThis.fetch = async () => Response.json({ schema: 'public', table: 'issues', key: ['id'], cursor: 'a', next: null, columns: { id: [0] } })
 
 let onJoin = (/** @type {Socket} */ _) => {}
 const joined = new Promise((resolve) => (onJoin = resolve))
