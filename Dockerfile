@@ -1,3 +1,5 @@
+# Build with: docker build --build-arg VERSION=1.2.3 -t pgcast .
+# The image has the binary and CA certificates, and runs as user 65532. It has no Postgres, so `dev` needs DATABASE_URL.
 FROM --platform=$BUILDPLATFORM golang:1.26-alpine AS build
 WORKDIR /src
 COPY go.mod go.sum ./

@@ -1,17 +1,27 @@
-/** Makes a client. It opens one socket when something first subscribes, and closes it when nothing does. */
+/**
+ * Makes a client. It opens one socket when something first subscribes, and closes it when nothing does.
+ * It reconnects after a random delay that grows to at most 10 seconds, and each subscription resumes where it was.
+ * A silent connection is replaced within 25 seconds, or 10 after a page becomes visible or comes online.
+ */
 export function connect(url: string | URL, options?: ConnectOptions): Client
 
 export interface ConnectOptions {
   /** The node's publishable key. It may be left out when there is always a token. */
   key?: string
-  /** The user's JWT, or a function that gives the present one, or null when signed out. */
+  /**
+   * The user's JWT, or a function that gives the present one, or null when signed out. The function is
+   * called on connecting, in the 45 seconds before the token expires, and when the node says that it has.
+   */
   token?: string | (() => string | null | undefined | PromiseLike<string | null | undefined>)
   /** A WebSocket class, for Node 20, which has none. */
   WebSocket?: new (url: string) => unknown
 }
 
 export interface Client {
-  /** The rows of a table that belong to a topic. Nothing is loaded until something subscribes. */
+  /**
+   * The rows of a table, named as `name` or `schema.name`, that belong to a topic. Nothing is loaded until
+   * something subscribes, and subscribers to the same rows share one load. Two tables are not in step with each other.
+   */
   live<Row extends object = Record<string, any>>(topic: string, table: string, options?: LiveOptions<Row>): Live<Row>
   /** A topic's messages and presence. It joins when it is first used. */
   channel(topic: string, options?: ChannelOptions): Channel
@@ -34,7 +44,10 @@ export class PgcastError extends Error {
 export interface LiveOptions<Row> {
   /** True by default. */
   private?: boolean
-  /** Rows and the `realtime.cursor` of the statement that read them. `key` is `['id']` by default. */
+  /**
+   * Rows and the `realtime.cursor` of the statement that read them. The rows must have the watch's
+   * columns and meet its condition. `key` is `['id']` by default.
+   */
   initial?: { rows: readonly Row[]; cursor: string; key?: readonly string[] }
 }
 
@@ -43,7 +56,10 @@ export interface LiveState<Row> {
   rows: readonly Row[]
   /** While `loading` or `reconnecting`, the rows may be behind. With `error` there are none. */
   status: 'loading' | 'live' | 'reconnecting' | 'error'
-  /** Why the table is not live, if something has failed. */
+  /**
+   * Why the table is not live, if something has failed. With the status `error`, its code is `Unauthorized`,
+   * `NotLive` if no live watch fits, or `WrongURL`, and a new token or `refresh()` tries again.
+   */
   error: PgcastError | null
 }
 
@@ -53,7 +69,10 @@ export interface Live<Row> {
   readonly initialState: LiveState<Row>
   /** Calls the listener now and after each change. Returns a function that unsubscribes. */
   subscribe(listener: (state: LiveState<Row>) => void): () => void
-  /** Resolves once the rows show all that a transaction did. The timeout is 30,000 ms by default. */
+  /**
+   * Resolves once the rows show all that a transaction did, even if that is nothing or it rolled back.
+   * Rejects if the status becomes `error`, and after the timeout, which is 30,000 ms by default.
+   */
   waitFor(xid: string | number | bigint, options?: { timeout?: number }): Promise<void>
 }
 
@@ -119,7 +138,11 @@ export interface HistoryPage {
 /** The states that are tracked under each presence key. */
 export type Members<State = Record<string, any>> = Record<string, (State & { phx_ref: string })[]>
 
-/** A `for await` loop moves the cursor past a message only when it asks for the next. */
+/**
+ * A `for await` loop moves the cursor past a message only when it asks for the next. It throws when the right
+ * is gone, and on a gap unless there is an `onGap`. When 4 MB are waiting, it leaves the topic until it has
+ * caught up, and misses the unstored broadcasts of that time.
+ */
 export interface Channel extends AsyncIterable<Message> {
   /** Listens to an event, or with `*` to all. Returns a function that stops listening. */
   on<Payload = any>(event: string, listener: (message: Message<Payload>) => unknown): () => void
@@ -127,7 +150,10 @@ export interface Channel extends AsyncIterable<Message> {
   onPresence<State = Record<string, any>>(listener: (members: Members<State>) => void): () => void
   /** Resolves once the channel has joined, and rejects if it is closed. */
   ready(): Promise<void>
-  /** Resolves once the server has accepted the message. `persist` stores it. */
+  /**
+   * Sends JSON or bytes, and resolves once the node has accepted the message. `persist` stores it.
+   * It waits up to 10 seconds for a connection, and never sends twice.
+   */
   send(event: string, payload: unknown, options?: { persist?: boolean | { ttl: number } }): Promise<void>
   /** Sets this client's presence, and sets it again after each reconnection. */
   track(state: object): Promise<void>
@@ -140,5 +166,9 @@ export type ResumeOptions = CursorOptions
 /**
  * Makes a supabase-js channel get every stored message once and in order, across lost connections,
  * server restarts and expired tokens. Call it before `subscribe()`. It returns the same channel.
+ *
+ * After a lost connection or an expired token, the status is `CHANNEL_ERROR` and then `SUBSCRIBED`.
+ * If the user has lost the right to read, it is `CLOSED` for good. An exception in a callback or an async
+ * listener is logged, and the channel goes on. `replay` applies only while there is no cursor yet.
  */
 export function resume<Channel extends { topic: string; subscribe: Function }>(channel: Channel, options?: ResumeOptions): Channel

@@ -20,11 +20,11 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the table in docs/settings.md")
 
-// manual returns the text of each page by its path.
-func manual(t *testing.T) map[string]string {
+// manual returns the text of each page by its path, with those that match any further patterns.
+func manual(t *testing.T, more ...string) map[string]string {
 	t.Helper()
 	pages := map[string]string{}
-	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/README.md"} {
+	for _, pattern := range append(more, "*.md", "docs/*.md", "examples/*/README.md") {
 		paths, err := filepath.Glob(filepath.Join(apptest.Root(), pattern))
 		require.NoError(t, err)
 		require.NotEmpty(t, paths)
@@ -38,6 +38,7 @@ func manual(t *testing.T) map[string]string {
 }
 
 // Each page's SQL runs from top to bottom on a new installation, and leaves no unsafe function.
+// The guides are run by tests of their own.
 func TestTheManualsSQLRuns(t *testing.T) {
 	t.Parallel()
 	blocks, roles := regexp.MustCompile("(?s)```sql\n(.*?)```"), regexp.MustCompile(`(?m)^create role (\w+)`)
@@ -62,7 +63,7 @@ func TestTheManualsSQLRuns(t *testing.T) {
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
-	pages := manual(t)
+	pages := manual(t, "docs/guides/*.md")
 	punctuation := regexp.MustCompile(`[^\w -]`)
 	for path, text := range pages {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(text, -1) {
@@ -108,9 +109,22 @@ func TestTheSQLReferenceNamesOnlyWhatExists(t *testing.T) {
 	existing := pgtest.Value[[]string](pgtest.New(t), `select array(
 		select proname::text from pg_proc where pronamespace = 'realtime'::regnamespace
 		union select relname from pg_class where relnamespace = 'realtime'::regnamespace)`)
-	rows := regexp.MustCompile("(?m)^\\| `(\\w+)[(`]").FindAllStringSubmatch(manual(t)[filepath.Join(apptest.Root(), "docs", "sql.md")], -1)
-	require.NotEmpty(t, rows)
-	for _, row := range rows {
-		require.Contains(t, existing, row[1])
+	firstCells := regexp.MustCompile("(?m)^\\| `[^|]+").FindAllString(manual(t)[filepath.Join(apptest.Root(), "docs", "sql.md")], -1)
+	names := regexp.MustCompile("`(\\w+)[(`]").FindAllStringSubmatch(strings.Join(firstCells, ""), -1)
+	require.NotEmpty(t, names)
+	for _, name := range names {
+		require.Contains(t, existing, name[1])
+	}
+}
+
+// The tour is how a contributor finds the code, so its paths must follow a move.
+func TestThePathsThatContributorsAreGivenExist(t *testing.T) {
+	pages := manual(t)
+	text := pages[filepath.Join(apptest.Root(), "docs", "architecture.md")] + pages[filepath.Join(apptest.Root(), "CONTRIBUTING.md")]
+	paths := regexp.MustCompile("`(\\w+/[\\w./-]+)`").FindAllStringSubmatch(text, -1)
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		_, err := os.Stat(filepath.Join(apptest.Root(), path[1]))
+		require.NoError(t, err)
 	}
 }

@@ -5,6 +5,16 @@ info:
   description: >-
     Each operation is one transaction on the SQL package.
     Fields that are left out or null keep their value or their default. An unknown field is refused.
+    The credential goes in a header, never in the URL, and there is no CORS. Times are ISO 8601.
+    An operation runs as service_role, except on webhooks and the status, where it runs as the node's own login.
+    Each change is logged with its route, and without its body.
+
+
+    Limits: a statement may take 5 seconds, a lock 2 and a request 10, after which the answer is 503. A body may have 3 MB and 64 kB.
+    A page of a list has 50 rows, and any more that have the last one's time.
+    A page of messages or attempts reads at most 100,000 rows, or the messages that can be read in a second.
+    An exact topic and a time range narrow a search by index; a pattern, an event or an id does not.
+    A search by time may miss rows that were inserted with a time of their own, or around a jump of the database's clock.
 servers:
   - url: /admin/api
 security:

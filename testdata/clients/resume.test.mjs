@@ -5,6 +5,7 @@ import { resume } from '../../client/src/index.js'
 import { Inbox, inSeconds, patience, pool, serve, sql, subscribe, token, wireVersions } from './harness.mjs'
 import { closeTopic, openTopics } from './live-harness.mjs'
 import { Network } from './network.mjs'
+import { fromManual } from './proxy.mjs'
 
 const node = await serve()
 await openTopics()
@@ -73,6 +74,29 @@ class Visit {
 
 describe('resume', { concurrency: true }, () => {
   for (const vsn of wireVersions) describe(`on ${vsn}`, { concurrency: true }, () => testsOn(vsn))
+})
+
+test("the manual's example has each alert once after a page load", async () => {
+  const saves = new Inbox()
+  const sessionStorage = { getItem: () => saves.all.at(-1) ?? null, setItem: (key, value) => saves.push(value) }
+  const example = new Function('resume', 'client', 'sessionStorage', fromManual('clients.md', 'sessionStorage'))
+  const send = (text) => sql(`select realtime.send(jsonb_build_object('text', $1::text), 'alert', 'alerts:7')`, text)
+  const savedWith = async (text) => JSON.parse(await saves.next((saved) => saved.includes(text))).alerts
+  async function loadPage() {
+    const client = node.client({ token: token() })
+    await client.realtime.setAuth()
+    example(resume, client, sessionStorage)
+    return client
+  }
+
+  const page = await loadPage()
+  await saves.next()
+  await send('first alert')
+  await savedWith('first alert')
+  await page.removeAllChannels()
+  await send('while away')
+  await loadPage()
+  assert.deepEqual(await savedWith('while away'), ['first alert', 'while away'])
 })
 
 function testsOn(vsn) {

@@ -169,5 +169,33 @@ for (const vsn of wireVersions) {
       assert.match((await system.next()).message, denied)
       assert.equal(tokensSent(network).at(-1), publishableKey)
     })
+
+    test('a heartbeat replaces a token from setAuth(token) on a channel that was already open', async () => {
+      const network = new Network()
+      const client = node.client({ vsn, realtime: network.options })
+      await subscribe(client.channel(randomUUID()))
+      await new Promise(setImmediate)
+      const jwt = token()
+      await client.realtime.setAuth(jwt)
+      await client.realtime.sendHeartbeat()
+      await network.sent.next(({ event, payload }) => event === 'access_token' && payload.access_token === publishableKey)
+      assert.deepEqual(tokensSent(network), [jwt, publishableKey])
+    })
+
+    test('a first channel that is opened after setAuth(token) outlasts a heartbeat, but not its connection', async () => {
+      const network = new Network()
+      const client = node.client({ vsn, realtime: network.options })
+      await client.realtime.setAuth(token())
+      const { channel, messages, statuses } = await subscribe(client.channel(randomUUID(), { config: { private: true } }))
+      await client.realtime.sendHeartbeat()
+      await sql(`select realtime.send('{}', 'still', $1)`, channel.subTopic)
+      assert.equal((await messages.next()).event, 'still')
+      assert.deepEqual(tokensSent(network), [])
+
+      network.goOffline()
+      assert.equal(await statuses.next(), 'CHANNEL_ERROR')
+      network.goOnline()
+      await network.sent.next(({ event, payload }) => event === 'phx_join' && payload.access_token === publishableKey)
+    })
   })
 }

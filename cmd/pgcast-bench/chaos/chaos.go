@@ -1,8 +1,3 @@
-// Package chaos runs three pgcast processes on one Postgres under seeded faults,
-// and checks what every client and webhook receiver saw against what was committed.
-//
-// Everything is on loopback. The product has no hooks for this: faults come from
-// signals and from proxies on both sides of each node. It runs on Linux only.
 package chaos
 
 import (
