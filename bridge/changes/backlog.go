@@ -14,10 +14,11 @@ type backlog struct {
 	service      *Service
 	subscription *Subscription
 	position     cursor.Cursor
+	horizon      uint64
 }
 
-func (s *Service) catchUp(sub *Subscription, from cursor.Cursor, _ error) {
-	s.hub.CatchUp(&sub.follower, &backlog{s, sub, from})
+func (s *Service) catchUp(sub *Subscription, from cursor.Cursor, horizon uint64) {
+	s.hub.CatchUp(&sub.follower, &backlog{s, sub, from, horizon})
 }
 
 // Deliver delivers one page, and after the last one hands the subscription back to its worker.
@@ -47,7 +48,7 @@ func (b *backlog) deliverPage(ctx context.Context) (live bool, err error) {
 	sub, own := b.subscription, newIndex()
 	own.add(sub)
 	to := sub.worker.latestSnapshot()
-	p := &pass{source: b.service.behind, index: own, topics: own.everyTopic(), position: b.position, to: to.Snapshot}
+	p := &pass{source: b.service.behind, worker: sub.worker, index: own, topics: own.everyTopic(), position: b.position, horizon: b.horizon, to: to.Snapshot}
 	var stillBehind bool
 	var checkErr error
 	p.fellBehind = func(_ *Subscription, from cursor.Cursor, err error) {

@@ -28,11 +28,14 @@ var (
 // pass takes the rows of some topics, up to a snapshot, to the subscriptions of an index.
 type pass struct {
 	source source
+	worker *worker
 	index  *index
 	topics []string
 	// position is how far the pass has got. It is kept after an error, so that the pass can go on.
 	position cursor.Cursor
-	to       cursor.Snapshot
+	// horizon is a transaction id. All transactions before it had ended before any of the rows was committed.
+	horizon uint64
+	to      cursor.Snapshot
 	// fellBehind is called with a subscription that has left the index, and the position to go on from. The error is
 	// nil if its sink declined a row, and otherwise says why its rows could not be checked at present.
 	fellBehind func(s *Subscription, from cursor.Cursor, err error)
@@ -85,14 +88,12 @@ type group struct {
 	table *table
 	// lastGap is the last of the topic's rows after which subscribers have to reload, or nil.
 	lastGap *row
-	// final has, for a change that its own transaction replaced, the last change of that row. It is set only where policies
-	// look things up: the subscriber may have been given the row by that transaction, and must not get the values in between.
-	final map[*row]*row
 	// shapes are by selection.
 	shapes map[string]*shape
 	// policyChecks is nil where no policies apply.
 	policyChecks, filterChecks *checkBatch
-	checkOf                    map[authz.Principal]*check
+	// checkOf has the check of the policies for each principal.
+	checkOf map[authz.Principal]*check
 }
 
 // groupKey has the table as subscribers name it, and the topic that its rows are stored under.
@@ -120,32 +121,35 @@ type match struct {
 	rows []*row
 	// policy is nil where no policies apply.
 	policy *check
+	// pastPolicy is nil unless some of the rows have been replaced. It checks those as of the horizon.
+	pastPolicy *check
 	// deliveries are the rows that the subscriber is to get, in order.
 	deliveries []delivery
 }
 
 type delivery struct {
-	row  *row
-	form form
-}
-
-// version returns the image that filters test.
-func (d delivery) version() version {
-	if d.form.kindOf(d.row) == kindDelete {
-		return oldVersion
-	}
-	return newVersion
+	row *row
+	// values is the change whose new values are sent: the row itself, or its successor.
+	values *row
+	form   form
 }
 
 func newBatch(p *pass) *batch {
 	return &batch{pass: p, rows: map[string][]*row{}, groups: map[groupKey]*group{}, recipients: map[*Subscription]*recipient{}}
 }
 
-func (b *batch) add(m *bridge.Message, before cursor.Cursor) {
+// parse gives a row the next place in the batch.
+func (b *batch) parse(m *bridge.Message) *row {
 	r := parseRow(m)
-	r.place, r.before = b.count, before
+	r.place = b.count
+	b.count++
+	return r
+}
+
+func (b *batch) add(m *bridge.Message, before cursor.Cursor) {
+	r := b.parse(m)
+	r.before, b.bytes = before, b.bytes+m.Size()
 	b.rows[m.Topic.Name] = append(b.rows[m.Topic.Name], r)
-	b.count, b.bytes = b.count+1, b.bytes+m.Size()
 }
 
 // run checks and delivers the rows. Each step that asks the database does so in one round trip
@@ -220,7 +224,7 @@ func takeRow(matches []*match, r *row, changes []Change) (_ []Change, fits bool)
 		if len(m.deliveries) == 0 || m.deliveries[0].row != r {
 			continue
 		}
-		data := m.shape.render(r, m.deliveries[0].form)
+		data := m.shape.render(m.deliveries[0])
 		m.deliveries = m.deliveries[1:]
 		if !slices.ContainsFunc(changes, func(c Change) bool { return c.Data == data }) {
 			size += len(data.JSON)

@@ -52,6 +52,8 @@ type plannedBinding struct {
 	identity, topic string
 	// tables counts the captured tables that it covered when it was planned.
 	tables int
+	// horizon is the oldest transaction that was running then.
+	horizon uint64
 	// layouts are those of its tables, by identity, from before any row that it gets.
 	layouts map[string]string
 	// If a column is indexed, only rows that have one of the keys there can match.
@@ -99,7 +101,11 @@ func (b *plannedBinding) filtersInDatabase() bool {
 // covers reports whether a wildcard stands for a table: its names fit, and the role may read it and the filter's columns.
 func (b *plannedBinding) covers(t *table) bool {
 	_, lacksColumn := t.unreadable(b.filtered)
-	return (b.Schema == wildcard || b.Schema == t.Schema) && (b.Table == wildcard || b.Table == t.Name) && t.Readable && !lacksColumn
+	return b.fits(t.Schema, t.Name) && t.Readable && !lacksColumn
+}
+
+func (b *plannedBinding) fits(schema, table string) bool {
+	return (b.Schema == wildcard || b.Schema == schema) && (b.Table == wildcard || b.Table == table)
 }
 
 func (b *plannedBinding) wants(kind string) bool { return b.Event == wildcard || b.Event == kind }

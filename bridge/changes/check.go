@@ -25,6 +25,10 @@ type checkBatch struct {
 	projections map[string]*projection
 	// pending are the checks that have no answer yet.
 	pending []*check
+	// versions is nil unless each call must also find which rows have been replaced.
+	versions *versionSearch
+	// horizon, unless nil, hides from the policies the rows that are not older than it.
+	horizon *uint64
 }
 
 func newCheckBatch(t *table, role string) *checkBatch {
@@ -100,13 +104,25 @@ type check struct {
 	waiting []*Subscription
 	// verdicts has a byte for each image's number, which is 0 unless the check is about that image.
 	verdicts []byte
-	err      error
+	// successors were found after the verdicts, or in the same snapshot.
+	successors successors
+	err        error
 }
 
 // add makes a check part of the batch, and returns it.
 func (b *checkBatch) add(c *check) *check {
 	b.pending = append(b.pending, c)
 	return c
+}
+
+// repeat makes a check pending again, with none of its verdicts.
+func (b *checkBatch) repeat(c *check) {
+	for number, verdict := range c.verdicts {
+		if verdict != 0 {
+			c.verdicts[number] = unanswered
+		}
+	}
+	b.add(c)
 }
 
 // include makes the check be about an image too. It reports false if the image lacks a column, so that no answer could be trusted.
@@ -117,6 +133,12 @@ func (c *check) include(r *row, v version) bool {
 		c.verdicts[number] = unanswered
 	}
 	return number > 0
+}
+
+// includes reports whether the check is about an image.
+func (c *check) includes(r *row, v version) bool {
+	number := c.images.number(r, v)
+	return number < len(c.verdicts) && c.verdicts[number] != 0
 }
 
 // includeBoth includes the old and the new image, as far as the row has them.
@@ -130,10 +152,10 @@ func (c *check) wasCanceled() bool {
 	return inCheck && failure.SQLState == queryCanceled
 }
 
-// passes returns the answer for an image that was included.
+// passes returns the answer for an image, which is false unless it was included.
 func (c *check) passes(r *row, v version) bool {
 	number := c.images.number(r, v)
-	return number > 0 && c.verdicts[number] == passed
+	return number < len(c.verdicts) && c.verdicts[number] == passed
 }
 
 // asked returns the numbers of a check's images as an array literal, or nil if it is about all.
@@ -151,7 +173,8 @@ func (b *checkBatch) asked(c *check) *string {
 }
 
 const checkQuery = `select realtime._check_rows(relation => @relation, as_role => @role, path => pg_catalog.current_setting('search_path'),
-	columns => @columns, images => @images, asked => @asked, filters => @filters, claims => @claims, subjects => @subjects, headers => @headers)`
+	columns => @columns, images => @images, asked => @asked, filters => @filters, claims => @claims, subjects => @subjects, headers => @headers,
+	horizon => @horizon)`
 
 // filter is encoded as one JSON object, where pgx would take a bare slice for another dimension of the array.
 type filter struct {
@@ -177,18 +200,19 @@ func (b *checkBatch) arguments() pgx.NamedArgs {
 	}
 	return pgx.NamedArgs{
 		"relation": b.table.OID, "role": b.role, "columns": columns, "images": append([]string{}, b.images...), "asked": asked,
-		"filters": filters, "claims": claims, "subjects": subjects, "headers": headers,
+		"filters": filters, "claims": claims, "subjects": subjects, "headers": headers, "horizon": b.horizon,
 	}
 }
 
 // takeAnswers gives the first pending checks their answers. timedOut says that the call ran into its statement timeout.
-func (b *checkBatch) takeAnswers(answers []string, timedOut bool) {
+func (b *checkBatch) takeAnswers(answers []string, timedOut bool, found successors) {
 	var lockError error
 	for i, answer := range answers {
 		c := b.pending[i]
 		failure, failed := strings.CutPrefix(answer, "!")
 		if !failed {
 			c.takeVerdicts(answer)
+			c.successors = found
 			continue
 		}
 		state, message, _ := strings.Cut(failure, " ")

@@ -98,22 +98,31 @@ func (s source) runChecks(ctx context.Context, batches []*checkBatch) {
 
 // callChecks answers at least the first pending check of each batch, in one round trip.
 func (s source) callChecks(ctx context.Context, timeout time.Duration, batches []*checkBatch) {
-	started := time.Now()
+	started, results := time.Now(), make([]struct {
+		answers  []string
+		timedOut bool
+		found    successors
+	}, len(batches))
 	err := s.withTimeouts(ctx, len(batches), timeout, func(pipeline *pgx.Batch) {
-		for _, b := range batches {
+		if slices.ContainsFunc(batches, func(b *checkBatch) bool { return b.versions != nil && b.versions.sharesSnapshot }) {
+			pipeline.Queue("set transaction isolation level repeatable read")
+		}
+		for i, b := range batches {
 			pipeline.Queue(checkQuery, b.arguments()).QueryRow(func(row pgx.Row) error {
-				var answers []string
-				if err := row.Scan(&answers); err != nil {
-					return err
-				}
-				b.takeAnswers(answers, timeout == checkTimeout && time.Since(started) >= checkTimeout)
-				return nil
+				err := row.Scan(&results[i].answers)
+				results[i].timedOut = timeout == checkTimeout && time.Since(started) >= checkTimeout
+				return err
 			})
+			if b.versions != nil {
+				results[i].found = b.versions.queue(pipeline, b.table)
+			}
 		}
 	})
-	if err != nil {
-		for _, b := range batches {
+	for i, b := range batches {
+		if err != nil {
 			b.abandon(err)
+		} else {
+			b.takeAnswers(results[i].answers, results[i].timedOut, results[i].found)
 		}
 	}
 }

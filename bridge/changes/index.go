@@ -17,6 +17,8 @@ type entry struct {
 	place int
 	// seen starts as the binding's layouts, and follows added columns. It may be shared: replace it, never modify it.
 	seen map[string]string
+	// keepsRows says that the subscription takes the table's DELETEs, as it must to keep a copy of the rows.
+	keepsRows bool
 }
 
 // follows reports whether every column that the entry has seen still has its name. Images go

@@ -75,7 +75,7 @@ func (b *batch) lookUpMatches(topic string, column indexedColumn, byKey map[stri
 		break
 	}
 	for _, r := range b.rows[topic] {
-		for _, v := range []version{oldVersion, newVersion} {
+		for _, v := range versions {
 			if !r.has(v) {
 				continue
 			}
@@ -112,8 +112,8 @@ func (b *batch) describeTables(ctx context.Context) error {
 	for _, g := range b.groups {
 		g.table = tables[g.view]
 		g.lastGap = lastGap(b.rows[g.topic], g.table)
-		if g.table != nil && g.table.Policies.looksUp() {
-			g.final = finalChanges(b.rows[g.topic], g.table)
+		if g.table != nil {
+			b.worker.noteHorizon(g.table.Horizon)
 		}
 	}
 	return nil
@@ -159,7 +159,7 @@ func (m *match) admit() bool {
 		return false
 	}
 	if m.shape = g.shapes[m.selection]; m.shape == nil {
-		m.shape = newShape(t, m.Select, g.final)
+		m.shape = newShape(t, m.Select)
 		g.shapes[m.selection] = m.shape
 	}
 	unwanted := func(r *row) bool { return m.subscription.hasSeen(r) || !isOperation(r.kind) || !t.holds(r) }

@@ -18,7 +18,13 @@ import (
 type Plan struct {
 	bindings []*plannedBinding
 	// Tables counts the captured tables that the bindings cover at present.
-	Tables int
+	Tables  int
+	horizon uint64
+}
+
+// takesDeletesOf reports whether some binding asks for the DELETEs of the table that one names.
+func (p *Plan) takesDeletesOf(named *plannedBinding) bool {
+	return slices.ContainsFunc(p.bindings, func(b *plannedBinding) bool { return b.wants(kindDelete) && b.fits(named.Schema, named.Table) })
 }
 
 // Plan checks bindings for a principal's role, and returns once their tables are being captured.
@@ -36,7 +42,7 @@ func (s *Service) Plan(ctx context.Context, bindings []Binding, who authz.Princi
 		if b, err = s.planShared(ctx, b, who); err != nil {
 			return nil, err
 		}
-		plan.bindings, plan.Tables = append(plan.bindings, b), plan.Tables+b.tables
+		plan.bindings, plan.Tables, plan.horizon = append(plan.bindings, b), plan.Tables+b.tables, b.horizon
 	}
 	return plan, nil
 }
@@ -74,7 +80,7 @@ func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.
 	var found []captured
 	tables := map[view]*table{}
 	err := s.shares.Do(ctx, who.Sender(), func() (err error) {
-		if err := s.requireRole(ctx, who.Role); err != nil {
+		if b.horizon, err = s.requireRole(ctx, who.Role); err != nil {
 			return err
 		}
 		if found, err = s.joins.find(ctx, b.Schema, b.Table); err != nil {
@@ -108,12 +114,14 @@ func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.
 }
 
 // requireRole refuses a role that does not exist. Nothing stands in for one here, since a table's grants could not tell clients apart.
-func (s *Service) requireRole(ctx context.Context, role string) error {
+// It also reads a horizon, which saves a round trip.
+func (s *Service) requireRole(ctx context.Context, role string) (horizon uint64, err error) {
+	const query = "select pg_catalog.to_regrole(pg_catalog.quote_ident($1)) is not null, pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot())"
 	var exists bool
-	if err := s.joins.pool.QueryRow(ctx, "select pg_catalog.to_regrole(pg_catalog.quote_ident($1)) is not null", role).Scan(&exists); err != nil || exists {
-		return err
+	if err := s.joins.pool.QueryRow(ctx, query, role).Scan(&exists, &horizon); err != nil || exists {
+		return horizon, err
 	}
-	return refuse("the database has no role %s to check the rows for: realtime.watch needs none", role)
+	return 0, refuse("the database has no role %s to check the rows for: realtime.watch needs none", role)
 }
 
 // needsTables is false for a wildcard with no filter, which fits any table.

@@ -31,14 +31,17 @@ const (
 	withoutOld
 	// asRemoval turns an update into a DELETE, for a subscriber who could read the old row and cannot read the new.
 	asRemoval
+	// asRemovalFromFilter does so for an update of a row that is gone by now, if it took the row out of the subscriber's filter.
+	// The change that then removed the row does not match that filter.
+	asRemovalFromFilter
 )
 
-// kindOf returns the kind of change that a subscriber is told of.
-func (f form) kindOf(r *row) string {
-	if f == asRemoval {
+// kind returns the kind of change that a subscriber is told of.
+func (d delivery) kind() string {
+	if d.form == asRemoval || d.form == asRemovalFromFilter {
 		return kindDelete
 	}
-	return r.kind
+	return d.row.kind
 }
 
 // shape is the columns that some subscribers get.
@@ -48,21 +51,18 @@ type shape struct {
 	keyHidden bool
 	// identityIsKey says that the replica identity has to stand in for a primary key.
 	identityIsKey bool
-	// final has the changes whose values stand in for those of earlier ones, as in a group.
-	final map[*row]*row
 	// head is the JSON that every change starts with.
 	head []byte
 }
 
 type rendering struct {
-	shape *shape
-	form  form
-	data  *Data
+	shape    *shape
+	delivery delivery
+	data     *Data
 }
 
-func newShape(t *table, selected []string, final map[*row]*row) *shape {
+func newShape(t *table, selected []string) *shape {
 	s := &shape{
-		final:         final,
 		keyHidden:     slices.ContainsFunc(t.Columns, func(c column) bool { return c.Key && !c.Readable }),
 		identityIsKey: !t.Policies.looksUp() && !slices.ContainsFunc(t.Columns, func(c column) bool { return c.Key }),
 	}
@@ -79,15 +79,15 @@ func newShape(t *table, selected []string, final map[*row]*row) *shape {
 	return s
 }
 
-// render returns the change in this shape and a form. Each is made only once.
-func (s *shape) render(r *row, f form) *Data {
-	for _, known := range r.rendered {
-		if known.shape == s && known.form == f {
+// render returns a delivery in this shape. Each is made only once.
+func (s *shape) render(d delivery) *Data {
+	for _, known := range d.row.rendered {
+		if known.shape == s && known.delivery == d {
 			return known.data
 		}
 	}
-	data := &Data{Kind: f.kindOf(r), JSON: s.encode(r, f)}
-	r.rendered = append(r.rendered, rendering{s, f, data})
+	data := &Data{Kind: d.kind(), JSON: s.encode(d)}
+	d.row.rendered = append(d.row.rendered, rendering{s, d, data})
 	return data
 }
 
@@ -100,22 +100,19 @@ type field struct {
 
 func (f *field) size() int { return len(f.column.Name) + len(f.json) + len(`"":,`) }
 
-// appendFields appends the values that a change has in a form, those of old_record first.
-func (s *shape) appendFields(fields []field, r *row, f form) []field {
-	final := cmp.Or(s.final[r], r)
-	for _, v := range []version{oldVersion, newVersion} {
-		if !r.has(v) || (v == newVersion && f == asRemoval) {
+// appendFields appends the values of a delivery, those of old_record first.
+func (s *shape) appendFields(fields []field, d delivery) []field {
+	images := [...]*image{oldVersion: &d.row.old, newVersion: &d.values.new}
+	for _, v := range versions {
+		if !d.row.has(v) || (v == newVersion && d.kind() == kindDelete) {
 			continue
 		}
 		for i := range s.columns {
 			c := &s.columns[i]
-			if v == oldVersion && !s.inOldRecord(c, r, f) {
+			if v == oldVersion && !s.inOldRecord(c, d.row, d.form) {
 				continue
 			}
-			value := r.image(v).values[c.Name].Raw
-			if v == newVersion && !c.Key {
-				value = final.new.values[c.Name].Raw
-			}
+			value := images[v].values[c.Name].Raw
 			if c.Type == "bytea" {
 				value = strings.Replace(value, `"\\x`, `"`, 1)
 			}
@@ -161,22 +158,22 @@ func fitFields(fields []field, limit int) (size int, trimmed bool) {
 	return size, true
 }
 
-func (s *shape) encode(r *row, f form) []byte {
+func (s *shape) encode(d delivery) []byte {
 	// envelopeBytes covers the type, the timestamp, the errors and the punctuation.
 	const envelopeBytes = 160
-	fields := s.appendFields(make([]field, 0, 16), r, f)
+	fields := s.appendFields(make([]field, 0, 16), d)
 	size, trimmed := fitFields(fields, maxDataBytes-len(s.head)-envelopeBytes)
-	if r.trimmed || cmp.Or(s.final[r], r).trimmed {
+	if d.row.trimmed || d.values.trimmed {
 		trimmed = trimmed || slices.ContainsFunc(fields, func(f field) bool { return f.json == "" })
 	}
 
-	kind := f.kindOf(r)
+	kind := d.kind()
 	text := append(make([]byte, 0, len(s.head)+size+envelopeBytes), s.head...)
 	text = append(append(text, `,"type":"`...), kind...)
 	if s.keyHidden {
 		text = append(text, `","commit_timestamp":null,"errors":["Error 401: Unauthorized"]`...)
 	} else {
-		text = r.message.Time.UTC().AppendFormat(append(text, `","commit_timestamp":"`...), "2006-01-02T15:04:05.000Z")
+		text = d.row.message.Time.UTC().AppendFormat(append(text, `","commit_timestamp":"`...), "2006-01-02T15:04:05.000Z")
 		problems := "null"
 		if trimmed {
 			problems = `["Error 413: Payload Too Large"]`

@@ -1,10 +1,6 @@
 package changes
 
 import (
-	"cmp"
-	"maps"
-	"slices"
-
 	"github.com/tidwall/gjson"
 
 	"pgcast/bridge"
@@ -26,7 +22,7 @@ type row struct {
 	message *bridge.Message
 	// before is where a subscriber that cannot take the row goes on from.
 	before cursor.Cursor
-	// place is the row's number in its batch.
+	// place is the row's number in its batch. Successors have numbers after those of the batch's own rows.
 	place int
 
 	// kind is INSERT, UPDATE or DELETE. Anything else means that the table changed in a way that was not captured.
@@ -87,6 +83,8 @@ const (
 	newVersion
 )
 
+var versions = [...]version{oldVersion, newVersion}
+
 func (r *row) image(v version) *image {
 	if v == oldVersion {
 		return &r.old
@@ -118,35 +116,6 @@ func (i *image) primaryKey(t *table) (key string) {
 		}
 	}
 	return key
-}
-
-// finalChanges maps each change that its own transaction replaced, as far as these rows show, to the last change of that row.
-func finalChanges(rows []*row, t *table) map[*row]*row {
-	type rowID struct {
-		xid int64
-		key string
-	}
-	final, next := map[*row]*row{}, map[rowID]*row{}
-	for _, r := range slices.Backward(rows) {
-		if len(next) > 0 && r.has(newVersion) {
-			if later := next[rowID{r.message.Xid, r.new.primaryKey(t)}]; later != nil && later.continues(r, t) {
-				final[r] = cmp.Or(final[later], later)
-			}
-		}
-		if r.has(oldVersion) {
-			if key := r.old.primaryKey(t); key != "" && isOperation(r.kind) {
-				next[rowID{r.message.Xid, key}] = r
-			}
-		}
-	}
-	return final
-}
-
-// continues reports whether a change is of the same row as an earlier one, whose new key is its old key. Under
-// a deferrable key, one statement may move a row to a key before it moves another away from there.
-func (r *row) continues(earlier *row, t *table) bool {
-	return (r.kind == kindUpdate && r.old.primaryKey(t) == r.new.primaryKey(t)) ||
-		maps.EqualFunc(r.old.values, earlier.new.values, func(a, b gjson.Result) bool { return a.Raw == b.Raw })
 }
 
 // mentions reports whether some column has a text as its value.

@@ -46,14 +46,14 @@ func (s *Service) Subscribe(ctx context.Context, plan *Plan, sink Sink) (*Subscr
 	sub := &Subscription{sink: sink}
 	kind := workerKind{anonymous: sink.Principal().Sender() == fair.Sender{}}
 	for place, binding := range plan.bindings {
-		sub.entries = append(sub.entries, &entry{binding, sub, place, binding.layouts})
+		sub.entries = append(sub.entries, &entry{binding, sub, place, binding.layouts, plan.takesDeletesOf(binding)})
 		kind.filtered = kind.filtered || binding.filtersInDatabase()
 	}
 	sub.worker = s.workers[kind]
 	result := make(chan error, 1)
 	s.tail.AtNextSnapshot(func(_ cursor.Snapshot, err error) {
 		if err == nil {
-			sub.worker.add(sub, sub.worker.latestSnapshot())
+			sub.worker.add(sub, sub.worker.startAt(plan.horizon))
 		}
 		result <- err
 	})

@@ -15,6 +15,8 @@ type table struct {
 	Partitions []uint32
 	// Layout lists the columns' names. It starts with an earlier layout unless one was renamed or dropped since.
 	Layout string
+	// Horizon is the oldest transaction that was running when the table was described.
+	Horizon uint64
 	// Enabled is false for a table that has left the publication but still has its triggers.
 	Enabled bool
 	// Readable says that the role may select some column.

@@ -17,6 +17,7 @@ func (b *batch) checkPolicies(ctx context.Context) {
 	for _, g := range b.groups {
 		if g.table != nil && g.table.Policies != nil {
 			g.policyChecks, g.checkOf = newCheckBatch(g.table, g.role), make(map[authz.Principal]*check, len(b.recipients)/len(b.groups))
+			g.policyChecks.versions = b.newVersionSearch(g)
 			batches = append(batches, g.policyChecks)
 		}
 	}
@@ -29,15 +30,14 @@ func (b *batch) checkPolicies(ctx context.Context) {
 			m.policy = g.policyChecks.add(&check{images: g.policyChecks.project(g.table.Policies.Columns), principal: principal})
 			g.checkOf[principal] = m.policy
 		}
-		for _, r := range m.rows {
-			if final := g.final[r]; !m.policy.includeBoth(r) || (final != nil && !m.policy.includeBoth(final)) {
-				m.subscription.fail(errReshaped)
-				m.rows = nil
-				break
-			}
+		if slices.ContainsFunc(m.rows, func(r *row) bool { return !m.policy.includeBoth(r) }) {
+			m.subscription.fail(errReshaped)
+			m.rows = nil
 		}
 	}
 	b.source.runChecks(ctx, batches)
+	b.checkAtHorizon(ctx)
+	b.checkSuccessors(ctx, batches)
 	for _, m := range b.matches {
 		if m.policy != nil && m.policy.err != nil {
 			m.checkFailed("check the policies of", m.policy.err)
@@ -51,8 +51,8 @@ func (b *batch) chooseDeliveries(ctx context.Context) {
 	suspects := map[*checkBatch]map[int][]*match{}
 	for _, m := range b.matches {
 		for _, r := range m.rows {
-			if f, visible := m.formOf(r); visible {
-				if d := (delivery{r, f}); m.wants(f.kindOf(r)) && m.hasKeyOf(r, d.version()) {
+			if d, visible := m.deliveryOf(r); visible {
+				if m.wants(d.kind()) {
 					m.deliveries = append(m.deliveries, d)
 				}
 				continue
@@ -74,32 +74,33 @@ func (b *batch) chooseDeliveries(ctx context.Context) {
 	}
 }
 
-// formOf returns how much of a change the policies let the subscriber see, or false for nothing.
-func (m *match) formOf(r *row) (_ form, visible bool) {
+// deliveryOf returns how much of a change the policies let the subscriber see, or false for nothing.
+func (m *match) deliveryOf(r *row) (d delivery, visible bool) {
+	d = delivery{r, r, withOldValues}
 	if m.policy == nil {
-		return withOldValues, true
+		return d, true
 	}
-	could, can := r.has(oldVersion) && m.policy.passes(r, oldVersion), r.has(newVersion) && m.policy.passes(r, newVersion)
-	if final := m.group.final[r]; final != nil && can {
-		// The final values are sent in place of this change's, so the subscriber must be able to read those too.
-		can = final.has(newVersion) && m.policy.passes(final, newVersion)
-		if t := m.group.table; !can && r.old.primaryKey(t) == r.new.primaryKey(t) {
-			return 0, false // A later change removes the row.
-		}
+	t := m.group.table
+	could, passes := r.has(oldVersion) && m.policy.passes(r, oldVersion), r.has(newVersion) && m.policy.passes(r, newVersion)
+	can := passes
+	if passes {
+		d.values, can = m.readableValues(r)
 	}
 	switch {
 	case r.kind == kindInsert:
-		return withOldValues, can
+		return d, can
 	case !could:
-		return withoutOld, can
+		d.form = withoutOld
+		return d, can
+	case passes && !can && r.old.primaryKey(t) == r.new.primaryKey(t):
+		d.form = asRemovalFromFilter
 	case r.kind == kindUpdate && !can:
-		return asRemoval, true
-	case m.group.table.Policies.looksUp():
-		// The subscriber may have been given the row only by the transaction that replaced its values.
-		return withOldKey, true
-	default:
-		return withOldValues, true
+		d.form = asRemoval
+	case t.Policies.looksUp():
+		// The subscriber may have been given the row only after its values were replaced.
+		d.form = withOldKey
 	}
+	return d, true
 }
 
 // doubt says whether a subscriber may have been able to read an old row that the policies now hide from it.
@@ -152,45 +153,5 @@ func (b *batch) failIfOrphaned(ctx context.Context, checks *checkBatch, byImage 
 				m.subscription.fail(errCannotTell)
 			}
 		}
-	}
-}
-
-// applyFilters has Postgres test the filters that the index does not settle. A filter is tested only on rows that its
-// subscriber may read, and shares a check only with the same filter on the same rows. Otherwise an error, or the
-// time taken, would tell the subscriber what a hidden row holds.
-func (b *batch) applyFilters(ctx context.Context) {
-	type checkKey struct {
-		*group
-		filter, images string
-	}
-	var batches []*checkBatch
-	checks, checkOf := map[checkKey]*check{}, map[*match]*check{}
-	for _, m := range b.matches {
-		if !m.filtersInDatabase() || len(m.deliveries) == 0 {
-			continue
-		}
-		g := m.group
-		if g.filterChecks == nil {
-			g.filterChecks = newCheckBatch(g.table, g.role)
-			batches = append(batches, g.filterChecks)
-		}
-		c := &check{images: g.filterChecks.project(m.filtered), filter: m.conditions, sender: m.recipient.principal.Sender()}
-		if slices.ContainsFunc(m.deliveries, func(d delivery) bool { return !c.include(d.row, d.version()) }) {
-			m.subscription.fail(errReshaped)
-			m.deliveries = nil
-			continue
-		}
-		key := checkKey{g, m.Filter, string(c.verdicts)}
-		if checks[key] == nil {
-			checks[key] = g.filterChecks.add(c)
-		}
-		checkOf[m], checks[key].waiting = checks[key], append(checks[key].waiting, m.subscription)
-	}
-	b.source.runFilters(ctx, b.source, batches)
-	for m, c := range checkOf {
-		if c.err != nil {
-			m.checkFailed("filter rows of", c.err)
-		}
-		m.deliveries = slices.DeleteFunc(m.deliveries, func(d delivery) bool { return !c.passes(d.row, d.version()) })
 	}
 }

@@ -17,14 +17,16 @@ import (
 type numberedSnapshot struct {
 	cursor.Snapshot
 	number int64
+	// horizon is a transaction id. All transactions before it had ended when the snapshot was taken.
+	horizon uint64
 }
 
 // worker reads and checks each page of rows for all its subscriptions at once, and waits for none of them.
 type worker struct {
 	source source
-	// fellBehind takes over a subscription that cannot go on with the others.
-	fellBehind func(s *Subscription, from cursor.Cursor, err error)
-	wakeup     wait.Wakeup
+	// catchUp takes over a subscription that cannot go on with the others.
+	catchUp func(s *Subscription, from cursor.Cursor, horizon uint64)
+	wakeup  wait.Wakeup
 
 	// mu is taken by the tail, so it is never held for long.
 	mu sync.Mutex
@@ -32,17 +34,19 @@ type worker struct {
 	from, latest      numberedSnapshot
 	changed           map[string]struct{}
 	arriving, leaving []*Subscription
+	// horizons are for the next snapshot and the one after it.
+	horizons [2]uint64
 }
 
-func newWorker(source source, fellBehind func(*Subscription, cursor.Cursor, error)) *worker {
-	return &worker{source: source, fellBehind: fellBehind, wakeup: wait.NewWakeup(), changed: map[string]struct{}{}}
+func newWorker(source source, catchUp func(*Subscription, cursor.Cursor, uint64)) *worker {
+	return &worker{source: source, catchUp: catchUp, wakeup: wait.NewWakeup(), changed: map[string]struct{}{}}
 }
 
 // reached notes a new snapshot, and the topics that had rows captured since the last one.
 func (w *worker) reached(snapshot cursor.Snapshot, topics []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.latest = numberedSnapshot{snapshot, w.latest.number + 1}
+	w.latest, w.horizons[0] = numberedSnapshot{snapshot, w.latest.number + 1, w.horizons[0]}, w.horizons[1]
 	for _, topic := range topics {
 		w.changed[topic] = struct{}{}
 	}
@@ -51,6 +55,24 @@ func (w *worker) reached(snapshot cursor.Snapshot, topics []string) {
 	} else {
 		w.wakeup.Notify()
 	}
+}
+
+// noteHorizon takes a horizon that was read just now. It does not hold for the next snapshot, which may have been taken already.
+func (w *worker) noteHorizon(horizon uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.horizons[1] = horizon
+}
+
+// startAt returns the latest snapshot, and gives it a horizon that was read before it was taken.
+func (w *worker) startAt(horizon uint64) numberedSnapshot {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.latest.horizon, w.horizons = horizon, [2]uint64{horizon, horizon}
+	if w.from.number == w.latest.number {
+		w.from = w.latest
+	}
+	return w.latest
 }
 
 func (w *worker) latestSnapshot() numberedSnapshot {
@@ -110,7 +132,7 @@ func (w *worker) run(ctx context.Context) {
 		}
 		w.admit(ctx, live, admitting, delivered, from)
 		if len(changed) > 0 {
-			w.deliver(ctx, live, from.Snapshot, to.Snapshot, live.wanted(changed))
+			w.deliver(ctx, live, from, to, live.wanted(changed))
 			delivered = to.number
 		}
 	}
@@ -131,7 +153,7 @@ func (w *worker) admit(ctx context.Context, live *index, arriving []*Subscriptio
 		return
 	}
 	oldest := slices.MinFunc(arriving, func(a, b *Subscription) int { return cmp.Compare(a.since.number, b.since.number) })
-	w.deliver(ctx, late, oldest.since.Snapshot, at.Snapshot, late.everyTopic())
+	w.deliver(ctx, late, oldest.since, at, late.everyTopic())
 	for s := range late.subscriptions {
 		live.add(s)
 	}
@@ -139,8 +161,9 @@ func (w *worker) admit(ctx context.Context, live *index, arriving []*Subscriptio
 
 // deliver takes the rows between two snapshots to the subscriptions of an index. The rows
 // are stored, so when they cannot be read it tries again, and the subscribers only wait.
-func (w *worker) deliver(ctx context.Context, x *index, from, to cursor.Snapshot, topics []string) {
-	p := &pass{source: w.source, index: x, topics: topics, position: cursor.At(from), to: to, fellBehind: w.fellBehind}
+func (w *worker) deliver(ctx context.Context, x *index, from, to numberedSnapshot, topics []string) {
+	p := &pass{source: w.source, worker: w, index: x, topics: topics, position: cursor.At(from.Snapshot), horizon: from.horizon, to: to.Snapshot}
+	p.fellBehind = func(s *Subscription, position cursor.Cursor, _ error) { w.catchUp(s, position, from.horizon) }
 	for done := len(topics) == 0; !done && len(x.subscriptions) > 0; {
 		err := hub.Retry(ctx, func() (err error) {
 			done, err = p.deliverPage(ctx)

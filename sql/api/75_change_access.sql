@@ -48,6 +48,18 @@ begin
     where attrelid = relation and not attisdropped and (attnum = any (numbers) or (whole_row and attnum > 0)) order by attnum);
 end $$;
 
+-- The functions that the policies call, directly or by an operator, and that may read more than their arguments and the token.
+create or replace function realtime._policy_calls(relation oid, role name) returns setof pg_catalog.pg_proc
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return query
+    select f.* from realtime._policy_dependencies(relation, role) d
+      left join pg_operator o on refclassid = 'pg_operator'::regclass and o.oid = refobjid
+      join pg_proc f on f.oid = case when refclassid = 'pg_proc'::regclass then refobjid else oprcode::oid end
+    where provolatile <> 'i' and f.oid::regprocedure::text <> all (
+      '{auth.uid(),auth.jwt(),auth.role(),auth.email(),realtime.subject(),realtime.claims(),realtime.topic()}');
+end $$;
+
 -- What the policies may read besides the row and the token. That is read when a change is checked,
 -- so it may differ from what it was when the row was written.
 --   'none'       nothing
@@ -67,12 +79,7 @@ begin
     when bool_or(pronargs > 0 or proretset or t.typcategory = 'A') then 'row'
     when count(*) > 0 or trees is not null then 'principal'
     else 'none' end
-  from realtime._policy_dependencies(relation, role) d
-    left join pg_operator o on refclassid = 'pg_operator'::regclass and o.oid = refobjid
-    join pg_proc f on f.oid = case when refclassid = 'pg_proc'::regclass then refobjid else oprcode::oid end
-    join pg_type t on t.oid = prorettype
-  where provolatile <> 'i' and f.oid::regprocedure::text <> all (
-    '{auth.uid(),auth.jwt(),auth.role(),auth.email(),realtime.subject(),realtime.claims(),realtime.topic()}');
+  from realtime._policy_calls(relation, role) join pg_type t on t.oid = prorettype;
 end $$;
 
 -- The foreign keys whose columns are all among some columns of a table.

@@ -139,16 +139,21 @@ end $$;
 -- the policies, for claims[n], subjects[n] and headers[n]. Its answer is a 1 or a 0 for each image, or "!" and an error.
 -- The checks that there was no time for get no answer, and must be asked again.
 --
+-- With a "horizon", the policies see only the rows that transactions before it wrote. Every check fails unless
+-- realtime._granting_tables shows that this can only take access away.
+--
 -- "path" is the session's search path, which policies' helper functions may rely on. Nothing of the
 -- checks remains, and the caller should commit, to keep the sandbox.
 create or replace function realtime._check_rows(relation oid, as_role name, path text, columns text[], images jsonb[],
-  asked text[], filters jsonb[], claims text[], subjects text[], headers text[]) returns text[]
+  asked text[], filters jsonb[], claims text[], subjects text[], headers text[], horizon xid8 default null) returns text[]
 language plpgsql set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan set extra_float_digits = 1 as $$
 declare
   login constant text := current_setting('role');
   with_tableoid constant boolean := 'tableoid' = any (columns);
   tableoids constant oid[] := array(select (image ->> 'tableoid')::oid from unnest(images) image where with_tableoid);
   numbers constant integer[] := array(select generate_series(1, cardinality(images)));
+  granting constant oid[] := case when horizon is not null then realtime._granting_tables(relation, as_role) end;
+  are_unqualified boolean;
   arguments refcursor := 'pgcast_arguments';
   test text;
   searched name[];
@@ -165,6 +170,7 @@ begin
   perform set_config('role', as_role, true), set_config('search_path', path, true);
   test := case when filters is null then realtime._policy_test(relation, as_role) else 'false' end;
   searched := pg_catalog.current_schemas(true);
+  are_unqualified := pg_catalog.bool_and(pg_catalog.pg_table_is_visible(t)) from pg_catalog.unnest(granting) t;
   perform pg_catalog.set_config('role', login, true), pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 
   if filters is not null then
@@ -175,6 +181,13 @@ begin
   else
     -- A column that the images leave out would look NULL.
     raise exception 'the policies changed during the check' using errcode = 'serialization_failure';
+  end if;
+  if horizon is not null then
+    if are_unqualified is not true or unreachable is not null then
+      raise exception 'the policies cannot be checked as of an earlier time' using errcode = 'feature_not_supported';
+    end if;
+    test := realtime._test_before_horizon(test, granting);
+    perform set_config('realtime.horizon', horizon::xid::text, true);
   end if;
   if unreachable is null then
     check_loop := realtime._check_loop(relation, realtime._verdicts_query(relation, test, 'pgcast_images', null, with_tableoid),

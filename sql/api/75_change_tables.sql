@@ -73,6 +73,7 @@ begin
   return jsonb_build_object('oid', class.oid::bigint, 'schema', address[1], 'name', address[2],
     'source', source::bigint, 'partitions', partitions,
     'layout', realtime._layout_of(class.oid),
+    'horizon', pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
     'enabled', realtime._is_captured(source),
     'readable', has_schema_privilege(role, class.relnamespace, 'usage') and has_any_column_privilege(role, class.oid, 'select'),
     'policies', case when secured then
