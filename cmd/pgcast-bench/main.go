@@ -23,9 +23,10 @@ type commands struct {
 type compareCommand struct {
 	Pgcast      string        `type:"existingfile" placeholder:"PATH" help:"The pgcast binary."`
 	Centrifugo  string        `type:"existingfile" placeholder:"PATH" help:"The Centrifugo v6 binary."`
+	Bun         string        `type:"existingfile" placeholder:"PATH" help:"The Bun binary, which runs the floor: a relay that promises nothing."`
 	PostgresBin string        `type:"existingdir" placeholder:"DIR" help:"Directory of initdb and postgres, if not the installed ones."`
 	Rows        []string      `placeholder:"ROW" help:"Groups or rows to measure, by default all: ${rows}."`
-	Servers     []string      `enum:"pgcast,centrifugo" default:"pgcast,centrifugo" help:"Servers to run."`
+	Servers     []string      `enum:"pgcast,centrifugo,bun" default:"pgcast,centrifugo,bun" help:"Servers to run."`
 	Repeats     int           `default:"3" help:"Runs per figure, of which the median is reported."`
 	Duration    time.Duration `default:"3s" help:"Measured time of each timed load."`
 	WarmUp      time.Duration `default:"1s" help:"Load before the measured time."`
@@ -47,12 +48,14 @@ func main() {
 func (f *compareCommand) Run(ctx context.Context) error {
 	pgcast, pgcastErr := f.binary("pgcast", f.Pgcast)
 	centrifugo, centrifugoErr := f.binary("centrifugo", f.Centrifugo)
-	if err := errors.Join(pgcastErr, centrifugoErr); err != nil {
+	bun, bunErr := f.binary("bun", f.Bun)
+	if err := errors.Join(pgcastErr, centrifugoErr, bunErr); err != nil {
 		return err
 	}
 	return bench.Run(ctx, bench.Config{
 		Pgcast:      pgcast,
 		Centrifugo:  centrifugo,
+		Bun:         bun,
 		PostgresBin: f.PostgresBin,
 		Rows:        f.Rows,
 		Repeats:     f.Repeats,

@@ -1,4 +1,4 @@
-// Package bench measures pgcast against Centrifugo and against baselines of
+// Package bench measures pgcast against Centrifugo, a bare relay and baselines of
 // its own. Servers run as child processes, in turn, on one Postgres with fsync
 // on, and each run gets a fresh database and process. Every delivery is
 // checked: a run that loses or repeats a message has failed.
@@ -21,6 +21,7 @@ import (
 type Config struct {
 	Pgcast      string // path of the binary; empty leaves its runs out
 	Centrifugo  string // likewise
+	Bun         string // likewise, for the floor
 	PostgresBin string
 	Rows        []string // names of rows and groups; empty means all
 	Repeats     int
@@ -73,13 +74,14 @@ const mainGroup = "main"
 
 func groups() []group {
 	return []group{
-		{name: mainGroup, scenarios: append([]scenario{
-			commits(), slowDisk(), bulk(), rooms(), hotTopic(), steady(), idle(), joins(),
+		{name: mainGroup, scenarios: slices.Concat(equalLoadScenarios(), []scenario{
+			commits(), slowDisk(), bulk(), rooms(), hotTopic(), joins(),
 			writerCost(), privateJoins(), clientBroadcasts(), restBroadcasts(), resume(),
 			watchedUpdate(), sharedChanges(),
-		}, webhookScenarios()...)},
+		}, webhookScenarios())},
 		{name: "features", scenarios: append([]scenario{storedBroadcasts(), socketIOFanOut(), channelJoins(), channelSends(), ownChanges()}, watchedRowByRow()...)},
 		{name: "live", scenarios: liveScenarios()},
+		{name: "idle", scenarios: []scenario{idleNode()}},
 		{name: "neighbours", scenarios: neighbourScenarios()},
 		{name: "fairness", scenarios: fairnessScenarios()},
 		{name: "nodes", scenarios: nodeScenarios()},

@@ -106,6 +106,19 @@ func (c *cluster) cpuSeconds() (float64, error) {
 	return seconds, nil
 }
 
+// nodeBackends gives the CPU seconds of each connection that pgcast has open, by process id.
+func (c *cluster) nodeBackends(ctx context.Context) (map[int]float64, error) {
+	rows, _ := c.admin.Query(ctx, "select pid from pg_stat_activity where application_name = 'pgcast'")
+	pids, err := pgx.CollectRows(rows, pgx.RowTo[int])
+	seconds := map[int]float64{}
+	for _, pid := range pids {
+		if stat, err := processStat(pid); err == nil {
+			seconds[pid] = stat.CPUTime()
+		}
+	}
+	return seconds, err
+}
+
 func (c *cluster) stop() error {
 	return errors.Join(c.admin.Close(context.Background()), c.server.Stop())
 }

@@ -12,7 +12,7 @@ func clientBroadcasts() scenario {
 	return broadcastScenario("client-broadcasts", "every socket sends in turn", 1, socketsInTurn)
 }
 
-func socketsInTurn(_ *trial, s server, f *fleet) sender { return f.inTurn(s.publishFrame) }
+func socketsInTurn(_ *trial, s server, f *fleet) sender { return f.inTurn(s.(broadcaster).publishFrame) }
 
 // inTurn keeps each socket far below any rate limit. Messages and members
 // take their topics in the same order, so a sender is on its topic.
@@ -30,7 +30,7 @@ func restBroadcasts() scenario {
 
 func overHTTP(t *trial, s server, _ *fleet) sender {
 	return func(ctx context.Context, messages []outgoing) error {
-		_, err := t.request(ctx, s.publishCall(messages[0].topic, messages[0].payload))
+		_, err := t.request(ctx, s.(broadcaster).publishCall(messages[0].topic, messages[0].payload))
 		return err
 	}
 }

@@ -16,7 +16,7 @@ var joinLoad = fmt.Sprintf("connect and join %d sockets on %d topics, %d at a ti
 func joins() scenario {
 	return againstCentrifugo(joinLoad, publicJoins("joins"),
 		row{"joins", "joins/s", atLeast(1.5)},
-		row{"memory", "KiB/socket", atMost(1.0 / 3)})
+		row{"memory", "KiB/socket", atMost(1.0 / 4)})
 }
 
 func privateJoins() scenario {

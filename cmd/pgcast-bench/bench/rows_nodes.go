@@ -135,13 +135,10 @@ func crossingLatency(bus string) scenario {
 	p50, p99 := row{"cross-" + bus + "-p50", "ms", atMost(1.5)}, row{"cross-" + bus + "-p99", "ms", atMost(1.5)}
 	s := againstOneNode(fmt.Sprintf("%d broadcasts/s, from a socket to one on a second node", nodePerSecond), 2,
 		func(ctx context.Context, t *trial, count int) (figures, error) {
-			measure := measureLatencies
-			if count > 1 {
-				measure = func(ctx context.Context, t *trial, _ int) (latencies, error) {
-					return crossingLatencies(ctx, t, bus)
-				}
+			if count == 1 {
+				return equalLoad{"cross-" + bus, nodePerSecond, nodeTopics, nodeTopics}.run(ctx, t)
 			}
-			sorted, err := measure(ctx, t, nodePerSecond)
+			sorted, err := crossingLatencies(ctx, t, bus)
 			if err != nil {
 				return nil, err
 			}
@@ -212,6 +209,6 @@ func (t *trial) spreadWithWriters(ctx context.Context, bus string, count int) (s
 		return spread{}, nil, err
 	}
 	s, spreadErr := t.spreadOver(ctx, nodes, paceRelaxed)
-	writers, err := t.writers(ctx, latencyWriters, nodes[0].sendSQL)
+	writers, err := t.writers(ctx, equalLoadWriters, nodes[0].sendSQL)
 	return s, writers, errors.Join(spreadErr, err)
 }

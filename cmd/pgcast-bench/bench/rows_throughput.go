@@ -38,16 +38,14 @@ func rooms() scenario {
 	load := flood{sockets: 10_000, topics: 100, senders: 8, batch: 10, backlog: 5000}
 	run := func(ctx context.Context, t *trial) (figures, error) {
 		result, err := load.throughDatabase(ctx, t, serverOptions{shards: 8})
-		return figures{"rooms": result.perSecond, "cpu": 1e6 / result.perCPUSecond}, err
+		return figures{"rooms": result.perSecond}, err
 	}
-	return againstCentrifugo(load.String(), run,
-		row{"rooms", "deliveries/s", atLeast(3)},
-		row{"cpu", "µs/delivery", atMost(1.0 / 4)})
+	return againstCentrifugo(load.String(), run, row{"rooms", "deliveries/s", atLeast(4)})
 }
 
 func hotTopic() scenario {
 	load := flood{sockets: 1000, topics: 1, senders: 4, batch: 10, backlog: 1000}
-	return againstCentrifugo(load.String(), load.deliveryRate("hot-topic"), row{"hot-topic", "deliveries/s", atLeast(3)})
+	return againstCentrifugo(load.String(), load.deliveryRate("hot-topic"), row{"hot-topic", "deliveries/s", atLeast(7)})
 }
 
 func (load flood) String() string {

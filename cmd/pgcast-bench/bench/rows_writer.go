@@ -24,7 +24,7 @@ func writerCost() scenario {
 		load:     fmt.Sprintf("%d writers, 1 per commit, no reader; the baseline's table has only a primary key", singleCommits.senders),
 		subject:  contender{"pgcast", pgcastProgram, send},
 		baseline: contender{"bare INSERT", pgcastProgram, insert},
-		rows:     []row{{"writer-cost", "commits/s", atLeast(0.55)}},
+		rows:     []row{{"writer-cost", "commits/s", atLeast(0.7)}},
 	}
 }
 

@@ -24,6 +24,10 @@ type server interface {
 	protocol
 	// sendSQL is the call that sends one message, given SQL expressions.
 	sendSQL(topic, payload string) string
+}
+
+// A broadcaster is a server that also takes messages from clients.
+type broadcaster interface {
 	// publishFrame is a client's broadcast on a topic that it has joined.
 	publishFrame(topic string, payload []byte) []byte
 	publishCall(topic string, payload []byte) httpCall
