@@ -103,7 +103,7 @@ func (n *nodeSettings) parseURLs(log *slog.Logger) (pooled, listen *pgxpool.Conf
 
 // run wires a node together, and serves until ctx ends. It calls listening once clients can connect.
 func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) error {
-	heap.SetFloor()
+	heap.Pace()
 	log, counts := n.logger(), metrics.New()
 	slog.SetDefault(log) // Panics are logged there.
 	if n.SenderDatabasePercent < 1 || n.SenderBusBytesPerSecond < 1 {

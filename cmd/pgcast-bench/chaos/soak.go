@@ -14,7 +14,6 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"pgcast/internal/heap"
 	"pgcast/internal/phoenixclient"
 )
 
@@ -112,7 +111,7 @@ func (n *node) measure(ctx context.Context) (values [len(gauges)]float64, err er
 	files, filesErr := process.FileDescriptorsLen()
 	live, heapErr := n.profile(ctx, "heap?gc=1&debug=1", heapAlloc)
 	stat, statErr := process.Stat()
-	return [...]float64{goroutines, float64(files), (live - heap.FloorBytes) / 1e6, float64(stat.ResidentMemory()) / 1e6},
+	return [...]float64{goroutines, float64(files), live / 1e6, float64(stat.ResidentMemory()) / 1e6},
 		errors.Join(goroutinesErr, filesErr, heapErr, statErr)
 }
 
