@@ -42,6 +42,8 @@ type Feed struct {
 	// server identifies the server of the last snapshot, and floor is the [cursor.Visibility.Floor] that was found there.
 	server string
 	floor  int64
+	// wasGapless is true if the last poll found a row for every number that had been taken since its cursor.
+	wasGapless bool
 }
 
 // New returns a feed that queries through pool, and reads up to pageRows rows at a time.
@@ -88,6 +90,8 @@ type Page struct {
 	Next     cursor.Cursor
 	// Last is true if Next is the snapshot.
 	Last bool
+	// Quiet is true if [Feed.Poll] saw that no sender had begun a newer message.
+	Quiet bool
 }
 
 // Selection narrows a read. The zero value selects a full page of every row.
@@ -145,20 +149,15 @@ func queuePage(batch *pgx.Batch, w *cursor.Window, only Selection) {
 
 // sendForPage sends a batch whose first query returns a page. A page with too many bytes
 // might never arrive in time, so it is cut short, and the rest of the batch is cancelled.
-// scanHeader, unless nil, first reads the rows that are not messages.
+// scanEnd reads the row after the messages, if there is one.
 func (f *Feed) sendForPage(ctx context.Context, batch *pgx.Batch, w *cursor.Window, maxRows int,
-	scanHeader func(pgx.Rows) error,
+	scanEnd func(pgx.Rows),
 ) (messages []*bridge.Message, cutShort bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	batch.QueuedQueries[0].Query(func(rows pgx.Rows) error {
-		if scanHeader != nil {
-			if err := scanHeader(rows); err != nil {
-				return err
-			}
-		}
 		var full bool
-		messages, full = scanMessages(rows, w)
+		messages, full = scanMessages(rows, w, scanEnd)
 		if cutShort = full && len(messages) < maxRows; cutShort {
 			cancel()
 		}

@@ -223,7 +223,8 @@ func TestReadsTouchOnlyTheRowsThatTheyReturn(t *testing.T) {
 	conn := db.Conn()
 	queries := []string{
 		"select realtime._take_snapshot('')",
-		"select realtime._poll(realtime._server_identity(), 0, 'epoch', 0, 0, '{}', 10)",
+		"select realtime._poll(realtime._server_identity(), 0, 'epoch', 0, 0, '{}', 10, false)",
+		"select realtime._poll(realtime._server_identity(), 0, 'epoch', 0, 0, '{}', 10, true)",
 		"select realtime._read_page(30000, '{}', '{}', '{}', 30010, 0, '{}', null, false, 1000)",
 		"select realtime._read_page(0, '{}', '{}', '{}', 40000, 0, '{}', null, false, 10)",
 		"select realtime._read_page(0, '{}', '{}', '{}', 40000, 0, '{}', 'rare', true, 1000)",

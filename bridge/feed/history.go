@@ -84,10 +84,10 @@ func (f *Feed) Replay(ctx context.Context, topic bridge.Topic, since time.Time, 
 		topic.Name, since, asOf.Seq, asOf.Floor, asOf.Running.String(), limit,
 	).Query(func(rows pgx.Rows) error {
 		var full bool
-		messages, full = scanMessages(rows, nil)
+		messages, full = scanMessages(rows, nil, nil)
 		for full {
 			var more []*bridge.Message
-			more, full = scanMessages(rows, nil)
+			more, full = scanMessages(rows, nil, nil)
 			for _, m := range more {
 				m.Unload() // Each loads it again when its turn comes.
 			}

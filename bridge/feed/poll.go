@@ -16,9 +16,9 @@ const (
 	// PollRows bounds the rows that [Feed.Poll] reads.
 	PollRows = 256
 
-	pollQuery = "select " + feedColumns + `, deliverable, snapshot, assigned from realtime._poll(
+	pollQuery = "select " + feedColumns + `, deliverable, snapshot, assigned, last_taken, at_expired from realtime._poll(
 		known_server => $1, at_seq => $2, at_time => $3, floor => $4, known_removals => $5,
-		was_running => $6::pg_catalog.text::pg_catalog.int8multirange, max_rows => $7)`
+		was_running => $6::pg_catalog.text::pg_catalog.int8multirange, max_rows => $7, only_recent => $8)`
 )
 
 // PreparePoll saves a connection the planning of each [Feed.Poll], which is a quarter of its cost.
@@ -33,46 +33,69 @@ func PreparePoll(ctx context.Context, conn *pgx.Conn) error {
 func (f *Feed) Poll(ctx context.Context, from cursor.Cursor) (Page, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	declined := Page{Next: from}
 	if f.server == "" || from.Floor != f.floor || !from.AtSnapshot() {
-		return declined, nil
+		return Page{Next: from}, nil
 	}
-	limit := min(f.pageRows, PollRows)
+	// A row may be in any partition. But if the recent ones have a row for every number that was taken, the others have none.
+	if f.wasGapless {
+		if page, err := f.poll(ctx, from, true); err != nil || f.wasGapless {
+			return page, err
+		}
+	}
+	return f.poll(ctx, from, false)
+}
+
+// pollEnd is the last row of realtime._poll.
+type pollEnd struct {
+	found     bool
+	snapshot  string
+	assigned  int64
+	lastTaken int64
+	atExpired bool
+}
+
+func (e *pollEnd) scan(rows pgx.Rows) {
+	targets := []any{&e.snapshot, &e.assigned, &e.lastTaken, &e.atExpired}
+	skipped := make([]any, len(rows.RawValues())-len(targets)) // Scan skips the columns whose target is nil.
+	e.found = rows.Scan(append(skipped, targets...)...) == nil // An error fails the query too.
+}
+
+// poll calls realtime._poll once, and sets wasGapless.
+func (f *Feed) poll(ctx context.Context, from cursor.Cursor, onlyRecent bool) (Page, error) {
+	f.wasGapless = false
+	declined := Page{Next: from}
+	limit := min(f.pageRows, PollRows) + 1 // The cursor's own row comes too.
 	// The window is known only once the rows have been read, so it is filled in afterwards.
 	w := new(cursor.Window)
-	snapshot, answered := from.Snapshot, false
+	var end pollEnd
 	var batch pgx.Batch
-	batch.Queue(pollQuery, f.server, from.Seq, time.UnixMicro(from.Time), from.Floor, from.Removals, from.Running.String(), limit)
-	rows, cutShort, err := f.sendForPage(ctx, &batch, w, limit, func(rows pgx.Rows) (err error) {
-		if answered = rows.Next(); answered {
-			snapshot.Running, err = scanRunning(rows)
-		}
-		return err
-	})
+	batch.Queue(pollQuery, f.server, from.Seq, time.UnixMicro(from.Time), from.Floor, from.Removals, from.Running.String(), limit, onlyRecent)
+	rows, _, err := f.sendForPage(ctx, &batch, w, limit, end.scan)
 	if err != nil {
 		f.server = ""
 		return declined, fmt.Errorf("poll: %w", err)
 	}
-	if !answered || cutShort || len(rows) >= limit {
+	if !end.found || len(rows) >= limit {
 		return declined, nil
 	}
-
-	if n := len(rows); n > 0 && rows[n-1].Seq > snapshot.Seq {
-		snapshot.Seq, snapshot.Time = rows[n-1].Seq, rows[n-1].Time.UnixMicro()
+	if own := slices.IndexFunc(rows, func(m *bridge.Message) bool { return m.Seq == from.Seq && m.Time.UnixMicro() == from.Time }); own >= 0 {
+		rows = slices.Delete(rows, own, own+1)
+	} else if !end.atExpired {
+		return declined, nil // History may have been rewound.
 	}
+
+	snapshot, fresh := from.Snapshot, int64(0)
+	if snapshot.Running, err = cursor.Running(end.snapshot, end.assigned); err != nil {
+		return declined, err
+	}
+	for _, m := range rows {
+		if m.Seq > snapshot.Seq {
+			snapshot.Seq, snapshot.Time, fresh = m.Seq, m.Time.UnixMicro(), fresh+1
+		}
+	}
+	quiet := snapshot.Seq == end.lastTaken
+	f.wasGapless = quiet && fresh == snapshot.Seq-from.Seq
 	*w = *from.Until(snapshot)
 	messages := slices.DeleteFunc(rows, func(m *bridge.Message) bool { return m.Kind == undeliverable })
-	return Page{Messages: messages, Next: cursor.At(snapshot), Last: true}, nil
-}
-
-// scanRunning reads the snapshot from the last two columns of the first row of realtime._poll.
-func scanRunning(rows pgx.Rows) (cursor.Ranges, error) {
-	var snapshot string
-	var assigned int64
-	targets := make([]any, len(rows.RawValues())) // Scan skips the columns whose target is nil.
-	targets[len(targets)-2], targets[len(targets)-1] = &snapshot, &assigned
-	if err := rows.Scan(targets...); err != nil {
-		return nil, err
-	}
-	return cursor.Running(snapshot, assigned)
+	return Page{Messages: messages, Next: cursor.At(snapshot), Last: true, Quiet: quiet}, nil
 }

@@ -24,12 +24,17 @@ var payloadTooLarge = []byte(`{"error":"payload_too_large"}`)
 
 // scanMessages reads feedColumns, and deliverable if it follows, in Postgres's binary format,
 // which is several times cheaper than Scan. pgx asks for jsonb as text. It stops at pageBytes, and then reports that the page is full.
-func scanMessages(rows pgx.Rows, w *cursor.Window) (messages []*bridge.Message, full bool) {
+// A row with no seq ends the messages, and goes to scanEnd.
+func scanMessages(rows pgx.Rows, w *cursor.Window, scanEnd func(pgx.Rows)) (messages []*bridge.Message, full bool) {
 	const postgresEpochMicros, yes, no = 946_684_800_000_000, "\x01", "\x00"
 	number := func(value []byte) int64 { return int64(binary.BigEndian.Uint64(value)) }
 	size := 0
 	for size < pageBytes && rows.Next() {
 		column := rows.RawValues()
+		if column[0] == nil {
+			scanEnd(rows)
+			break
+		}
 		m := &bridge.Message{
 			Seq:        number(column[0]),
 			Xid:        number(column[1]),

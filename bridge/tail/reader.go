@@ -33,6 +33,8 @@ type reader struct {
 	position cursor.Cursor
 	// advanced is how many rows the last read found, apart from markers. If it skipped them, it is how far the sequence moved.
 	advanced int64
+	// quiet is true if the last read saw that no sender had begun a newer message.
+	quiet bool
 	// captured has the tables with rows that no [Progress] has named yet.
 	captured map[string]struct{}
 
@@ -86,7 +88,7 @@ func (r *reader) readToNewSnapshot(ctx context.Context) (snapshot cursor.Snapsho
 			return snapshot, err
 		}
 	}
-	if page.Last {
+	if r.quiet = page.Quiet; page.Last {
 		snapshot = page.Next.Snapshot
 	} else if snapshot, err = r.feed.Snapshot(ctx); err != nil {
 		return snapshot, err

@@ -16,24 +16,23 @@ const (
 	period = 250 * time.Millisecond
 	// wakeupLease is how long senders go on notifying after a request.
 	wakeupLease = 2 * period
-	// From busyMessages in a period on, polling costs the database less than NOTIFY does.
-	busyMessages = 20
-	// On a very slow disk, senders queue for NOTIFY's lock before they reach that rate. The sign is
-	// that several requests in a row find a sender's transaction open. Then the node polls for this long.
-	contentionPause = 5 * time.Second
+	// Commits that notify take turns, which costs nothing while they come one at a time. Once half of a
+	// period's reads, and at least minOverlaps, find the next sender under way already, the node polls for contentionPause.
+	minOverlaps     = 3
+	contentionPause = time.Second
 
 	// A node that has seen no message for idleAfter reads only once in idlePeriod, in case a notification was lost.
 	// Its lease covers two such periods.
 	idleAfter  = 10 * time.Second
 	idlePeriod = 5 * time.Second
 	idleLease  = 2*idlePeriod + time.Second
-	// maxUnwatchedPause bounds the pause between polls while nobody is subscribed.
-	maxUnwatchedPause = time.Second
+	// These bound the pause between polls while nobody is subscribed.
+	minUnwatchedPause, maxUnwatchedPause = 5 * time.Millisecond, time.Second
 
 	minPollPause = 400 * time.Microsecond
 	maxPollPause = 25 * time.Millisecond
-	// Each message in a period beyond calmMessages (2,000 a second) makes the pauses
-	// longer, so that each read and each socket write carries more.
+	// Beyond calmMessages in a period (2,000 a second) a node always polls. Each further
+	// message makes the pauses longer, so that each read and each socket write carries more.
 	calmMessages    = 500
 	pausePerMessage = 3 * time.Microsecond
 	maxBusyPause    = 50 * time.Millisecond
@@ -41,7 +40,7 @@ const (
 	maxSlowPause = period
 )
 
-// scheduler decides when the tail reads next. An idle node asks senders to wake it with NOTIFY, and a busy one polls.
+// scheduler decides when the tail reads next. It has senders wake it with NOTIFY, unless they would queue for that.
 type scheduler struct {
 	pool   *database.Pool
 	log    *slog.Logger
@@ -60,9 +59,9 @@ type scheduler struct {
 	inPeriod, inLastPeriod int64
 	// notified is true if every commit in this period will notify, so that the tail may sleep.
 	notified bool
-	// contended counts the requests in a row that found a sender's transaction open.
-	contended int
-	pollUntil time.Time
+	// reads counts this period's reads that found rows, and overlaps those of them that were not quiet.
+	reads, overlaps int
+	pollUntil       time.Time
 	// refused is true while the database declines to notify.
 	refused   bool
 	lastFound time.Time
@@ -81,9 +80,12 @@ func (s *scheduler) requestWakeups(ctx context.Context) error {
 		s.periodEnd = now.Add(idlePeriod)
 		return nil
 	}
-	messages := s.inPeriod
-	s.periodEnd, s.inPeriod, s.inLastPeriod, s.notified = now.Add(period), 0, messages, false
-	polling := messages >= busyMessages || !s.listening.Load() || (messages > 0 && now.Before(s.pollUntil))
+	if s.overlaps >= minOverlaps && 2*s.overlaps >= s.reads {
+		s.pollUntil = now.Add(contentionPause)
+	}
+	messages, wasNotified := s.inPeriod, s.notified && !wasIdle
+	s.periodEnd, s.inPeriod, s.inLastPeriod, s.notified, s.reads, s.overlaps = now.Add(period), 0, messages, false, 0, 0
+	polling := messages >= calmMessages || !s.listening.Load() || (messages > 0 && now.Before(s.pollUntil))
 	s.idle.Store(idle)
 	if polling && (!wokeUp || messages == 0) {
 		return nil
@@ -104,14 +106,11 @@ func (s *scheduler) requestWakeups(ctx context.Context) error {
 			"max_prepared_transactions is above 0, or another listener lets the notification queue fill")
 	}
 	s.refused = notified == nil
-	s.notified, s.leaseEnd = !s.refused && !polling && *notified, now.Add(lease)
+	// If the lease was renewed before it ran out, the transactions that are open have notified too.
+	unbroken := wasNotified && time.Now().Before(s.leaseEnd)
+	s.notified, s.leaseEnd = !s.refused && !polling && (*notified || unbroken), now.Add(lease)
 	if idle && s.notified {
 		s.periodEnd = now.Add(idlePeriod)
-	}
-	if s.notified || s.refused || messages == 0 {
-		s.contended = 0
-	} else if s.contended++; s.contended >= 3 {
-		s.pollUntil = now.Add(contentionPause)
 	}
 	return nil
 }
@@ -122,35 +121,53 @@ func (s *scheduler) expectSubscriber() (wasSlow bool) {
 	return s.slow.Load()
 }
 
-// wait pauses after a poll, given how many rows that found, how long it took, and whether nobody is subscribed.
-func (s *scheduler) wait(ctx context.Context, advanced int64, took time.Duration, unwatched bool) {
-	now := time.Now()
-	if advanced != 0 {
-		s.inPeriod += advanced
-		s.lastFound = now
+// lastRead is what the scheduler needs to know of a read.
+type lastRead struct {
+	found int64
+	took  time.Duration
+	// quiet is true if no sender had begun a newer message, and unwatched if nobody is subscribed.
+	quiet, unwatched bool
+}
+
+func (s *scheduler) count(read lastRead) {
+	if read.found == 0 {
+		return
 	}
-	busy := s.inPeriod >= busyMessages
+	s.inPeriod, s.reads, s.lastFound = s.inPeriod+read.found, s.reads+1, time.Now()
+	if !read.quiet {
+		s.overlaps++
+	}
+}
+
+// wait pauses after a read.
+func (s *scheduler) wait(ctx context.Context, read lastRead) {
+	s.count(read)
+	now := time.Now()
+	busy := s.inPeriod >= calmMessages
 	pause := min(max(now.Sub(s.lastFound)/8, minPollPause), maxUnwatchedPause)
+	if read.unwatched {
+		pause = max(pause, minUnwatchedPause)
+	}
 	// This stores and then loads, and expectSubscriber does the reverse, so one of the two always sees the other.
-	s.slow.Store(unwatched && !s.notified && pause > maxPollPause)
+	s.slow.Store(read.unwatched && !s.notified && pause > maxPollPause)
 	if !s.slow.Load() || now.Sub(time.Unix(0, s.subscribedAt.Load())) < maxUnwatchedPause {
 		s.slow.Store(false)
 		pause = min(pause, maxPollPause)
 	}
-	if advanced == 0 {
+	if read.found == 0 {
 		// An empty poll is slow when it has to skip the rows of a huge open transaction.
-		pause = max(pause, min(2*took, maxSlowPause))
+		pause = max(pause, min(2*read.took, maxSlowPause))
 	} else {
 		load := max(s.inPeriod, s.inLastPeriod) - calmMessages
 		pause = max(pause, min(time.Duration(load)*pausePerMessage, maxBusyPause))
 	}
-	if s.idle.Load() && advanced != 0 {
+	if s.idle.Load() && read.found != 0 {
 		return // The idle lease has to be cut short.
 	} else if s.notified && !busy {
 		pause = s.periodEnd.Sub(now)
 	}
 	wakeup := s.wakeup
-	if busy && advanced != 0 {
+	if busy && read.found != 0 {
 		wakeup = nil // Senders still notify at the start of a burst. Reading at each wake-up would only make pages small.
 	}
 

@@ -104,7 +104,9 @@ func (t *Tail) Run(ctx context.Context, tell ...Observer) {
 		}
 		retry.Reset()
 		if len(r.branches) == 0 {
-			_ = panics.Catch("tail", func() { t.scheduler.wait(ctx, r.advanced, took, r.observers.idle()) })
+			_ = panics.Catch("tail", func() {
+				t.scheduler.wait(ctx, lastRead{found: r.advanced, took: took, quiet: r.quiet, unwatched: r.observers.idle()})
+			})
 		}
 	}
 }

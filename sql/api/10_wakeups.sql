@@ -1,5 +1,5 @@
 -- Waking the nodes. NOTIFY makes every commit on the server take turns, so a transaction
--- notifies at most once, and only while an idle node has asked for it.
+-- notifies at most once, and only while a node has asked for it.
 --
 -- Two sequences hold the state, because every sender reads it and a table would cost a query.
 -- ring_until is the time, in epoch milliseconds, until which some node wants notifications.

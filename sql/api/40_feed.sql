@@ -156,13 +156,17 @@ begin
   end if;
 end $$;
 
--- A new snapshot and the rows up to it, in one call and with the fewest queries. The first row of the result has
--- only snapshot and assigned, as _take_snapshot gives them. The others are stored rows, the newest last. Nothing is
--- returned unless the server and its settings are the same, the cursor's row is there and nothing has been removed since.
+-- A new snapshot and the rows up to it, in one call: the late rows, then the cursor's own row and those after it.
+-- With only_recent, it reads only the partitions from the cursor's time until now, which costs half as much.
+--
+-- The last row of the result has only the last four columns: snapshot and assigned as _take_snapshot gives them, the
+-- last number that any sender has taken, and whether the cursor's row was the last to expire. It is left out, and the
+-- result is void, if the server or its settings have changed or rows have been removed.
 create or replace function realtime._poll(known_server text, at_seq bigint, at_time timestamptz, floor bigint,
-  known_removals bigint, was_running int8multirange, max_rows integer)
+  known_removals bigint, was_running int8multirange, max_rows integer, only_recent boolean)
 returns table (seq bigint, xid bigint, inserted_at timestamptz, kind text, topic text, private boolean, event text, id uuid,
-  sender text, origin bigint, payload jsonb, binary_payload bytea, deliverable boolean, snapshot text, assigned integer)
+  sender text, origin bigint, payload jsonb, binary_payload bytea, deliverable boolean,
+  snapshot text, assigned integer, last_taken bigint, at_expired boolean)
 language plpgsql stable security definer
 set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set jit = off
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0
@@ -170,6 +174,8 @@ as $$
 #variable_conflict use_column
 declare
   seen pg_snapshot := pg_current_snapshot();
+  earliest timestamptz := case when only_recent then at_time - interval '1 minute' else '-infinity' end;
+  latest timestamptz := case when only_recent then now() + interval '1 minute' else 'infinity' end;
   late_first bigint[];
   late_end bigint[];
 begin
@@ -177,17 +183,7 @@ begin
      or current_setting('transaction_isolation') <> 'read committed' then
     return;
   end if;
-  -- TRUNCATE removes rows from older snapshots too. This query locks every partition before it runs, so no
-  -- removal can follow it, and one that came after the snapshot has set xmax on the row of realtime.expired.
-  select seen, age(pg_snapshot_xmax(seen)::xid) into snapshot, assigned
-  from realtime.expired gone
-  where only_row and removals = known_removals and gone.xmax = 0 and at_seq >= gone.seq
-    and ((at_seq, at_time) = (gone.seq, gone.inserted_at)
-         or exists (select from realtime.positions where seq = at_seq and inserted_at = at_time));
-  if not found then
-    return;
-  end if;
-  return next;
+  last_taken := coalesce(pg_sequence_last_value('realtime.message_seq'), 0);
 
   if not isempty(was_running) then
     select array_agg(lower(ended)), array_agg(upper(ended)) into late_first, late_end
@@ -196,14 +192,25 @@ begin
   end if;
   if late_first is not null then
     return query
-      select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, payload, binary_payload, true, null::text, null::integer
+      select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, payload, binary_payload, true,
+        null::text, null::integer, null::bigint, null::boolean
       from realtime._read_page(after_seq => at_seq, late_first => late_first, late_end => late_end,
         late_after => array_fill(floor, array[cardinality(late_first)]), to_seq => at_seq, to_floor => floor, to_running => '{}',
         only_topic => null, only_private => null, max_rows => max_rows);
   end if;
   return query
-    select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, payload, binary_payload, deliverable, null::text, null::integer
-    from realtime.entries where seq > at_seq order by seq limit max_rows;
+    select seq, xid, inserted_at, kind, topic, private, event, id, sender, origin, payload, binary_payload, deliverable,
+      null::text, null::integer, null::bigint, null::boolean
+    from realtime.entries where seq >= at_seq and inserted_at between earliest and latest order by seq limit max_rows;
+
+  -- TRUNCATE removes rows from older snapshots too. One that came between the snapshot and the queries above has set xmax on this row.
+  select (at_seq, at_time) = (gone.seq, gone.inserted_at) into at_expired
+  from realtime.expired gone where only_row and removals = known_removals and gone.xmax = 0 and at_seq >= gone.seq;
+  if found then
+    snapshot := seen;
+    assigned := age(pg_snapshot_xmax(seen)::xid);
+    return next;
+  end if;
 end $$;
 
 -- The payload of a feed row that came without it, or neither if it is too large or gone.
