@@ -14,7 +14,8 @@ type writeAttempt struct {
 func (a *writeAttempt) write(raw syscall.RawConn, p []byte) int {
 	if a.callback == nil {
 		a.callback = func(fd uintptr) bool {
-			a.written, _ = syscall.Write(int(fd), a.data)
+			// Unlike write, sendmsg bypasses the kernel's layer for files.
+			a.written, _ = syscall.SendmsgN(int(fd), a.data, nil, nil, 0)
 			return true
 		}
 	}
