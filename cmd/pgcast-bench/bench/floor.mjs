@@ -1,7 +1,6 @@
 // The floor of the benchmark: a relay that promises nothing. It reads no stored message, checks no
 // token and has no care for slow clients. A client sends the name of its topic, and a notification
 // is a topic, a space and a payload.
-/// <reference types="bun-types" />
 
 const server = Bun.serve({
   hostname: '127.0.0.1',

@@ -33,14 +33,14 @@ func TestResultTableJudgesMedians(t *testing.T) {
 
 func TestUnknownRowIsRefusedWithTheChoices(t *testing.T) {
 	_, err := selectGroups([]string{"room"})
-	require.ErrorContains(t, err, `no row or group is named "room": choose from main (commits, `)
+	require.ErrorContains(t, err, `no row or group is named "room": choose from main (steady-p50, `)
 }
 
 func TestRowsArePickedByNameAndByGroup(t *testing.T) {
-	selected, err := selectGroups([]string{"growth", "cpu"})
+	selected, err := selectGroups([]string{"growth", "memory"})
 	require.NoError(t, err)
 	require.Len(t, selected, 2)
-	require.Equal(t, []string{"rooms", "cpu"}, rowNames(selected[0].scenarios...))
+	require.Equal(t, []string{"joins", "memory"}, rowNames(selected[0].scenarios...))
 	require.Equal(t, rowNames(growthScenarios()...), rowNames(selected[1].scenarios...))
 }
 
