@@ -184,6 +184,15 @@ func TestPagesGoByKeyAndAreBounded(t *testing.T) {
 	require.Greater(t, size, int64(10*len(response.Body)))
 }
 
+// JSON takes six bytes for a control character, which a page's bound does not foresee.
+func TestTheLargestPagesFitARequestsMemory(t *testing.T) {
+	db, node := start(t, "PGCAST_SOCKET_MEMORY_MB=32")
+	db.Exec(`create table notes (id int primary key, body text);
+		insert into notes select n, repeat(chr(1), 1300000) from generate_series(1, 5) n;
+		select realtime.watch('notes', 'notes', live => true)`)
+	require.Equal(t, "[1,2,3,4]", pageOfRows(t, node, "notes", "table=notes").Get("rows.#.id").Raw)
+}
+
 func TestAPageCanListItsRowsColumnByColumn(t *testing.T) {
 	db, node := start(t)
 	db.Exec(`create table notes (id int primary key, "it's ""%s""" text, part numeric, value1 jsonb, columns float8);

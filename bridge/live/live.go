@@ -120,7 +120,11 @@ func (l *Loader) Page(ctx context.Context, request Request) ([]byte, error) {
 // withRows replaces a page's last member, "columns", with "rows".
 func withRows(page []byte) []byte {
 	head, columns := columnar.Cut(string(page))
-	result := append(make([]byte, 0, 2*len(page)), head+`,"rows":[`...)
+	size := len(page)
+	for _, column := range columns {
+		size += len(column.Values) * len(column.Name+":{}")
+	}
+	result := append(make([]byte, 0, size), head+`,"rows":[`...)
 	for i, row := range columnar.Rows(columns) {
 		if i > 0 {
 			result = append(result, ',')

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gorilla/websocket"
@@ -146,10 +145,9 @@ func (t *Table) page(ctx context.Context, addr, after string) (string, error) {
 		return "", err
 	}
 	defer response.Body.Close()
-	var body strings.Builder
-	_, err = io.Copy(&body, response.Body)
+	body, err := io.ReadAll(response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("load rows: %s: %s", response.Status, &body)
+		err = fmt.Errorf("load rows: %s: %s", response.Status, body)
 	}
-	return body.String(), err
+	return string(body), err
 }

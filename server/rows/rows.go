@@ -23,6 +23,9 @@ import (
 // writeTimeout bounds how long a client that does not read can keep its page in memory.
 const writeTimeout = 50 * time.Second
 
+// compressorBytes is about what a compressor holds, however long its page is.
+const compressorBytes = 1 << 20
+
 var refusals = map[error]*session.Refusal{
 	live.ErrNotLive:       notLive("The watch that sends this table to this topic is not live; call realtime.watch again with live => true"),
 	live.ErrOtherTable:    notLive("This topic has a watch, but not for this table; check the table's name, and that it is watched"),
@@ -95,7 +98,7 @@ func (h *Handler) read(c echo.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return page, web.Account(c).Reserve(2 * cap(page)) // Compressing it needs as much again.
+	return page, web.Account(c).Reserve(cap(page) + min(len(page), compressorBytes))
 }
 
 func parseRequest(c echo.Context) (request live.Request, err error) {

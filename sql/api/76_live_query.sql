@@ -4,14 +4,16 @@
 -- How to compare a column, called t.<name>, so that an index can be used. operators is the schema of its type's
 -- operators. It is NULL for a type whose text in a topic is not its input syntax, such as an array.
 create or replace function realtime._comparison_of(relation oid, name text, out operand text, out operators regnamespace)
-language sql stable set search_path = pg_catalog, pg_temp as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
   select format('t.%I', name) || case when base.oid <> t.oid then '::' || format_type(base.oid, -1) else '' end,
     case when base.typcategory in ('B', 'D', 'E', 'I', 'N', 'S') or base.oid = 'uuid'::regtype then coalesce((
       select oprnamespace from pg_operator
       where (oprname, oprleft, oprright, oprnamespace) = ('>=', base.oid, base.oid, base.typnamespace)), 'pg_catalog'::regnamespace) end
+  into operand, operators
   from pg_attribute join pg_type t on t.oid = atttypid join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
-  where attrelid = relation and attname = name
-$$;
+  where attrelid = relation and attname = name;
+end $$;
 
 -- A test that finds a topic's rows through an index, and its columns. It may find more: the topic itself is compared too.
 -- The test is a range, and the columns lead the ORDER BY, because with equality the planner may walk the primary key instead.

@@ -98,7 +98,7 @@ begin
       coalesce("table" in (address[2], array_to_string(address, '.'), realtime._identity_of(c.oid)), false) by_present_name
     where d.kind = 'watch' and (d.definition -> 'private' = 'true') = private
       and case when by_present_name or "table" in (d.definition -> 'address' ->> 1, d.table_name) then topic ~ realtime._reach_of(d) end
-    order by realtime._topic_values(c.oid, d.definition, topic) is null, c.oid is null, not by_present_name
+    order by count(*) over () > 1 and realtime._topic_values(c.oid, d.definition, topic) is null, c.oid is null, not by_present_name
     fetch first row with ties);
 end $$;
 
