@@ -5,6 +5,7 @@ package socketio
 import (
 	"crypto/rand"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,9 @@ const (
 	unsupportedVersion = 5
 )
 
+const noSession = "the session has ended, or is on another node: " +
+	"a load balancer must keep a polling client on one node, or else use io(url, { transports: ['websocket'] })"
+
 // This notice is encoded once, at startup, so its meta has no timestamp.
 var closeFrames = socket.CloseFramesWithNotice(eventFrame("notification", object{
 	"level": "warning", "title": "Server shutdown", "message": socket.ErrStopping.Error(), "meta": object{"senderType": "system"},
@@ -35,15 +39,17 @@ type Handler struct {
 	pingInterval time.Duration
 	// polls has each *polling that has not upgraded, by its session id.
 	polls sync.Map
+	// idPrefix starts every session id of this node, which tells a session that has ended from another node's.
+	idPrefix string
 }
 
 // NewHandler returns a handler that pings its clients at the interval.
 func NewHandler(sessions *session.Manager, sockets *socket.Group, pingInterval time.Duration) *Handler {
-	return &Handler{sessions: sessions, sockets: sockets, pingInterval: pingInterval}
+	return &Handler{sessions: sessions, sockets: sockets, pingInterval: pingInterval, idPrefix: rand.Text()[:8]}
 }
 
 // newSessionID returns an Engine.IO session id. Whoever has it can act as the client, so it is shown to nobody else.
-func newSessionID() string { return rand.Text() }
+func (h *Handler) newSessionID() string { return h.idPrefix + rand.Text() }
 
 // Connect serves GET and POST /socket.io/. A client authenticates afterwards, in its first packet.
 func (h *Handler) Connect(c echo.Context) error {
@@ -61,9 +67,11 @@ func (h *Handler) Connect(c echo.Context) error {
 	}
 	found, _ := h.polls.Load(id)
 	switch p, known := found.(*polling); {
+	case !known && strings.HasPrefix(id, h.idPrefix):
+		// This is routine, and so is not logged: a client's last requests cross the end of its session.
+		return c.JSON(http.StatusBadRequest, echo.Map{"code": unknownSession, "message": noSession})
 	case !known:
-		return h.refuse(c, http.StatusBadRequest, unknownSession, "the session has ended, or is on another node: "+
-			"a load balancer must keep a polling client on one node, or else use io(url, { transports: ['websocket'] })")
+		return h.refuse(c, http.StatusBadRequest, unknownSession, noSession)
 	case transport == "websocket":
 		return p.upgrade(c)
 	case isPost:
@@ -82,7 +90,7 @@ func (h *Handler) handshake(c echo.Context, transport string) error {
 	}
 	// A failed upgrade has been answered.
 	if ws, err := h.sockets.UpgradeWith(c.Response().Writer, c.Request(), closeFrames); err == nil {
-		ws.Serve(h.open(ws.Outbox, c, newSessionID()))
+		ws.Serve(h.open(ws.Outbox, c, h.newSessionID()))
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func (h *Handler) openPolling(c echo.Context) error {
 	}
 	mailbox.Account().Add(len(c.Request().RequestURI))
 
-	p, id := &polling{handler: h, mailbox: mailbox}, newSessionID()
+	p, id := &polling{handler: h, mailbox: mailbox}, h.newSessionID()
 	p.conn = h.open(mailbox, c, id, "websocket")
 	h.polls.Store(id, p)
 	mailbox.Serve(func(handedOver bool) {
