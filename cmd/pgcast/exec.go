@@ -21,7 +21,7 @@ type execCommand struct {
 }
 
 func (c *execCommand) Run(ctx context.Context, dir devDir) error {
-	config, err := c.Database.config(dir.running())
+	config, err := c.Database.config(ctx, dir.running())
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func (c *migrateCommand) Run(ctx context.Context, dir devDir) error {
 }
 
 func install(ctx context.Context, options sql.Options, database databaseFlag, dev devState) error {
-	config, err := database.config(dev)
+	config, err := database.config(ctx, dev)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"strings"
@@ -24,7 +25,7 @@ func (f databaseFlag) url(dev devState) (string, error) {
 	return "", errors.New("no database: set DATABASE_URL, or start `pgcast dev` first")
 }
 
-func (f databaseFlag) config(dev devState) (*pgx.ConnConfig, error) {
+func (f databaseFlag) config(ctx context.Context, dev devState) (*pgx.ConnConfig, error) {
 	url, err := f.url(dev)
 	if err != nil {
 		return nil, err
@@ -33,7 +34,7 @@ func (f databaseFlag) config(dev devState) (*pgx.ConnConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	return config.ConnConfig, nil
+	return config.ConnConfig, config.BeforeConnect(ctx, config.ConnConfig)
 }
 
 // dev returns the running dev unless the database is another one, for which its keys and address would be wrong.

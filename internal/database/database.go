@@ -46,13 +46,17 @@ func ParseURL(setting, url string) (*pgxpool.Config, error) {
 	}
 	config.PingTimeout = 2 * time.Second
 	conn.BuildFrontend, config.AfterConnect = newTranscodingFrontend, chooseEncoding
+	chooseOrder := config.BeforeConnect
 	// Parsing reads the password file, in which a short-lived token may since have been replaced.
 	// If the file is being rewritten just now, the first password is the best guess.
-	config.BeforeConnect = func(_ context.Context, next *pgx.ConnConfig) error {
+	config.BeforeConnect = func(ctx context.Context, next *pgx.ConnConfig) error {
 		if fresh, err := parse(url); err == nil && fresh.ConnConfig.Password != "" {
 			next.Password = fresh.ConnConfig.Password
 		}
-		return nil
+		if chooseOrder == nil {
+			return nil
+		}
+		return chooseOrder(ctx, next)
 	}
 	return config, nil
 }

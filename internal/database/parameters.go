@@ -1,10 +1,12 @@
 package database
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"net"
 	"net/netip"
 	"slices"
@@ -12,15 +14,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // pgx sends every parameter that it does not know to the server as a setting, which then refuses the
 // connection. This file deals with those that libpq or Prisma would have kept to themselves.
 
-// ignoredParameters tune what a node decides for itself. It tries hosts in their order, and gives each query a time limit.
+// ignoredParameters tune what a node decides for itself. It gives each query a time limit.
 var ignoredParameters = []string{
-	"load_balance_hosts", "tcp_user_timeout", "sslcompression", "gsslib", "gssdelegation",
+	"tcp_user_timeout", "sslcompression", "gsslib", "gssdelegation",
 	// These are Prisma's.
 	"schema", "connection_limit", "pool_timeout", "socket_timeout", "pgbouncer", "statement_cache_size",
 	"max_connection_lifetime", "max_idle_connection_lifetime",
@@ -45,7 +49,8 @@ func impliedParameters(config *pgconn.Config) (implied [][2]string) {
 }
 
 // applyParameters carries out the client's parameters, and removes them from the settings for the server. Its errors quote no value.
-func applyParameters(config *pgconn.Config) error {
+func applyParameters(pool *pgxpool.Config) error {
+	config := &pool.ConnConfig.Config
 	take := func(name string) string {
 		defer delete(config.RuntimeParams, name)
 		return config.RuntimeParams[name]
@@ -63,6 +68,13 @@ func applyParameters(config *pgconn.Config) error {
 	}
 	if !slices.Contains([]string{"", "strict", "accept_invalid_certs"}, take("sslaccept")) {
 		return errors.New("sslaccept must be strict or accept_invalid_certs")
+	}
+	switch take("load_balance_hosts") {
+	case "", "disable":
+	case "random":
+		pool.BeforeConnect = shuffleServers
+	default:
+		return errors.New("load_balance_hosts must be disable or random")
 	}
 	if name := take("fallback_application_name"); name != "" && config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = name
@@ -133,6 +145,22 @@ func applyTLSVersions(config *pgconn.Config, take func(string) string) error {
 		if target.TLSConfig != nil {
 			target.TLSConfig.MinVersion, target.TLSConfig.MaxVersion = lowest, highest
 		}
+	}
+	return nil
+}
+
+// shuffleServers puts the servers, and the addresses of each, in random order. Each server's attempts with and without TLS keep theirs.
+func shuffleServers(_ context.Context, config *pgx.ConnConfig) error {
+	seed, targets, lookUp := maphash.MakeSeed(), targetsOf(&config.Config), config.LookupFunc
+	// A hash with a new seed gives each name a random rank.
+	rank := func(server string) uint64 { return maphash.String(seed, server) }
+	slices.SortStableFunc(targets, func(a, b *pgconn.FallbackConfig) int {
+		return cmp.Compare(rank(fmt.Sprint(a.Host, a.Port)), rank(fmt.Sprint(b.Host, b.Port)))
+	})
+	config.Host, config.Port, config.TLSConfig, config.Fallbacks = targets[0].Host, targets[0].Port, targets[0].TLSConfig, targets[1:]
+	config.LookupFunc = func(ctx context.Context, host string) ([]string, error) {
+		addresses, err := lookUp(ctx, host)
+		return slices.SortedFunc(slices.Values(addresses), func(a, b string) int { return cmp.Compare(rank(a), rank(b)) }), err
 	}
 	return nil
 }

@@ -1,12 +1,16 @@
 package database_test
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -59,6 +63,7 @@ func TestNoParameterThatProtectsIsPassedOver(t *testing.T) {
 
 	for name, value := range map[string]string{
 		"gssencmode": "require", "sslcrl": "revoked.pem", "sslaccept": "yes", "keepalives_idle": "soon", "hostaddr": "db", "ssl_min_protocol_version": "3",
+		"load_balance_hosts": "yes",
 	} {
 		_, err := database.ParseURL("DATABASE_URL", "postgres://db.invalid/shop?"+name+"="+value)
 		require.ErrorContains(t, err, name)
@@ -84,4 +89,44 @@ func TestEachNewConnectionReadsThePasswordFile(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, conn.Close(t.Context()))
 	require.NoError(t, pool.QueryRow(t.Context(), "select 1").Scan(new(int)))
+}
+
+func TestHostsAreTriedInRandomOrderOnlyWhenAsked(t *testing.T) {
+	// orders returns the sequences in which many connections try the servers. Nothing is dialled.
+	orders := func(parameters string) map[string]bool {
+		config, err := database.ParseURL("DATABASE_URL", "host=a.invalid,b.invalid "+parameters)
+		require.NoError(t, err)
+		config.ConnConfig.LookupFunc = func(_ context.Context, host string) ([]string, error) {
+			return map[string][]string{"a.invalid": {"127.0.0.1", "127.0.0.2"}, "b.invalid": {"127.0.0.3"}}[host], nil
+		}
+		var tried []string
+		config.ConnConfig.DialFunc = func(_ context.Context, _, address string) (net.Conn, error) {
+			if last := address[len("127.0.0."):][:1]; !slices.Contains(tried, last) {
+				tried = append(tried, last)
+			}
+			return nil, errors.New("down")
+		}
+		seen := map[string]bool{}
+		for range 200 {
+			tried = nil
+			_, err := database.Connect(t.Context(), config)
+			require.ErrorContains(t, err, "down")
+			seen[strings.Join(tried, "")] = true
+		}
+		return seen
+	}
+	require.Equal(t, map[string]bool{"123": true}, orders("load_balance_hosts=disable"))
+	require.Equal(t, map[string]bool{"123": true, "213": true, "312": true, "321": true}, orders("load_balance_hosts=random"))
+}
+
+func TestAServerIsTriedWithTLSFirstInAnyOrderOfHosts(t *testing.T) {
+	config, err := database.ParseURL("DATABASE_URL", "postgres://a.invalid,b.invalid/shop?sslmode=prefer&load_balance_hosts=random")
+	require.NoError(t, err)
+	for range 50 {
+		next := config.ConnConfig.Copy()
+		require.NoError(t, config.BeforeConnect(t.Context(), next))
+		require.Equal(t, next.Host, next.TLSConfig.ServerName)
+		require.Equal(t, next.Host, next.Fallbacks[0].Host)
+		require.NotNil(t, next.Fallbacks[1].TLSConfig)
+	}
 }

@@ -42,7 +42,7 @@ func parse(text string) (*pgxpool.Config, error) {
 		problem, _, _ := strings.Cut(message[strings.LastIndex(message, "`: ")+3:], " (")
 		return nil, errors.New(problem)
 	}
-	return config, errors.Join(checkNames(&config.ConnConfig.Config), applyParameters(&config.ConnConfig.Config))
+	return config, errors.Join(checkNames(&config.ConnConfig.Config), applyParameters(config))
 }
 
 // withParameters adds to a string in standard form. Of two values for a keyword, the later one counts.
