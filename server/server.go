@@ -16,6 +16,7 @@ import (
 
 	"pgcast/bridge/cursor"
 	"pgcast/bridge/live"
+	"pgcast/internal/budget"
 	"pgcast/internal/database"
 	"pgcast/server/admin"
 	"pgcast/server/auth"
@@ -47,6 +48,7 @@ type Config struct {
 // Services are the parts of a node that the server uses.
 type Services struct {
 	session.Services
+	Memory *budget.Node
 	// Cursors encodes the cursors that clients hold.
 	Cursors *cursor.Codec
 	// Ready waits for the node to have started, and returns why it cannot read from the database, or nil.

@@ -148,7 +148,7 @@ func (e *enqueuer) pass(ctx, running context.Context) (pause time.Duration, caug
 }
 
 func (e *enqueuer) load(ctx context.Context) (savedCursor, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	ctx, cancel := context.WithTimeout(ctx, database.QueryTimeout)
 	defer cancel()
 	rows, err := database.Collect[savedCursor](ctx, e.pool, "select * from realtime._webhook_cursor($1)", e.node)
 	if err != nil {
@@ -159,19 +159,17 @@ func (e *enqueuer) load(ctx context.Context) (savedCursor, error) {
 
 // enqueue copies a page of the window, and tells whether it was full; nil means that another node was first.
 func (e *enqueuer) enqueue(ctx context.Context, version int64, w *cursor.Window) (full *bool, err error) {
-	began, timeout := time.Now(), queryTimeout
+	began, timeout := time.Now(), database.QueryTimeout
 	if e.pageRows == 1 {
 		timeout = singleRowTimeout
 	}
 	var queued *int64
-	err = database.Transact(ctx, e.pool, timeout, func(batch *pgx.Batch) {
-		batch.Queue(enqueuePage, pgx.StrictNamedArgs{
-			"node": e.node, "known_version": version, "start_text": cursors.Encode(w.From), "end_text": cursors.Encode(cursor.At(w.To)),
-			"from_seq": w.From.Seq, "late_first": w.LateFirst, "late_end": w.LateEnd, "late_after": w.LateAfter,
-			"to_seq": w.To.Seq, "to_at": time.UnixMicro(w.To.Time), "to_floor": w.To.Floor, "to_running": w.To.Running.String(),
-			"is_partial": w.Partial, "max_rows": e.pageRows,
-		}).QueryRow(func(row pgx.Row) error { return row.Scan(&queued, &full) })
-	})
+	err = database.TransactRow(ctx, e.pool, timeout, enqueuePage, pgx.StrictNamedArgs{
+		"node": e.node, "known_version": version, "start_text": cursors.Encode(w.From), "end_text": cursors.Encode(cursor.At(w.To)),
+		"from_seq": w.From.Seq, "late_first": w.LateFirst, "late_end": w.LateEnd, "late_after": w.LateAfter,
+		"to_seq": w.To.Seq, "to_at": time.UnixMicro(w.To.Time), "to_floor": w.To.Floor, "to_running": w.To.Running.String(),
+		"is_partial": w.Partial, "max_rows": e.pageRows,
+	}).Scan(&queued, &full)
 	e.advanced = time.Now()
 	switch took := time.Since(began); {
 	case err != nil:

@@ -71,7 +71,7 @@ func (x *exchange) hold(webhook int64, want int, busy map[int64]struct{}) {
 // run reads the payloads in a transaction of their own, which takes no lock. A node that stalls while reading them then blocks no other.
 func (x *exchange) run(ctx context.Context, pool *database.Pool, node uuid.UUID, self identity) error {
 	var leased []int64
-	err := database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+	err := database.Transact(ctx, pool, database.QueryTimeout, func(batch *pgx.Batch) {
 		if len(x.held) > 0 {
 			x.queueRecord(batch, node)
 		}
@@ -82,7 +82,7 @@ func (x *exchange) run(ctx context.Context, pool *database.Pool, node uuid.UUID,
 	})
 	x.held = append(x.held, leased...)
 	if err == nil && (len(leased) > 0 || slices.ContainsFunc(x.wanted, func(n int32) bool { return n > 0 })) {
-		err = database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+		err = database.Transact(ctx, pool, database.QueryTimeout, func(batch *pgx.Batch) {
 			batch.Queue(claimDeliveries, pgx.StrictNamedArgs{
 				"node": node, "held": x.held, "wanted": x.wanted, "busy_counts": x.busyCounts, "busy_keys": x.busyKeys,
 				"max_bytes_each": maxWaitingBytes, "max_bytes": x.maxBytes,
@@ -90,7 +90,7 @@ func (x *exchange) run(ctx context.Context, pool *database.Pool, node uuid.UUID,
 		})
 	}
 	if idle := x.idle(); err == nil && len(idle) > 0 {
-		err = database.Transact(ctx, pool, queryTimeout, func(batch *pgx.Batch) {
+		err = database.Transact(ctx, pool, database.QueryTimeout, func(batch *pgx.Batch) {
 			batch.Queue("select realtime._release_webhooks($1, $2)", node, idle)
 			x.queueNextDue(batch)
 		})

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"pgcast/bridge/feed"
 	"pgcast/bridge/tail"
@@ -26,7 +25,6 @@ import (
 )
 
 const (
-	queryTimeout = 10 * time.Second
 	// stopGrace is how long a stopping node waits for answers, and then for the database.
 	stopGrace = 3 * time.Second
 	// Looking for old deliveries reads the whole backlog, so it is done seldom.
@@ -95,11 +93,7 @@ func (s *Service) repeat(ctx context.Context, statement string) {
 	trouble := wait.Trouble{Log: s.log, Message: "upkeep of webhooks failed; retrying"}
 	for ctx.Err() == nil {
 		var more bool
-		err := panics.Try("webhooks", func() error {
-			return database.Transact(ctx, s.pool, tidyTimeout, func(batch *pgx.Batch) {
-				batch.Queue(statement).QueryRow(func(row pgx.Row) error { return row.Scan(&more) })
-			})
-		})
+		err := panics.Try("webhooks", func() error { return database.TransactRow(ctx, s.pool, tidyTimeout, statement).Scan(&more) })
 		switch {
 		case trouble.Check(ctx, err):
 		case more:

@@ -19,16 +19,12 @@ import (
 const rowsPerCheck = 200
 
 // RowFilter applies the read policies to single stored messages.
-type RowFilter struct {
-	pool *database.Pool
-	// turn lets one check run at a time, which leaves the pool's other connections to joins.
-	turn chan struct{}
-}
+type RowFilter struct{ pool *database.Pool }
 
 // NewRowFilter returns a filter that queries through pool. Its connections must have no named
 // prepared statements, because a policy could replace them.
 func NewRowFilter(pool *database.Pool) *RowFilter {
-	return &RowFilter{pool: pool, turn: make(chan struct{}, 1)}
+	return &RowFilter{pool.Share(1)} // The pool's other connections are left to joins.
 }
 
 // Readable returns those of one private topic's stored messages that a principal could SELECT, in their order.
@@ -53,12 +49,6 @@ func (f *RowFilter) Readable(ctx context.Context, who Principal, messages []*bri
 }
 
 func (f *RowFilter) check(ctx context.Context, who Principal, messages []*bridge.Message) (readable []int64, err error) {
-	select {
-	case f.turn <- struct{}{}:
-		defer func() { <-f.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 	seqs, times := make([]int64, len(messages)), make([]time.Time, len(messages))
 	for i, m := range messages {
 		seqs[i], times[i] = m.Seq, m.Time

@@ -12,7 +12,6 @@ package cluster
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -39,7 +38,7 @@ type Handler interface {
 	// Missed says that broadcasts to the topics that match may have been lost.
 	Missed(match func(bridge.Topic) bool)
 	// Topics lists those with subscribers, and SharePresence sends this node's members of one.
-	Topics() iter.Seq[bridge.Topic]
+	Topics() []bridge.Topic
 	SharePresence(topic bridge.Topic)
 }
 

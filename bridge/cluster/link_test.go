@@ -2,9 +2,7 @@ package cluster
 
 import (
 	"context"
-	"iter"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,7 +37,7 @@ func (*end) routed() bool                          { return false }
 func (*end) batchPause() time.Duration             { return 0 }
 func (*end) Presence(Source, bridge.Topic, []byte) {}
 func (*end) SharePresence(bridge.Topic)            {}
-func (*end) Topics() iter.Seq[bridge.Topic]        { return slices.Values([]bridge.Topic{}) }
+func (*end) Topics() []bridge.Topic                { return nil }
 func (*end) listen(string) func()                  { return func() {} }
 func (e *end) Broadcast(_ bridge.Topic, b []byte)  { e.events <- string(b) }
 func (e *end) Missed(func(bridge.Topic) bool)      { e.events <- "missed" }

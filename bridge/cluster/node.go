@@ -1,7 +1,7 @@
 package cluster
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -135,11 +135,8 @@ func (n *Node) NoteProgress(seq int64) { n.seq.Store(seq) }
 // heartbeat changes nothing if it fails: a node that cannot see the list keeps the peers that it had.
 func (n *Node) heartbeat(ctx context.Context) {
 	host, _ := os.Hostname()
-	busKind := "postgres"
-	if n.nats != nil {
-		busKind = "nats"
-	}
-	now := report{stats: string(n.encodeStats()), seq: n.seq.Load()}
+	busKind := cmp.Or(n.nats, n.table).transport.name()
+	now := report{stats: n.encodeStats(), seq: n.seq.Load()}
 	if !n.reported.alone || now.stats != n.reported.stats || now.seq != n.reported.seq {
 		n.changedAt = time.Now()
 	}
@@ -168,11 +165,11 @@ func (n *Node) heartbeat(ctx context.Context) {
 }
 
 // encodeStats returns something that jsonb takes, whatever the statistics hold: they must not stop the heartbeat.
-func (n *Node) encodeStats() []byte {
+func (n *Node) encodeStats() string {
 	encoded, err := json.Marshal(n.config.Metrics.Stats())
 	if err != nil {
 		n.config.Log.Debug("cannot encode this node's statistics", "error", err)
-		return []byte("{}")
+		return "{}"
 	}
-	return bytes.ReplaceAll(encoded, []byte(`\u0000`), []byte(`\ufffd`))
+	return string(encoded)
 }

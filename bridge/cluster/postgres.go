@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	// queryTimeout also ends the wait on a connection that was swallowed without being closed.
+	// queryTimeout also ends the wait on a connection that the network dropped without closing it.
 	queryTimeout = 3 * time.Second
 	// queryPause bounds how often a node writes, and reads, however busy the bus is.
 	queryPause = 4 * time.Millisecond
@@ -56,7 +57,7 @@ func (t *table) send(ctx context.Context, packets []packet) error {
 }
 
 func (t *table) receive(ctx context.Context, l *link) {
-	var positions map[uuid.UUID]int64
+	positions := map[uuid.UUID]int64{}
 	var busyAt, expiredAt time.Time
 	trouble := wait.Trouble{Log: l.log, Message: "cannot read what the other nodes send; retrying"}
 	for ctx.Err() == nil {
@@ -64,7 +65,7 @@ func (t *table) receive(ctx context.Context, l *link) {
 		pause := heartbeatInterval
 		if len(senders) > 0 {
 			rows, err := t.read(ctx, senders, positions)
-			positions = keepOnly(positions, senders)
+			maps.DeleteFunc(positions, func(sender uuid.UUID, _ int64) bool { return !slices.Contains(senders, sender) })
 			for _, row := range rows {
 				if positions[row.Sender] = row.Serial; row.Packet != nil && l.accept(row.Packet) {
 					busyAt = time.Now()
@@ -88,16 +89,6 @@ func (t *table) receive(ctx context.Context, l *link) {
 		case <-ctx.Done():
 		}
 	}
-}
-
-func keepOnly(positions map[uuid.UUID]int64, senders []uuid.UUID) map[uuid.UUID]int64 {
-	kept := make(map[uuid.UUID]int64, len(senders))
-	for _, sender := range senders {
-		if position, known := positions[sender]; known {
-			kept[sender] = position
-		}
-	}
-	return kept
 }
 
 type tableRow struct {

@@ -75,7 +75,7 @@ func (l *link) answer(ctx context.Context, requests map[uuid.UUID]repairRequest)
 		ending.body = Fields(ending.body).Bytes(topics[:])
 		endings = append(endings, ending)
 	}
-	for topic := range l.handler.Topics() {
+	for _, topic := range l.handler.Topics() {
 		for !l.out.hasCapacity() {
 			if !wait.Sleep(ctx, repairPause) {
 				return

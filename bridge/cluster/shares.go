@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"pgcast/internal/fair"
@@ -20,9 +19,6 @@ const (
 	maxShareWait = time.Second
 )
 
-// ErrOverShare refuses what a sender may not put on the bus just now.
-var ErrOverShare = errors.New("the sender has used its share of the bus between nodes")
-
 // shares keeps one sender from filling the bus, which would cost everybody messages.
 type shares struct {
 	tableBytesPerSecond int
@@ -33,10 +29,11 @@ func newShares(tableBytesPerSecond int) shares {
 	return shares{tableBytesPerSecond, fair.NewMeter(peakBurst), fair.NewMeter(tableBurst)}
 }
 
-// Admit waits until a sender may put so many bytes on the bus, and counts them. It returns at once on a lone node.
-func (b *bus) Admit(ctx context.Context, sender fair.Sender, bytes int) error {
+// Admit waits until a sender may put so many bytes on the bus, and counts them. It reports false
+// if the sender has used its share. On a lone node it returns at once.
+func (b *bus) Admit(ctx context.Context, sender fair.Sender, bytes int) bool {
 	if !b.Shared() {
-		return nil
+		return true
 	}
 	debt, taken := b.shares.peak.Take(sender, timeFor(bytes, peakBytesPerSecond), maxShareWait)
 	if taken && b.table.presentPeers.Load() > 0 {
@@ -44,10 +41,7 @@ func (b *bus) Admit(ctx context.Context, sender fair.Sender, bytes int) error {
 		tableDebt, taken = b.shares.table.Take(sender, b.tableCost(bytes), maxShareWait)
 		debt = max(debt, tableDebt)
 	}
-	if !taken || (debt > 0 && !wait.Sleep(ctx, debt)) {
-		return ErrOverShare
-	}
-	return nil
+	return taken && (debt == 0 || wait.Sleep(ctx, debt))
 }
 
 // Charge counts bytes that the other nodes have put on the bus at a sender's request.

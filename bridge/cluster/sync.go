@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"pgcast/internal/wait"
 )
 
 const (
@@ -26,15 +28,8 @@ func (l *link) handshake(ctx context.Context) {
 	defer cancel()
 	waiter := l.startSync()
 	defer l.endSync(waiter)
-	for waiting := true; waiting; {
-		select {
-		case <-waiter.answered:
-			waiting = false
-		case <-ctx.Done():
-			waiting = false
-		case <-time.After(handshakeInterval):
-			l.heartbeatNow()
-		}
+	for pending := true; pending; {
+		pending = wait.For(ctx, waiter.answered, handshakeInterval) && l.repeatSync(waiter)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -44,11 +39,8 @@ func (l *link) handshake(ctx context.Context) {
 
 func (l *link) sync() {
 	waiter := l.startSync()
-	select {
-	case <-waiter.answered:
-	case <-time.After(syncTimeout):
-		l.endSync(waiter)
-	}
+	defer l.endSync(waiter)
+	wait.For(context.Background(), waiter.answered, syncTimeout)
 }
 
 func (l *link) startSync() syncWaiter {
@@ -66,9 +58,7 @@ func (l *link) startSync() syncWaiter {
 func (l *link) endSync(waiter syncWaiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if i := slices.Index(l.syncs, waiter); i >= 0 {
-		l.syncs = slices.Delete(l.syncs, i, i+1)
-	}
+	l.syncs = slices.DeleteFunc(l.syncs, func(other syncWaiter) bool { return other == waiter })
 }
 
 func (l *link) settleSyncs() {
@@ -88,8 +78,12 @@ func (l *link) settleSyncs() {
 	}
 }
 
-func (l *link) heartbeatNow() {
+// repeatSync sends the request again, and reports true, unless it has been answered.
+func (l *link) repeatSync(waiter syncWaiter) (pending bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.heartbeat()
+	if pending = slices.Contains(l.syncs, waiter); pending {
+		l.heartbeat()
+	}
+	return pending
 }

@@ -110,7 +110,7 @@ func (b *backlog) deliverStored(ctx context.Context) error {
 
 // each removes messages from the backlog as use accepts them. It reads the next page meanwhile.
 func (b *backlog) each(ctx context.Context, use func(*bridge.Message) error) error {
-	history := b.s.hub.history
+	history := b.s.hub.config.History
 	size, loading := sizeOf(b.replayed)
 	b.s.countPage(size + loading)
 	err := history.Each(ctx, b.replayed, func(m *bridge.Message) (err error) {

@@ -92,13 +92,13 @@ func TestAStalledBacklogIsLetGoAndReadAgain(t *testing.T) {
 	const count = 900
 	db := pgtest.New(t)
 	h := runHub(t, db)
-	start, err := h.history.Snapshot(t.Context())
+	start, err := h.config.History.Snapshot(t.Context())
 	require.NoError(t, err)
 	// Some payloads travel with their rows, and some are loaded apart.
 	db.Exec("select realtime.send(jsonb_build_object('x', repeat('x', n % 2 * 20000)), n::text, 'a') from generate_series(1, $1::int) n", count)
 
 	for name, past := range map[string]Past{
-		"resume": {Resume: true, After: h.cursors.For("a", true).Encode(cursor.At(start))},
+		"resume": {Resume: true, After: h.config.Cursors.For("a", true).Encode(cursor.At(start))},
 		"replay": {Replay: &Replay{Since: time.Unix(0, 0), Limit: count}},
 	} {
 		t.Run(name, func(t *testing.T) {

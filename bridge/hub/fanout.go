@@ -9,7 +9,7 @@ import (
 
 // Publish delivers a message that is not stored, on every node.
 func (h *Hub) Publish(m *bridge.Message) {
-	h.bus.Broadcast(m.Topic, func() []byte { return encodeForBus(m) })
+	h.config.Bus.Broadcast(m.Topic, func() []byte { return encodeForBus(m) })
 	h.publish(nil, m)
 }
 

@@ -50,7 +50,7 @@ func (h *Hub) catchUpLocked(f *Follower, backlog Backlog) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	f.stopCatchUp = cancel
-	h.metrics.CatchUps.Inc()
+	h.config.Metrics.CatchUps.Inc()
 	h.catchUps.Go(func() {
 		defer cancel()
 		if err := panics.Try("subscription", func() error { return workOff(ctx, backlog) }); err != nil && ctx.Err() == nil {

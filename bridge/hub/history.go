@@ -15,7 +15,7 @@ import (
 const (
 	// maxScreenedPages bounds the search for readable messages among hidden ones. The client can continue it.
 	maxScreenedPages = 5
-	// maxHistoryBytes ends a page of history, which always has room for one message.
+	// maxHistoryBytes ends a page of history, unless the page would be empty.
 	maxHistoryBytes = 4 << 20
 )
 
@@ -34,11 +34,11 @@ type HistoryPage struct {
 // History returns the newest messages that a reader may have, up to the cursor before, or with "" up to the present.
 // All pages that follow from one cursor are as of its snapshot, so together with a resume from it they have each message once.
 func (h *Hub) History(ctx context.Context, topic bridge.Topic, reader authz.Principal, before string, wanted Replay) (HistoryPage, error) {
-	cursors := h.cursors.For(topic.Name, topic.Private)
+	cursors := h.config.Cursors.For(topic.Name, topic.Private)
 	var end cursor.Cursor
 	var err error
 	if before == "" {
-		end.Snapshot, err = h.history.Snapshot(ctx)
+		end.Snapshot, err = h.config.History.Snapshot(ctx)
 	} else if end, err = cursors.Decode(before); errors.Is(err, cursor.ErrForeign) {
 		err = cursor.ErrMalformed // Unlike a resume, this has no place to start afresh from.
 	}
@@ -52,7 +52,7 @@ func (h *Hub) History(ctx context.Context, topic bridge.Topic, reader authz.Prin
 
 	page, size := HistoryPage{Cursor: cursors.Encode(end), Next: next}, 0
 	slices.Reverse(messages)
-	err = h.history.Each(ctx, messages, func(m *bridge.Message) error {
+	err = h.config.History.Each(ctx, messages, func(m *bridge.Message) error {
 		if size += m.Size(); size > maxHistoryBytes && len(page.Messages) > 0 {
 			page.Next = h.cursorUpTo(topic, m.Seq, end.Snapshot)
 			return errPageFull
@@ -80,7 +80,7 @@ func (h *Hub) newest(
 	// One message more than is wanted shows whether the limit cuts anything.
 	pageRows := wanted.Limit + 1
 	for pages := 0; pages < maxScreenedPages && time.Now().Before(deadline); pages++ {
-		page, err := h.history.Replay(ctx, topic, wanted.Since, pageRows, asOf)
+		page, err := h.config.History.Replay(ctx, topic, wanted.Since, pageRows, asOf)
 		if err != nil {
 			return nil, "", err
 		}
@@ -103,5 +103,5 @@ func (h *Hub) newest(
 
 // cursorUpTo returns a cursor for the rows of a snapshot up to a seq. It names no row, so a resume from it is a gap.
 func (h *Hub) cursorUpTo(topic bridge.Topic, seq int64, of cursor.Snapshot) string {
-	return h.cursors.For(topic.Name, topic.Private).Encode(cursor.At(cursor.Snapshot{Seq: seq, Visibility: of.Visibility}))
+	return h.config.Cursors.For(topic.Name, topic.Private).Encode(cursor.At(cursor.Snapshot{Seq: seq, Visibility: of.Visibility}))
 }

@@ -66,12 +66,7 @@ type Config struct {
 
 // Hub knows who on this node is subscribed to what. It is a [tail.Observer].
 type Hub struct {
-	tail     Tail
-	bus      Bus
-	history  *feed.Feed
-	policies *authz.RowFilter
-	cursors  *cursor.Codec
-	metrics  *metrics.Node
+	config   Config
 	catchUps sync.WaitGroup
 	// listing is the turns for encoding long lists of members.
 	listing *fair.Slots
@@ -84,10 +79,7 @@ type Hub struct {
 
 // New returns a hub with no subscriptions. The caller must Close it.
 func New(config Config) *Hub {
-	return &Hub{
-		tail: config.Tail, bus: config.Bus, history: config.History, policies: config.Policies, cursors: config.Cursors, metrics: config.Metrics,
-		rooms: map[bridge.Topic]*room{}, listing: fair.NewProcessorSlots(), uncommitted: map[bridge.Topic]struct{}{},
-	}
+	return &Hub{config: config, rooms: map[bridge.Topic]*room{}, listing: fair.NewProcessorSlots(), uncommitted: map[bridge.Topic]struct{}{}}
 }
 
 // Close waits for the goroutines that were catching up. Every subscription must be closed first.
@@ -115,7 +107,7 @@ type room struct {
 func (h *Hub) add(topic bridge.Topic, s *Subscription) {
 	r := h.hold(topic)
 	r.enter(s)
-	r.listen.Do(func() { r.stopListening = h.bus.Listen(topic) })
+	r.listen.Do(func() { r.stopListening = h.config.Bus.Listen(topic) })
 }
 
 func (h *Hub) remove(s *Subscription) {
@@ -132,7 +124,7 @@ func (h *Hub) hold(topic bridge.Topic) *room {
 	defer h.mu.Unlock()
 	r := h.rooms[topic]
 	if r == nil {
-		r = &room{topic: topic, metrics: h.metrics}
+		r = &room{topic: topic, metrics: h.config.Metrics}
 		h.rooms[topic] = r
 	}
 	r.holders++

@@ -37,10 +37,8 @@ func (s *Subscription) countPage(bytes int) {
 func (s *Subscription) uncount() {
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
-	s.recount(&s.counted.held, 0)
-	s.recount(&s.counted.page, 0)
-	s.recount(&s.counted.parked, 0)
-	s.parked = nil
+	s.sink.Account().Add(-int(s.counted.held + s.counted.page + s.counted.parked))
+	s.counted, s.parked = counted{}, nil
 }
 
 // sizeOf is about how much memory some rows hold, and how much more while their large payloads are being loaded.

@@ -184,7 +184,7 @@ func (s *Subscription) withMembers(use func(list *bridge.Message)) {
 	defer p.mu.Unlock()
 	if fetched && len(p.remote) > 0 {
 		// Otherwise joining and leaving a large topic would fill the bus at no cost to the client.
-		s.hub.bus.Charge(s.sink.Account().Sender(), p.bytes)
+		s.hub.config.Bus.Charge(s.sink.Account().Sender(), p.bytes)
 	}
 	use(&bridge.Message{Topic: s.room.topic, Presence: &bridge.PresenceChange{Snapshot: true, Joins: p.roster.oldestFirst()}})
 }

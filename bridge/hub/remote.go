@@ -2,9 +2,6 @@ package hub
 
 import (
 	"errors"
-	"iter"
-	"maps"
-	"slices"
 
 	"pgcast/bridge"
 	"pgcast/bridge/cluster"
@@ -36,8 +33,4 @@ func (o otherNodes) Missed(match func(bridge.Topic) bool) {
 	o.hub.Missed(match, errBusLoss)
 }
 
-func (o otherNodes) Topics() iter.Seq[bridge.Topic] {
-	o.hub.mu.RLock()
-	defer o.hub.mu.RUnlock()
-	return slices.Values(slices.Collect(maps.Keys(o.hub.rooms)))
-}
+func (o otherNodes) Topics() []bridge.Topic { return o.hub.Topics() }

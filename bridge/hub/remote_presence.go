@@ -36,8 +36,8 @@ func scanEntry(s *cluster.Scanner) (origin int64, m *entry) {
 }
 
 func (h *Hub) shareMember(topic bridge.Topic, origin int64, m *entry) {
-	if h.bus.Shared() {
-		h.bus.Presence(topic, appendEntry(cluster.Fields{someMembers}, origin, m))
+	if h.config.Bus.Shared() {
+		h.config.Bus.Presence(topic, appendEntry(cluster.Fields{someMembers}, origin, m))
 	}
 }
 
@@ -49,7 +49,7 @@ func (h *Hub) shareMembers(topic bridge.Topic, p *presence) {
 	for origin, m := range p.members {
 		f = appendEntry(f, origin, m)
 	}
-	h.bus.Presence(topic, f)
+	h.config.Bus.Presence(topic, f)
 }
 
 // fetchMembers asks the other nodes for the members who came before this node had the topic, and waits for them.
@@ -57,9 +57,9 @@ func (h *Hub) fetchMembers(topic bridge.Topic, p *presence) {
 	p.mu.Lock()
 	p.asked = true
 	p.mu.Unlock()
-	if h.bus.Shared() {
-		h.bus.Presence(topic, []byte{askForMembers})
-		h.bus.Sync()
+	if h.config.Bus.Shared() {
+		h.config.Bus.Presence(topic, []byte{askForMembers})
+		h.config.Bus.Sync()
 	}
 	p.mu.Lock()
 	p.fetched = true
@@ -70,7 +70,7 @@ func (h *Hub) fetchMembers(topic bridge.Topic, p *presence) {
 func (o otherNodes) SharePresence(topic bridge.Topic) {
 	o.change(topic, func(p *presence, _ *bridge.PresenceChange) {
 		if o.hub.shareMembers(topic, p); p.asked {
-			o.hub.bus.Presence(topic, []byte{askForMembers})
+			o.hub.config.Bus.Presence(topic, []byte{askForMembers})
 		}
 	})
 }
@@ -105,7 +105,7 @@ func (o otherNodes) Presence(from cluster.Source, topic bridge.Topic, body []byt
 }
 
 func (o otherNodes) Forget(before cluster.Source) {
-	for topic := range o.Topics() {
+	for _, topic := range o.Topics() {
 		o.change(topic, func(p *presence, change *bridge.PresenceChange) {
 			for origin, m := range p.remote[before.Node] {
 				if m.epoch < before.Epoch {

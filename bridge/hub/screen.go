@@ -27,11 +27,11 @@ type screen struct {
 }
 
 func (h *Hub) screenFor(ctx context.Context, topic bridge.Topic, reader authz.Principal) (*screen, error) {
-	switch restricted, err := h.history.Restrictions(ctx, topic, reader.Role); {
+	switch restricted, err := h.config.History.Restrictions(ctx, topic, reader.Role); {
 	case err != nil:
 		return nil, err
 	case restricted.ByPolicy && topic.Private:
-		return &screen{policies: h.policies, reader: reader}, nil
+		return &screen{policies: h.config.Policies, reader: reader}, nil
 	case restricted.ByErasure:
 		return &screen{}, nil
 	default:
@@ -72,7 +72,7 @@ func (b *backlog) screenResume(ctx context.Context, reader authz.Principal, star
 	}
 	deadline := time.Now().Add(screeningTime)
 	for page := (feed.Page{Next: b.from}); !start.Gap && time.Now().Before(deadline); {
-		if page, err = h.history.Read(ctx, page.Next, *b.to, feed.Selection{Topic: &topic}); err != nil {
+		if page, err = h.config.History.Read(ctx, page.Next, *b.to, feed.Selection{Topic: &topic}); err != nil {
 			return err
 		}
 		passed, err := s.filter(ctx, page.Messages)

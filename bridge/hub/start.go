@@ -51,7 +51,7 @@ func (s *Subscription) findStart(ctx context.Context, past Past) (start Start, p
 		s.wantsCommits.Store(true)
 		s.room.wantsCommits.Store(true)
 	}
-	history, cursors := s.hub.history, s.cursors()
+	history, cursors := s.hub.config.History, s.cursors()
 	var from cursor.Cursor
 	if past.After != "" {
 		from, err = cursors.Decode(past.After)

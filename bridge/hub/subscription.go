@@ -85,7 +85,7 @@ type Subscription struct {
 // The caller must Close it.
 func (h *Hub) Subscribe(ctx context.Context, topic bridge.Topic, sink Sink) (*Subscription, error) {
 	// No revocation is read before the tail's first snapshot.
-	if err := h.tail.AwaitStart(ctx); err != nil {
+	if err := h.config.Tail.AwaitStart(ctx); err != nil {
 		return nil, err
 	}
 	s := &Subscription{hub: h, sink: sink, origin: rand.Int64() | 1}
@@ -160,7 +160,7 @@ func (s *Subscription) Checkpoint(tell func(cursor string)) {
 
 // atNextSnapshot calls tell with the tail's next snapshot, and whether the sink has had every message up to it.
 func (s *Subscription) atNextSnapshot(tell func(snapshot cursor.Snapshot, upToDate bool)) {
-	s.hub.tail.AtNextSnapshot(func(snapshot cursor.Snapshot, err error) {
+	s.hub.config.Tail.AtNextSnapshot(func(snapshot cursor.Snapshot, err error) {
 		var isLive bool
 		s.follower.IfOpen(func() { isLive = s.mode == live && s.branch == nil })
 		tell(snapshot, isLive && err == nil)
@@ -168,7 +168,7 @@ func (s *Subscription) atNextSnapshot(tell func(snapshot cursor.Snapshot, upToDa
 }
 
 func (s *Subscription) cursors() *cursor.Codec {
-	return s.hub.cursors.For(s.room.topic.Name, s.room.topic.Private)
+	return s.hub.config.Cursors.For(s.room.topic.Name, s.room.topic.Private)
 }
 
 // Share says that the sink's connection has other subscriptions.
@@ -236,7 +236,7 @@ func (s *Subscription) takeHeld() (held []*bridge.Message, isLive bool) {
 func (s *Subscription) holdFromNextSnapshot(ctx context.Context) (cursor.Snapshot, error) {
 	var snapshot cursor.Snapshot
 	result := make(chan error, 1)
-	s.hub.tail.AtNextSnapshot(func(next cursor.Snapshot, err error) {
+	s.hub.config.Tail.AtNextSnapshot(func(next cursor.Snapshot, err error) {
 		if snapshot = next; err == nil {
 			s.follower.IfOpen(func() { s.mode, s.branch = holding, nil })
 		}

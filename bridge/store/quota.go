@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"pgcast/bridge"
+	"pgcast/internal/fair"
 )
 
 const (
@@ -15,21 +16,29 @@ const (
 	quotaTimeout = 2 * time.Second
 )
 
+// senderOf is whose quota a message counts against. The application's own servers share one.
+func senderOf(m *bridge.Message) fair.Sender {
+	if !m.FromClient {
+		return fair.Sender{Trusted: true}
+	}
+	return fair.Sender{Subject: m.Sender}
+}
+
 func weightOf(m *bridge.Message) int {
 	return min(max(m.Size(), quotaBytes/quotaMessages), quotaBytes)
 }
 
 // acquireQuota waits for capacity in the sender's quota, and gives up with [bridge.ErrBusy].
 func (s *Store) acquireQuota(m *bridge.Message) error {
-	if s.quotas.TryAcquire(m.From(), weightOf(m)) {
+	if s.quotas.TryAcquire(senderOf(m), weightOf(m)) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), quotaTimeout)
 	defer cancel()
-	if s.quotas.Acquire(ctx, m.From(), weightOf(m)) != nil {
+	if s.quotas.Acquire(ctx, senderOf(m), weightOf(m)) != nil {
 		return bridge.ErrBusy
 	}
 	return nil
 }
 
-func (s *Store) releaseQuota(m *bridge.Message) { s.quotas.Release(m.From(), weightOf(m)) }
+func (s *Store) releaseQuota(m *bridge.Message) { s.quotas.Release(senderOf(m), weightOf(m)) }

@@ -5,8 +5,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"pgcast/internal/database"
 	"pgcast/internal/wait"
 )
@@ -27,7 +25,11 @@ const (
 func RunUpkeep(ctx context.Context, pool *database.Pool, log *slog.Logger) {
 	for {
 		pause := upkeepInterval
-		mine, step, waitsFor, err := upkeepStep(ctx, pool)
+		var mine bool
+		var step, waitsFor string
+		// A step needs read committed, to see the last rows of a partition that it has locked.
+		err := database.TransactRow(ctx, pool, upkeepTimeout,
+			"select mine, coalesce(step, ''), coalesce(waits_for, '') from realtime._upkeep_step(false)").Scan(&mine, &step, &waitsFor)
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
@@ -49,13 +51,4 @@ func RunUpkeep(ctx context.Context, pool *database.Pool, log *slog.Logger) {
 			return
 		}
 	}
-}
-
-// upkeepStep needs read committed, to see the last rows of a partition that it has locked.
-func upkeepStep(ctx context.Context, pool *database.Pool) (mine bool, step, waitsFor string, err error) {
-	err = database.Transact(ctx, pool, upkeepTimeout, func(batch *pgx.Batch) {
-		batch.Queue(`select mine, coalesce(step, ''), coalesce(waits_for, '') from realtime._upkeep_step(false)`).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&mine, &step, &waitsFor) })
-	})
-	return mine, step, waitsFor, err
 }

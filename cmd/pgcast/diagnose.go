@@ -74,7 +74,7 @@ type explainCommand struct {
 
 func (c *explainCommand) Run(ctx context.Context, dir devDir) error {
 	dev := c.Database.dev(dir)
-	url, err := c.Database.url(dev)
+	config, err := c.Database.config(ctx, dev)
 	if err != nil {
 		return err
 	}
@@ -93,10 +93,6 @@ func (c *explainCommand) Run(ctx context.Context, dir devDir) error {
 		c.Token = c.Auth.PublishableKey
 	}
 
-	config, err := database.ParseURL("DATABASE_URL", url)
-	if err != nil {
-		return err
-	}
 	pool, err := database.NewPool(config, database.PoolOptions{Size: 1})
 	if err != nil {
 		return err
@@ -134,9 +130,8 @@ func (c *doctorCommand) Run(ctx context.Context, dir devDir) error {
 	}
 	dev := c.Database.dev(dir)
 	// Having no database is a finding like any other.
-	url, _ := c.Database.url(dev)
 	installation := diagnose.Installation{
-		DatabaseURL: url, ListenURL: c.ListenURL, Credential: cmp.Or(c.SecretKey, c.Server.devKey(dev)),
+		DatabaseURL: c.Database.url(dev), ListenURL: c.ListenURL, Credential: cmp.Or(c.SecretKey, c.Server.devKey(dev)),
 		Roles: strings.Fields(strings.Join(c.JWTRoles, " ")), Wait: c.Wait,
 	}
 	if c.RoundTrip {

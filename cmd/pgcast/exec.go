@@ -31,9 +31,9 @@ func (c *execCommand) Run(ctx context.Context, dir devDir) error {
 		}
 	}
 
-	config.RuntimeParams["client_encoding"] = "UTF8"
-	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) { printNotice(notice) }
-	conn, err := pgconn.ConnectConfig(ctx, &config.Config)
+	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	config.ConnConfig.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) { printNotice(notice) }
+	conn, err := pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
 	if err != nil {
 		return fmt.Errorf("connect to the database: %w", err)
 	}

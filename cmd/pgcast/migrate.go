@@ -26,7 +26,7 @@ func install(ctx context.Context, options sql.Options, database databaseFlag, de
 	if err != nil {
 		return err
 	}
-	notices, err := sql.Install(ctx, config, options)
+	notices, err := sql.Install(ctx, config.ConnConfig, options)
 	for _, notice := range notices {
 		printNotice(notice)
 	}

@@ -46,7 +46,7 @@ const minConnections = 4
 // one to itself. The others are shared, and no kind of work may take all of them.
 type pools struct {
 	tail, shared                                       *database.Pool
-	history, policies, writes, chores, webhooks, admin *database.Pool
+	history, policies, writes, upkeep, webhooks, admin *database.Pool
 	changes                                            changes.Pools
 }
 
@@ -66,7 +66,7 @@ func (n *nodeSettings) openPools(config *pgxpool.Config) (p pools, err error) {
 	p.policies = work.Share(work.Size() - 2)
 	p.history = work.Share(work.Size() / 2)
 	p.writes = work.Share(1)   // Clients' messages, which are stored in order.
-	p.chores = work.Share(1)   // Upkeep, and reviews of watches.
+	p.upkeep = work.Share(1)   // Upkeep, and reviews of watches.
 	p.webhooks = work.Share(3) // To enqueue, to dispatch and to tidy.
 	p.admin = work.Share(2)    // The dashboard, and scrapes of /metrics.
 	rowChanges := work.Share(work.Size() - 2)
@@ -169,21 +169,19 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	srv, err := server.Listen(ctx, n.Server, server.Services{
 		Services: session.Services{
 			Auth: tokens, Permissions: authorizer, Watches: watches, Hub: topics, Store: messages, Changes: rowChanges,
-			Bus: node, Memory: memory, Shares: shares, Health: reader.Health, Metrics: counts, Log: log,
+			Bus: node, Shares: shares, Health: reader.Health, Metrics: counts, Log: log,
 		},
-		Cursors: cursors, Rows: live.NewLoader(pools.policies), Ready: reader.Ready, AdminPool: pools.admin,
-		Explain: func(ctx context.Context, q admin.Question) (any, error) {
-			return diagnose.Explain(ctx, pools.admin, q.Authenticator, diagnose.Question{
-				Credential: q.Credential, Topic: q.Topic, Write: q.Write, Presence: q.Presence, Headers: q.Headers,
-				PrivateOnly: n.Server.Sessions.PrivateOnly,
-			})
+		Memory: memory, Cursors: cursors, Rows: live.NewLoader(pools.policies), Ready: reader.Ready, AdminPool: pools.admin,
+		Explain: func(ctx context.Context, tokens *auth.Authenticator, q admin.Question) (any, error) {
+			q.PrivateOnly = n.Server.Sessions.PrivateOnly
+			return diagnose.Explain(ctx, pools.admin, tokens, q)
 		},
 	})
 	if err != nil {
 		return err
 	}
 
-	// These outlast the server, so that clients get messages until they are sent away.
+	// These outlast the server, so that clients get messages until their sockets are drained.
 	delivering, stopDelivering := context.WithCancel(context.WithoutCancel(ctx))
 	var delivery sync.WaitGroup
 	startJob := func(name string, job func(context.Context)) {
@@ -200,8 +198,8 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	startJob("watches", watches.Run)
 	startJob("memory", memory.Run)
 	startJob("store", messages.Run)
-	startJob("upkeep", func(ctx context.Context) { store.RunUpkeep(ctx, pools.chores, log) })
-	startJob("watches", func(ctx context.Context) { store.RunWatchReviews(ctx, pools.chores, log) })
+	startJob("upkeep", func(ctx context.Context) { store.RunUpkeep(ctx, pools.upkeep, log) })
+	startJob("watches", func(ctx context.Context) { store.RunWatchReviews(ctx, pools.upkeep, log) })
 	startJob("changes", rowChanges.Run)
 
 	group, ctx := errgroup.WithContext(ctx)

@@ -7,7 +7,7 @@ import (
 	"net"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/internal/database"
 )
@@ -18,23 +18,18 @@ type databaseFlag struct {
 	DatabaseURL string `name:"database-url" env:"DATABASE_URL" placeholder:"URL" help:"The database. By default that of a running dev."`
 }
 
-func (f databaseFlag) url(dev devState) (string, error) {
-	if url := cmp.Or(f.DatabaseURL, dev.DatabaseURL); url != "" {
-		return url, nil
-	}
-	return "", errors.New("no database: set DATABASE_URL, or start `pgcast dev` first")
-}
+func (f databaseFlag) url(dev devState) string { return cmp.Or(f.DatabaseURL, dev.DatabaseURL) }
 
-func (f databaseFlag) config(ctx context.Context, dev devState) (*pgx.ConnConfig, error) {
-	url, err := f.url(dev)
+// config is for the connections of one short command, so their order of hosts is chosen once.
+func (f databaseFlag) config(ctx context.Context, dev devState) (*pgxpool.Config, error) {
+	if f.url(dev) == "" {
+		return nil, errors.New("no database: set DATABASE_URL, or start `pgcast dev` first")
+	}
+	config, err := database.ParseURL("DATABASE_URL", f.url(dev))
 	if err != nil {
 		return nil, err
 	}
-	config, err := database.ParseURL("DATABASE_URL", url)
-	if err != nil {
-		return nil, err
-	}
-	return config.ConnConfig, config.BeforeConnect(ctx, config.ConnConfig)
+	return config, config.BeforeConnect(ctx, config.ConnConfig)
 }
 
 // dev returns the running dev unless the database is another one, for which its keys and address would be wrong.

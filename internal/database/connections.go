@@ -14,7 +14,7 @@ import (
 const (
 	// closeTimeout is how long a connection that was given up may keep its place in a pool.
 	closeTimeout = time.Second
-	// A connection that has been idle for pingAfter is tested before its use. An idle node's chores come more often, and so need no test.
+	// A connection that has been idle for pingAfter is tested before its use. An idle node's background queries come more often, and so need no test.
 	pingAfter = 15 * time.Second
 	// terminated is the SQLSTATE with which an administrator or a shutdown ends a connection.
 	terminated = "57P01"

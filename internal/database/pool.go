@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// tooManyConnections is the SQLSTATE with which Postgres refuses a connection for any of its limits.
-	tooManyConnections = "53300"
+	// TooManyConnections is the SQLSTATE with which Postgres refuses a connection for any of its limits.
+	TooManyConnections = "53300"
 	// refusalPause is how long a pool stays one connection smaller after a refusal.
 	refusalPause = 5 * time.Second
 	// reuseWait is how long a caller waits for a busy connection before the pool opens another, which takes as long.
@@ -94,7 +94,7 @@ func (p *Pool) Acquire(ctx context.Context) (*Conn, error) {
 		if err == nil {
 			return &Conn{Conn: conn.Conn(), lent: conn, pool: p}, nil
 		}
-		if stat := p.connections.Stat(); SQLState(err) != tooManyConnections || stat.AcquiredConns()+stat.IdleConns() == 0 {
+		if stat := p.connections.Stat(); SQLState(err) != TooManyConnections || stat.AcquiredConns()+stat.IdleConns() == 0 {
 			release(p.limits)
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -14,6 +15,12 @@ import (
 const NotifyTimeout = 2 * time.Second
 
 const backendPID = "select pg_catalog.pg_backend_pid()"
+
+var (
+	errUnheard = errors.New("a test notification went unheard")
+	// Some poolers refuse LISTEN.
+	errCannotListen = errors.New("LISTEN is refused")
+)
 
 // hasOwnBackend is false for a pooler or a proxy, which announces a process id of its own at login.
 func hasOwnBackend(ctx context.Context, conn *pgx.Conn) (bool, error) {
@@ -39,20 +46,30 @@ func KeepsSession(ctx context.Context, conn *pgx.Conn, pool *Pool) (bool, error)
 	if err != nil || first != second || first == pools {
 		return false, err
 	}
+	err = Echo(ctx, conn, pool, NotifyTimeout)
+	if errors.Is(err, errUnheard) || errors.Is(err, errCannotListen) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Echo listens on a connection, has the pool notify, and fails unless the notification arrives within the timeout.
+func Echo(ctx context.Context, conn *pgx.Conn, pool *Pool, timeout time.Duration) error {
 	// A pooler may lend the listening backend to others, so the channel is one that nobody will notify again.
 	channel := "pgcast_trial_" + strings.ToLower(rand.Text())
-	if _, err := conn.Exec(ctx, "listen "+channel); err != nil {
-		if SQLState(err) != "" {
-			err = nil // Some poolers refuse LISTEN.
-		}
-		return false, err
+	if _, err := conn.Exec(ctx, "listen "+channel); SQLState(err) != "" {
+		return fmt.Errorf("%w: %w", errCannotListen, err)
+	} else if err != nil {
+		return err
 	}
 	if _, err := pool.Exec(ctx, "notify "+channel); err != nil {
-		return false, err
+		return err
 	}
-	waiting, stopWaiting := context.WithTimeout(ctx, NotifyTimeout)
+	waiting, stopWaiting := context.WithTimeout(ctx, timeout)
 	defer stopWaiting()
 	_, unheard := conn.WaitForNotification(waiting)
-	_, err = conn.Exec(ctx, "unlisten "+channel)
-	return unheard == nil && err == nil, err
+	if _, err := conn.Exec(ctx, "unlisten "+channel); err != nil || unheard == nil {
+		return err
+	}
+	return errUnheard
 }

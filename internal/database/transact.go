@@ -19,3 +19,12 @@ func Transact(ctx context.Context, pool *Pool, timeout time.Duration, queue func
 	batch.Queue("commit")
 	return pool.Send(ctx, &batch)
 }
+
+// TransactRow is [Transact] for one query, which runs when its row is scanned.
+func TransactRow(ctx context.Context, pool *Pool, timeout time.Duration, sql string, args ...any) pgx.Row {
+	return RowFunc(func(dest ...any) error {
+		return Transact(ctx, pool, timeout, func(batch *pgx.Batch) {
+			batch.Queue(sql, args...).QueryRow(func(row pgx.Row) error { return row.Scan(dest...) })
+		})
+	})
+}

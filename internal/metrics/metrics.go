@@ -42,7 +42,8 @@ type Node struct {
 	behindSince atomic.Int64
 	// lastPoll is how long the last poll took, if it found rows. Only the tail touches it.
 	lastPoll time.Duration
-	recent   window
+	// recent has the last samples that Stats took.
+	recent []sample
 }
 
 // New returns metrics that are all zero.

@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -31,23 +30,11 @@ type sample struct {
 	latency                                           *dto.Histogram
 }
 
-type window struct {
-	mu      sync.Mutex
-	samples []sample
-}
-
-// add returns the oldest sample that is still in the window.
-func (w *window) add(s sample) sample {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.samples = append(w.samples[max(0, len(w.samples)-windowSamples):], s)
-	return w.samples[0]
-}
-
-// Stats describes the time since a few calls ago. It reads the counters that Prometheus does.
+// Stats describes the time since a few calls ago. It reads the counters that Prometheus does. Calls must not overlap.
 func (n *Node) Stats() Stats {
 	now := sample{time.Now(), total(n.messages), total(n.Broadcasts), total(n.Deliveries), total(n.refusals), total(n.drops), read(n.Latency).GetHistogram()}
-	then := n.recent.add(now)
+	n.recent = append(n.recent[max(0, len(n.recent)-windowSamples):], now)
+	then := n.recent[0]
 	seconds := max(now.at.Sub(then.at).Seconds(), 0.001)
 	return Stats{
 		Sockets: int(read(n.Sockets).GetGauge().GetValue()), Lag: n.lag(), Broadcasts: (now.broadcasts - then.broadcasts) / seconds,

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"pgcast/internal/database"
@@ -64,9 +63,7 @@ func (c *statusCollector) Describe(out chan<- *prometheus.Desc) {
 func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
 	var values []float64
 	// A serializable read of the newest messages could make Postgres abort senders.
-	err := database.Transact(context.Background(), c.pool, statusTimeout, func(batch *pgx.Batch) {
-		batch.Queue(c.query).QueryRow(func(row pgx.Row) error { return row.Scan(&values) })
-	})
+	err := database.TransactRow(context.Background(), c.pool, statusTimeout, c.query).Scan(&values)
 	if err != nil {
 		c.log.Warn("cannot read realtime.status for the metrics", "error", err)
 		out <- prometheus.MustNewConstMetric(c.up, prometheus.GaugeValue, 0)

@@ -23,18 +23,19 @@ const inspectionTime = time.Hour
 
 // Question asks why a client may or may not use a topic.
 type Question struct {
-	// Credential is the client's token, which Authenticator accepts.
-	Credential    string
-	Authenticator *auth.Authenticator
-	Topic         bridge.Topic
-	// Write asks about sending, not receiving. Presence asks about presence, not broadcasts.
+	// Credential is a token or an API key.
+	Credential string
+	Topic      bridge.Topic
+	// Write asks about sending or tracking, not receiving. Presence asks about presence, not broadcasts.
 	Write, Presence bool
-	// Headers are what policies see of the client's request.
+	// Headers are the request's x- headers, for policies that read them.
 	Headers map[string]string
+	// PrivateOnly is the node's setting of that name.
+	PrivateOnly bool
 }
 
 // Explainer answers a question as `pgcast explain` does. The report is sent as JSON.
-type Explainer func(context.Context, Question) (report any, err error)
+type Explainer func(context.Context, *auth.Authenticator, Question) (report any, err error)
 
 // inspector joins and sends as any client would, through the session layer.
 type inspector struct {
@@ -144,8 +145,8 @@ func (i *inspector) explain(c echo.Context, admin session.Caller) error {
 	}
 	ctx, cancel := context.WithTimeout(c.Request().Context(), requestTimeout)
 	defer cancel()
-	report, err := i.explainer(ctx, Question{
-		Credential: in.token, Authenticator: i.tokens, Topic: in.topic(),
+	report, err := i.explainer(ctx, i.tokens, Question{
+		Credential: in.token, Topic: in.topic(),
 		Write: in.Write, Presence: in.Presence, Headers: session.PolicyHeaders(c.Request().Header),
 	})
 	if err != nil {

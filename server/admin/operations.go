@@ -144,16 +144,18 @@ var webhooks = []operation{webhookCommand("pause"), webhookCommand("resume"), {
 	query: paged("id asc", "null"),
 }, {
 	method: http.MethodPost, path: "/webhooks", input: "channel text!, url text!, secret text, " + webhookFields, asNode: true,
-	query: `select to_jsonb(made) from input, realtime._create_webhook(channel, url, events, headers, coalesce(concurrency, 16),
-		coalesce(ordered, true), coalesce(envelope, false), coalesce(client_messages, false), description, secret, retries) made`,
+	query: `select to_jsonb(made) from input, realtime._create_webhook(channel, url, events => events, headers => headers,
+		concurrency => coalesce(concurrency, 16), ordered => coalesce(ordered, true), envelope => coalesce(envelope, false),
+		client_messages => coalesce(client_messages, false), description => description, given_secret => secret, retries => retries) made`,
 }, {
 	method: http.MethodGet, path: "/webhooks/:id", input: "id bigint!", asNode: true,
 	query: "select to_jsonb(w) from (" + webhookRows + ") w where id = (select id from input)",
 }, {
 	method: http.MethodPatch, path: "/webhooks/:id", asNode: true, status: http.StatusNoContent,
 	input: "id bigint!, url text, header_changes object, expected object, " + webhookFields,
-	query: `select realtime._edit_webhook(id, url, events, headers, header_changes, concurrency, ordered, envelope,
-		client_messages, description, expected, $1::text::jsonb ? 'retries', retries)::text from input`,
+	query: `select realtime._edit_webhook(id, url => url, events => events, headers => headers, header_changes => header_changes,
+		concurrency => concurrency, ordered => ordered, envelope => envelope, client_messages => client_messages, description => description,
+		expected => expected, sets_retries => $1::text::jsonb ? 'retries', retries => retries)::text from input`,
 }, {
 	method: http.MethodDelete, path: "/webhooks/:id", input: "id bigint!", asNode: true, status: http.StatusNoContent,
 	query: "select '' from input where realtime.remove_webhook(id) > 0",

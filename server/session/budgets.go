@@ -78,7 +78,7 @@ func (s *Session) admitMessage(bytes int) error {
 
 // admitToBus waits until a sender may pass some bytes on a topic to the other nodes.
 func (m *Manager) admitToBus(ctx context.Context, sender fair.Sender, topic bridge.Topic, bytes int) error {
-	if m.services.Bus.Admit(ctx, sender, len(topic.Name)+bytes+busRecordBytes) != nil {
+	if !m.services.Bus.Admit(ctx, sender, len(topic.Name)+bytes+busRecordBytes) {
 		return ErrBusShare
 	}
 	return nil

@@ -188,7 +188,7 @@ func (f *fixture) WaitForCapacity(context.Context) error { return nil }
 
 func (f *fixture) Account() *budget.Account { return f.account }
 
-func (*fixture) Admit(context.Context, fair.Sender, int) error { return nil }
+func (*fixture) Admit(context.Context, fair.Sender, int) bool { return true }
 
 func (f *fixture) Guard(work func()) { work() }
 

@@ -8,7 +8,6 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 
@@ -16,18 +15,11 @@ import (
 	"pgcast/bridge/authz"
 	"pgcast/bridge/changes"
 	"pgcast/bridge/hub"
-	"pgcast/internal/budget"
+	"pgcast/bridge/store"
 	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 	"pgcast/server/auth"
 )
-
-// Hub subscribes clients to topics, and delivers what is not stored.
-type Hub interface {
-	Subscribe(ctx context.Context, topic bridge.Topic, sink hub.Sink) (*hub.Subscription, error)
-	Publish(m *bridge.Message)
-	History(ctx context.Context, topic bridge.Topic, reader authz.Principal, before string, wanted hub.Replay) (hub.HistoryPage, error)
-}
 
 // Watches knows the events that only the database may send.
 type Watches interface {
@@ -36,12 +28,7 @@ type Watches interface {
 
 // Bus is the way to the other nodes.
 type Bus interface {
-	Admit(ctx context.Context, sender fair.Sender, bytes int) error
-}
-
-// Store saves clients' messages.
-type Store interface {
-	Save(m *bridge.Message, lifetime time.Duration, done func(error))
+	Admit(ctx context.Context, sender fair.Sender, bytes int) bool
 }
 
 // Services are the parts of a node that sessions use.
@@ -49,10 +36,9 @@ type Services struct {
 	Auth        *auth.Authenticator
 	Permissions authz.Source
 	Watches     Watches
-	Hub         Hub
-	Store       Store
+	Hub         *hub.Hub
+	Store       *store.Store
 	Bus         Bus
-	Memory      *budget.Node
 	Shares      *fair.Database
 	Changes     *changes.Service
 	// Health returns why the database cannot be read just now, or nil.
@@ -86,11 +72,13 @@ func (m *Manager) Close() {
 	m.background.Wait()
 }
 
-func (m *Manager) inBackground(work func()) {
+// inBackground drops the connection if work panics, since the state of its joins is then unknown.
+func (s *Session) inBackground(work func()) {
+	m := s.manager
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.stopped {
-		m.background.Go(work)
+		m.background.Go(func() { s.out.Guard(work) })
 	}
 }
 

@@ -2,10 +2,14 @@ package session
 
 import (
 	"context"
+	"net/http"
 
 	"pgcast/bridge"
 	"pgcast/bridge/authz"
+	"pgcast/bridge/hub"
 )
+
+var errPublicHistory = &Refusal{"UnableToReplayMessages", "Only a private topic has a history; add private=true", http.StatusBadRequest}
 
 // RequireRead refuses a caller whose join of the topic would be refused, or would get no messages.
 func (m *Manager) RequireRead(ctx context.Context, caller Caller, topic bridge.Topic) error {
@@ -19,12 +23,18 @@ func (m *Manager) RequireRead(ctx context.Context, caller Caller, topic bridge.T
 	return err
 }
 
-// Sync soon tells whether a transaction has ended and the client has been sent all of its messages.
-// It makes the node read the database, as a resume does, and so counts as a join.
-func (j *Join) Sync(xid int64, tell func(ended bool)) error {
-	if !j.session.joinRate.Allow() {
-		return errJoinRate
+// History returns a page of a topic's retained messages to a caller that may read the topic. See [hub.Hub.History].
+func (m *Manager) History(ctx context.Context, caller Caller, topic bridge.Topic, before string, wanted hub.Replay) (hub.HistoryPage, error) {
+	if !topic.Private {
+		return hub.HistoryPage{}, errPublicHistory
 	}
-	j.subscription.Sync(xid, tell)
-	return nil
+	if wanted.Limit < 1 || wanted.Limit > maxReplayMessages {
+		return hub.HistoryPage{}, Invalid("limit must be from 1 to %d", maxReplayMessages)
+	}
+	if err := m.RequireRead(ctx, caller, topic); err != nil {
+		return hub.HistoryPage{}, err
+	}
+	ctx, cancel := context.WithTimeout(m.ForCaller(ctx, caller), databaseTimeout)
+	defer cancel()
+	return m.services.Hub.History(ctx, topic, caller.principal(), before, wanted)
 }

@@ -178,3 +178,13 @@ func (j *Join) WhenLive(timeout time.Duration, tell func(live bool)) {
 		time.AfterFunc(pause, func() { j.session.out.Guard(func() { j.WhenLive(timeout-pause, tell) }) })
 	}
 }
+
+// Sync soon tells whether a transaction has ended and the client has been sent all of its messages.
+// It makes the node read the database, as a resume does, and so counts as a join.
+func (j *Join) Sync(xid int64, tell func(ended bool)) error {
+	if !j.session.joinRate.Allow() {
+		return errJoinRate
+	}
+	j.subscription.Sync(xid, tell)
+	return nil
+}

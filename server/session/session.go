@@ -163,6 +163,3 @@ func (s *Session) wake() {
 		join.schedule()
 	}
 }
-
-// inBackground drops the connection if work panics, since the state of its joins is then unknown.
-func (s *Session) inBackground(work func()) { s.manager.inBackground(func() { s.out.Guard(work) }) }

@@ -61,7 +61,7 @@ type connection struct {
 	pings *time.Timer
 }
 
-// open greets a client with its session id and the transports that it may upgrade to.
+// open sends a client its session id and the transports that it may upgrade to.
 func (h *Handler) open(out outbox, request echo.Context, sessionID string, upgrades ...string) *connection {
 	c := &connection{handler: h, out: out, id: rand.Text()[:20], handshake: &handshake{request.Request().Header, web.Credentials(request)}}
 	out.SendNow(frame("0", object{

@@ -20,7 +20,7 @@ func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
 		HasDefault, HasToday, HasDaysAhead, Stale bool
 		Publication                               *string
 	}
-	findings, _, err := each(ctx, d, "select * from realtime._partition_health()", func(t table) (findings []Finding) {
+	findings, err := each(ctx, d, "select * from realtime._partition_health()", func(t table) (findings []Finding) {
 		switch {
 		case t.Publication != nil:
 			findings = append(findings, warning("realtime.%s gets no new partitions, since publication %s would send them to a subscriber that lacks them. "+
@@ -47,13 +47,10 @@ func (d *doctor) partitions(ctx context.Context) ([]Finding, error) {
 		Task, Reason string
 		Waited       time.Duration
 	}
-	waits, _, err := each(ctx, d, "select * from realtime._overdue_upkeep()", func(w wait) []Finding {
+	waits, err := each(ctx, d, "select * from realtime._overdue_upkeep()", func(w wait) []Finding {
 		return []Finding{warning("Upkeep has been unable to %s for %s: %s.", w.Task, w.Waited.Round(time.Minute), w.Reason).fix("%s", upkeep)}
 	})
-	if err != nil {
-		return findings, err
-	}
-	return orFine(append(findings, waits...), "Partitions are ready, and expired rows are gone.")
+	return orFine(append(findings, waits...), err, "Partitions are ready, and expired rows are gone.")
 }
 
 func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
@@ -65,14 +62,14 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 		// LastFailure is nil unless the latest attempt failed.
 		LastFailure *string
 	}
-	var pending int64
-	findings, count, err := each(ctx, d, `
+	var count, pending int64
+	findings, err := each(ctx, d, `
 		with recent as (select webhook_id, attempted_at, outcome, status, error from realtime.webhook_log order by attempted_at desc limit 100000),
 		latest as (select distinct on (webhook_id) * from recent order by webhook_id, attempted_at desc)
 		select webhook_id, channel, state, pending, dead_letters, now() - next_due_at,
 			case when outcome <> 'delivered' then coalesce(error, 'status ' || status) end
 		from realtime.webhook_stats left join latest using (webhook_id) order by webhook_id`, func(w webhook) (findings []Finding) {
-		pending += w.Pending
+		count, pending = count+1, pending+w.Pending
 		switch {
 		case w.State != "active":
 			findings = append(findings, warning("Webhook %d, for %q, is %s, with %d pending.", w.ID, w.Channel, w.State, w.Pending).
@@ -109,7 +106,7 @@ func (d *doctor) webhooks(ctx context.Context) ([]Finding, error) {
 		findings = append(findings, warning("Messages have waited %s to be queued for webhooks.", waiting.Round(time.Second)).
 			fix("Start a node with webhooks on: PGCAST_WEBHOOKS must not be false on all of them."))
 	}
-	return orFine(findings, "Webhooks keep up: %d active, with %d pending.", count, pending)
+	return orFine(findings, nil, "Webhooks keep up: %d active, with %d pending.", count, pending)
 }
 
 // slots warns of other systems' slots, since a disk full of WAL stops pgcast too.
@@ -119,7 +116,7 @@ func (d *doctor) slots(ctx context.Context) ([]Finding, error) {
 		Active bool
 		Held   int64
 	}
-	findings, _, err := each(ctx, d, `select slot_name, active, (pg_current_wal_lsn() - restart_lsn)::bigint
+	findings, err := each(ctx, d, `select slot_name, active, (pg_current_wal_lsn() - restart_lsn)::bigint
 		from pg_replication_slots where restart_lsn is not null order by slot_name`, func(s slot) []Finding {
 		switch {
 		case !s.Active:
@@ -131,8 +128,5 @@ func (d *doctor) slots(ctx context.Context) ([]Finding, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return orFine(findings, "No replication slot holds back WAL.")
+	return orFine(findings, err, "No replication slot holds back WAL.")
 }

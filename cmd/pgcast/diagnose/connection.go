@@ -13,8 +13,6 @@ import (
 	"pgcast/internal/database"
 )
 
-const tooManyConnections = "53300"
-
 var connectionFixes = map[string]string{
 	"28P01": "Correct the role or password in DATABASE_URL. Special characters must be percent-encoded.",
 	"28000": "Correct the role or sslmode in DATABASE_URL, or let this machine in through pg_hba.conf.",
@@ -22,7 +20,7 @@ var connectionFixes = map[string]string{
 	"42501": "As the database's owner, grant CONNECT on it to the role in DATABASE_URL.",
 	"42704": "Correct that parameter in DATABASE_URL, or take it out. Postgres has no such setting.",
 
-	tooManyConnections: "Close idle connections, or raise max_connections or the connection limit of the role or database.",
+	database.TooManyConnections: "Close idle connections, or raise max_connections or the connection limit of the role or database.",
 }
 
 // ConnectionFailure says why DATABASE_URL gave no connection.

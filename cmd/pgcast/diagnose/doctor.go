@@ -79,10 +79,10 @@ func (d *doctor) run(ctx context.Context, code string, check func(context.Contex
 
 func one(finding Finding) ([]Finding, error) { return []Finding{finding}, nil }
 
-// orFine gives the findings, or if there are none says that all is well.
-func orFine(findings []Finding, format string, args ...any) ([]Finding, error) {
-	if findings == nil {
+// orFine passes on what a check found, or if that is nothing says that all is well.
+func orFine(findings []Finding, err error, format string, args ...any) ([]Finding, error) {
+	if findings == nil && err == nil {
 		return one(fine(format, args...))
 	}
-	return findings, nil
+	return findings, err
 }

@@ -14,21 +14,12 @@ import (
 	"pgcast/bridge"
 	"pgcast/bridge/authz"
 	"pgcast/internal/database"
+	"pgcast/server/admin"
 	"pgcast/server/auth"
 )
 
-// Question asks whether a client may use a topic.
-type Question struct {
-	// Credential is a token or an API key.
-	Credential string
-	Topic      bridge.Topic
-	// Write asks about sending or tracking, not receiving. Presence asks about presence, not broadcasts.
-	Write, Presence bool
-	// Headers are the request's x- headers, for policies that read them.
-	Headers map[string]string
-	// PrivateOnly is the server's setting of that name.
-	PrivateOnly bool
-}
+// Question is the same on the command line and in the dashboard.
+type Question = admin.Question
 
 // Explain answers a question. The verdict is that of the authenticator and of realtime._check_policies,
 // as on a node; the rest only looks for the reason. An error means that there is no verdict.
@@ -59,7 +50,7 @@ func Explain(ctx context.Context, pool *database.Pool, authenticator *auth.Authe
 	findings := []Finding{goodToken(identity)}
 	switch {
 	case q.Topic.Private:
-		access, err := (&trial{tx: tx, Probe: q.probe(identity)}).explain(ctx)
+		access, err := (&trial{tx: tx, Probe: probeFor(q, identity)}).explain(ctx)
 		if err != nil {
 			return Report{}, fmt.Errorf("try the policies: %w", err)
 		}
@@ -84,7 +75,7 @@ func Explain(ctx context.Context, pool *database.Pool, authenticator *auth.Authe
 	return report(findings), nil
 }
 
-func (q Question) probe(identity *auth.Identity) authz.Probe {
+func probeFor(q Question, identity *auth.Identity) authz.Probe {
 	headers := map[string]string{}
 	for name, value := range q.Headers {
 		headers[strings.ToLower(name)] = value
@@ -121,7 +112,7 @@ var tokenFixes = map[string]string{
 
 func badToken(refusal *auth.Error) Finding {
 	return failure("The credential is refused: %v.", refusal).as("bad_token").
-		fix("%s", cmp.Or(tokenFixes[refusal.Code], "Get a new token. If it is refused too, change its claims, or the setting that judges them."))
+		fix("%s", cmp.Or(tokenFixes[refusal.Code], "Get a new token. If it is refused too, change its claims, or the setting that checks them."))
 }
 
 // explainSends compares the topic with where messages have lately been sent.

@@ -39,7 +39,7 @@ func (d *doctor) grants(ctx context.Context) (findings []Finding, err error) {
 			return findings, err
 		}
 	}
-	return orFine(slices.Compact(findings), "A node can try policies as %s.", strings.Join(roles, ", "))
+	return orFine(slices.Compact(findings), nil, "A node can try policies as %s.", strings.Join(roles, ", "))
 }
 
 func (d *doctor) rightsOf(ctx context.Context, role string) ([]Finding, error) {

@@ -28,7 +28,7 @@ func (d *doctor) QueryRow(ctx context.Context, query string, args ...any) pgx.Ro
 }
 
 // each collects what check finds in the rows of a query, which runs with the search path pinned.
-func each[Row any](ctx context.Context, d *doctor, query string, check func(Row) []Finding) (findings []Finding, count int, err error) {
+func each[Row any](ctx context.Context, d *doctor, query string, check func(Row) []Finding) (findings []Finding, err error) {
 	var rows []Row
 	var batch pgx.Batch
 	batch.Queue(pinPath)
@@ -40,7 +40,7 @@ func each[Row any](ctx context.Context, d *doctor, query string, check func(Row)
 	for _, row := range rows {
 		findings = append(findings, check(row)...)
 	}
-	return findings, len(rows), err
+	return findings, err
 }
 
 func identifier(name string) string { return pgx.Identifier{name}.Sanitize() }

@@ -13,7 +13,7 @@ func (d *doctor) definers(ctx context.Context) ([]Finding, error) {
 		Path                      string
 		PathIsSafe, IsOpenTrigger bool
 	}
-	findings, _, err := each(ctx, d, `
+	findings, err := each(ctx, d, `
 		select p.oid::regprocedure::text, proowner::regrole::text,
 			coalesce(nullif(btrim(regexp_replace(path, '""|\mpg_temp\M,?', '', 'g'), ', '), ''), case when path is null then 'public' else 'pg_catalog' end),
 			prosqlbody is not null or coalesce(path ~ ', *pg_temp$', false),
@@ -39,16 +39,13 @@ func (d *doctor) definers(ctx context.Context) ([]Finding, error) {
 		return []Finding{warning("Function %s runs as %s, and %s.", f.Name, f.Owner, strings.Join(risks, ", and ")).
 			fix("As its owner: %s", strings.Join(statements, " "))}
 	})
-	if err != nil {
-		return nil, err
-	}
-	return orFine(findings, "No SECURITY DEFINER function that uses pgcast is open to other roles.")
+	return orFine(findings, err, "No SECURITY DEFINER function that uses pgcast is open to other roles.")
 }
 
 // sharedRoles finds logins that can read every message both here and in another database, because roles belong to the whole server.
 func (d *doctor) sharedRoles(ctx context.Context) ([]Finding, error) {
 	type overlap struct{ Here, Others, Logins string }
-	findings, _, err := each(ctx, d, `
+	findings, err := each(ctx, d, `
 		select quote_ident(current_database()), string_agg(distinct quote_ident(datname), ', '), string_agg(distinct quote_ident(rolname), ', ')
 		from pg_database other, pg_roles login
 		where datname <> current_database() and datallowconn
@@ -61,16 +58,13 @@ func (d *doctor) sharedRoles(ctx context.Context) ([]Finding, error) {
 			fix("If the databases must not trust each other, give each its own logins, and close each to the others'. For this one, "+
 				"grant connect to every role that needs it, and then, as its owner: revoke connect on database %s from public;", o.Here)}
 	})
-	if err != nil {
-		return nil, err
-	}
-	return orFine(findings, "No login reaches the messages of both this database and another.")
+	return orFine(findings, err, "No login reaches the messages of both this database and another.")
 }
 
 // sandbox checks for the privilege that keeps a policy from acting as the node's login.
 func (d *doctor) sandbox(ctx context.Context) ([]Finding, error) {
 	type lack struct{ Database, Roles string }
-	findings, _, err := each(ctx, d, `
+	findings, err := each(ctx, d, `
 		select quote_ident(current_database()), string_agg(quote_ident(rolname), ', ' order by rolname) from pg_roles
 		where (rolname = session_user or rolname in (select realtime._usable_role(unnest('{anon,authenticated,service_role}'::text[])))
 				or (rolname <> 'pgcast_bridge' and not starts_with(rolname, 'pg_') and pg_has_role(to_regrole('pgcast_bridge')::oid, oid, 'member')))
@@ -79,18 +73,14 @@ func (d *doctor) sandbox(ctx context.Context) ([]Finding, error) {
 		return []Finding{warning("Without the TEMPORARY privilege for %s, code that a policy reaches can act as the node's login.", l.Roles).
 			fix("As the database's owner: grant temporary on database %s to %s;", l.Database, l.Roles)}
 	})
-	if err != nil {
-		return nil, err
-	}
-	return orFine(findings, "Policies run in a sandbox, with the client's role alone.")
+	return orFine(findings, err, "Policies run in a sandbox, with the client's role alone.")
 }
 
 // leftovers finds what keeps an earlier version's functions from being dropped.
 func (d *doctor) leftovers(ctx context.Context) ([]Finding, error) {
 	type user struct{ Name string }
-	findings, _, err := each(ctx, d, "select * from realtime._users_of_retired()", func(u user) []Finding {
+	return each(ctx, d, "select * from realtime._users_of_retired()", func(u user) []Finding {
 		return []Finding{warning("An earlier pgcast's internal functions are kept, because %s uses one.", u.Name).
 			fix("If pgcast generated it, have its table's owner call realtime.watch or realtime.enable_changes again. Otherwise rewrite it.")}
 	})
-	return findings, err
 }

@@ -24,7 +24,7 @@ func (d *doctor) sending(ctx context.Context) ([]Finding, error) {
 	const query = `select "table", case when name <> 'default' then format('%s (watch "%s")', "table", name)
 			when kind = 'changes' then "table" || ' (postgres_changes)' else "table" end,
 		coalesce(problem, ''), coalesce(notice, ''), coalesce(fix, ''), paused from realtime._sending_tables() order by 1, 2`
-	findings, _, err := each(ctx, d, query, func(t trigger) (found []Finding) {
+	findings, err := each(ctx, d, query, func(t trigger) (found []Finding) {
 		if t.Paused {
 			found = append(found, warning("Changes of %s are paused.", t.Subject).fix("As the owner: select realtime.unpause(%s);", literal(t.Table)))
 		}
@@ -38,8 +38,5 @@ func (d *doctor) sending(ctx context.Context) ([]Finding, error) {
 		}
 		return found
 	})
-	if err != nil {
-		return paused, err
-	}
-	return orFine(append(paused, findings...), "Sending is on, and the triggers that pgcast made are in order.")
+	return orFine(append(paused, findings...), err, "Sending is on, and the triggers that pgcast made are in order.")
 }

@@ -3,10 +3,8 @@ package diagnose
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgcast/internal/database"
 )
@@ -49,8 +47,8 @@ func (d *doctor) wake(ctx context.Context) ([]Finding, error) {
 	if err != nil {
 		return one(refusal(err))
 	}
-	switch err := d.echo(ctx, config.ConnConfig); {
-	case database.SQLState(err) == tooManyConnections:
+	switch err := d.echo(ctx, config); {
+	case database.SQLState(err) == database.TooManyConnections:
 		refused := ConnectionFailure(err)
 		return one(warning("LISTEN could not be tried. %s", refused.Summary).fix("%s", refused.Fix))
 	case err != nil:
@@ -60,26 +58,13 @@ func (d *doctor) wake(ctx context.Context) ([]Finding, error) {
 	return one(fine("LISTEN works: a send wakes an idle node, and a busy one polls."))
 }
 
-func (d *doctor) echo(ctx context.Context, config *pgx.ConnConfig) error {
-	conn, err := pgx.ConnectConfig(ctx, config)
+func (d *doctor) echo(ctx context.Context, config *pgxpool.Config) error {
+	conn, err := database.Connect(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer conn.Close(ctx)
-	channel := "pgcast_doctor_" + rand.Text()
-	if _, err := conn.Exec(ctx, "listen "+identifier(channel)); err != nil {
-		return err
-	}
-	defer conn.Exec(ctx, "unlisten "+identifier(channel)) //nolint:errcheck // Only matters behind a pooler, whose backend outlives us.
-	if _, err := d.pool.Exec(ctx, "select pg_catalog.pg_notify($1, '')", channel); err != nil {
-		return err
-	}
-	wait, cancel := context.WithTimeout(ctx, d.Wait)
-	defer cancel()
-	if _, err = conn.WaitForNotification(wait); errors.Is(err, context.DeadlineExceeded) {
-		return errors.New("a test notification went unheard")
-	}
-	return err
+	return database.Echo(ctx, conn, d.pool, d.Wait)
 }
 
 // notifyQueue looks for a session that listens and does not read. The queue is the whole server's.
