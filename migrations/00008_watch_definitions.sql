@@ -33,5 +33,13 @@ create table realtime.reloads (
   private boolean
 );
 
+-- Always empty: a rule turns each insert into one into realtime.signals. A view's rule would not fire for replicated writes.
+create unlogged table realtime.signal_inbox (
+  relation oid,
+  for_watch boolean,
+  payload jsonb,
+  constraint inbox_stays_empty check (false)
+);
+
 -- 1 while there may be a pause, so that triggers need not query for one otherwise.
 create sequence realtime.pause_in_use minvalue 0 maxvalue 1;

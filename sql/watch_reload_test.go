@@ -30,7 +30,7 @@ func TestWhatEventsCannotDescribeBecomesAReload(t *testing.T) {
 		{"alter table items rename to things", both, "", "renamed from public.items"},
 		{"alter table items rename to things;" + table, both, "another table is now called public.items", "renamed"},
 		{"alter table items disable trigger user", both, "disabled", ""},
-		{"alter table items_all disable trigger user; alter table items_all enable trigger user", both, "", ""},
+		{"alter table items_all disable trigger user; alter table items_all enable trigger user", both, "", "do not fire for replicated writes"},
 		{"alter publication supabase_realtime drop table items; alter publication supabase_realtime add table items", "changes", "", ""},
 		{"alter table items drop room, add room text", both, `its column "room" was dropped`, "slower"},
 		{"alter table items alter note type text using 'x'", both, "", ""},
@@ -169,4 +169,32 @@ func TestAnUpgradeConvertsTheTriggersThatItMayAndNamesTheRest(t *testing.T) {
 	require.Equal(t, []string{"off", "sneaked", "swapped"}, pgtest.Value[[]string](admin, outdated))
 	expectSent(t, admin, "delete from theirs", `o DELETE {"id": 3}`)
 	require.Equal(t, []string{`DELETE {"id": 3}`}, takeChanges(admin))
+}
+
+func TestARefreshMakesAnAlteredWatchFastAgainAndWidensNoList(t *testing.T) {
+	eachLayout(t, func(t *testing.T, db *pgtest.DB) {
+		db.Exec(`alter table items add secret text; select realtime.watch('items', 'r:{room}', columns => '{id,note}', condition => 'id > 0');
+			alter table items rename note to remark; alter table items rename secret to note; alter table items alter room type int using 0;
+			select realtime._review_watches()`)
+		takeReloads(db)
+		require.Contains(t, pgtest.Value[string](db, "select notice from realtime.watches"), "slower")
+		db.Exec("select realtime._refresh_triggers()")
+		require.Equal(t, `its column "note" was renamed to "remark"`, pgtest.Value[string](db, "select notice from realtime.watches"))
+		require.Zero(t, takeReloads(db))
+
+		conn := db.Conn()
+		run(t, conn, "begin; set local track_functions = pl; insert into items values (1, 7, 'shown', 'hush')")
+		require.Equal(t, []string{"_keep_order"}, ask[[]string](t, conn,
+			"select array(select funcname::text from pg_stat_xact_user_functions where funcname in ('_keep_order', '_read_change'))"))
+		run(t, conn, "commit")
+		require.Equal(t, []string{`r:7 INSERT {"id": 1, "remark": "shown"}`}, takeSent(db))
+	})
+}
+
+func TestARefreshLeavesAloneAWatchWhoseTableHasANewOwner(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`create table items (id int); select realtime.watch('items', 'i:{id}');
+		alter table items owner to ` + db.NewRole("heir", "") + `; alter table items rename id to n; select realtime._refresh_triggers()`)
+	require.Contains(t, pgtest.Value[string](db, "select notice from realtime.watches"), "slower")
 }

@@ -90,7 +90,7 @@ func TestAColumnThatIsNotSentIsNeitherReadNorStored(t *testing.T) {
 	run(t, conn, "delete from files")
 	require.Equal(t, []string{`DELETE {"id": 1, "name": "b", "owner": "ann"}`}, takeChanges(db), "a policy's column is stored from the next write on")
 	require.Contains(t, pgtest.Value[string](db, "select notice from realtime.captured_tables"), "slower")
-	db.Exec("select realtime._refresh_captures()")
+	db.Exec("select realtime._refresh_triggers()")
 	require.Nil(t, pgtest.Value[*string](db, "select notice from realtime.captured_tables"))
 }
 
@@ -111,7 +111,7 @@ func TestThePublicationsFilterAndOperationsApplyAtOnce(t *testing.T) {
 		db.Exec("alter publication supabase_realtime " + step.alter)
 		run(t, conn, step.write)
 		require.Equal(t, step.want, takeChanges(db), step.alter)
-		db.Exec("select realtime._refresh_captures()")
+		db.Exec("select realtime._refresh_triggers()")
 	}
 }
 

@@ -24,7 +24,7 @@ const (
 func RunWatchReviews(ctx context.Context, pool *database.Pool, log *slog.Logger) {
 	for review := 1; wait.Sleep(ctx, reviewInterval); review++ {
 		err := database.Transact(ctx, pool, reviewTimeout, func(batch *pgx.Batch) {
-			batch.Queue("select realtime._review_watches(), case when $1 then realtime._refresh_captures() end", review%reviewsPerRefresh == 0)
+			batch.Queue("select realtime._review_watches(), case when $1 then realtime._refresh_triggers() end", review%reviewsPerRefresh == 0)
 		})
 		if err != nil && ctx.Err() == nil {
 			log.Warn("the watched tables could not be reviewed, and will be again", "error", err)

@@ -38,7 +38,7 @@ begin atomic
       array_agg(attnum order by attnum) filter (where attname in (select attname from pg_attribute where attrelid = any (realtime._family(relation)) and atthasmissing)),
       -- A live table's clients hold whole rows, and tell them apart by the key that they loaded.
       case when definition -> 'live' = 'true' then (array_agg(attnum order by attnum), array(select name from realtime._key_of(relation))) end,
-      (select (proowner, case when definition ->> 'kind' = 'watch' then prosrc end) from pg_proc where oid = function),
+      (select proowner from pg_proc where oid = function),
       (select string_agg(concat_ws(' ', c.oid, (select coalesce(string_agg(t.xmin::text, ' ' order by t.oid), '') || case when bool_or(tgtype & 32 <> 0) then '' else '/' || relfilenode end
          from pg_trigger t where tgrelid = c.oid and tgfoid = function)), ',' order by c.oid) from pg_class c where c.oid = any (realtime._family(relation))),
       case when definition ->> 'kind' = 'changes' then (
@@ -172,12 +172,16 @@ return case when to_regclass("table") is not null then realtime.unwatch(to_regcl
 create or replace function realtime._list_reload() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  insert into realtime.reloads values (new.seq, new.xid, new.payload ->> 'pattern', new.payload -> 'private' = 'true');
+  -- A signal that is replicated or restored comes with its entry in the list.
+  if new.xid = txid_current() and not realtime._is_mirror() then
+    insert into realtime.reloads values (new.seq, new.xid, new.payload ->> 'pattern', new.payload -> 'private' = 'true');
+  end if;
   return null;
 end $$;
 
 select realtime._ensure_trigger('realtime.signals', 'list_reload', 'realtime._list_reload',
-  $$create trigger list_reload after insert on realtime.signals for each row when (new.kind = 'reload') execute function realtime._list_reload()$$);
+  $$create trigger list_reload after insert on realtime.signals for each row when (new.kind = 'reload') execute function realtime._list_reload();
+    alter table realtime.signals enable always trigger list_reload$$);
 
 -- Before a resume: notices at once what has happened to the watches that could send to a topic.
 create or replace function realtime._review_topic(topic text, private boolean) returns void

@@ -24,6 +24,7 @@ begin
       case when d.definition -> 'live' = 'true' then realtime._live_problem(d.relation, d.definition) end), ''),
     nullif(concat_ws('; ',
       case when g.outdated then 'its triggers were made by an earlier version of pgcast' end,
+      case when g.origin_only and not g.outdated then 'its triggers do not fire for replicated writes' end,
       case when named is distinct from d.relation then format('its table was renamed from %s', d.table_name) end,
       string_agg(format('its column "%s" was %s', written, coalesce('renamed to "' || name || '"', 'dropped')), '; ')
         filter (where name <> written or (name is null and not needed)),

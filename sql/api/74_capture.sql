@@ -123,20 +123,31 @@ begin
   perform realtime._clear_pause_flag();
 end $$;
 
--- Makes a captured table's function again once its columns or policies have changed, which makes its writes fast again.
-create or replace function realtime._refresh_captures() returns void
+-- Writes the triggers again that have become slow, because their table or its policies have changed, or that miss replicated writes.
+create or replace function realtime._refresh_triggers() returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '100ms' set jit = off as $$
 declare
-  altered regclass;
+  stale record;
 begin
-  for altered in
-    select "table" from realtime.captured_tables join pg_class c on c.oid = "table"
-    where problem is null and notice is not null and pg_has_role(relowner, 'usage')
+  for stale in
+    select d.*, g.function
+    from realtime.watch_definitions d join realtime.generated_triggers g using (relation, kind, name) join pg_class c on c.oid = d.relation,
+      realtime._watch_status(d) s
+    where s.problem is null and pg_has_role(relowner, 'usage') and case d.kind
+      when 'changes' then s.notice is not null and realtime._is_captured(d.relation)
+      else (g.origin_only or s.notice like '%slower%') and not g.outdated and realtime._has_trusted_owner(d.relation, d.runs_as) end
   loop
     begin
-      perform realtime._make_capture(altered);
-    exception when lock_not_available or insufficient_privilege then
-      null; -- The triggers are right meanwhile.
+      perform realtime._claim_table(stale.relation);
+      -- The watch may have been replaced or removed meanwhile.
+      continue when not exists (select from realtime.generated_triggers g where g.function = stale.function and realtime._definition_of(g) = stale.definition);
+      if stale.kind = 'changes' then
+        perform realtime._make_capture(stale.relation);
+      else
+        perform realtime._write_triggers(stale.relation, stale.definition, stale.function::regprocedure::text, stale.runs_as);
+      end if;
+    exception when lock_not_available or syntax_error_or_access_rule_violation then
+      null; -- The triggers go on working meanwhile.
     end;
   end loop;
 end $$;

@@ -45,7 +45,7 @@ begin
   perform realtime._lock_all(array(
     select c.oid::regclass from pg_class c, lateral (select c.relnamespace = 'realtime'::regnamespace) ours(ours)
     where pg_has_role(relowner, 'usage') and has_schema_privilege(relnamespace, 'usage') and case
-      when relkind = 'v' then ours and (upgrading or relname not in ('signal_inbox', 'capture')) -- Writers use those, and they are never replaced.
+      when relkind = 'v' then ours and (upgrading or relname <> 'capture') -- Writers use that one, and it is never replaced.
       when relkind in ('r', 'p') then upgrading and (ours or exists (select from pg_trigger where tgrelid = c.oid and tgname like 'pgcast\_%'))
     end
     order by ours, relkind <> 'v', relispartition, c.oid));
