@@ -54,7 +54,8 @@ a primary key or a unique index. If the trigger cannot read that value, the writ
 a new owner, when forced row-level security hides the row, and when a serializable transaction that has changed over about 50 rows removes a key.
 A row that moves between partitions is a DELETE and an INSERT.
 
-Rights. The trigger function is made in the table's schema and runs as the table's owner. A message that a policy on realtime.messages denies fails the write.
+Rights. The trigger function is made in the table's schema and runs as the table's owner. A message that a policy on realtime.messages denies fails the write,
+unless the write is replicated: then replication goes on, and subscribers reload.
 
 Live tables need all three operations, a primary key that is sent and not deferrable, no inheritance children, and no forced row-level security that binds
 the table's owner. Rows are read as that role, so the owner of schema realtime needs its rights, and it needs TEMPORARY unless it has that owner's rights too.$$;
@@ -62,8 +63,10 @@ the table's owner. Rows are read as that role, so the owner of schema realtime n
 comment on view realtime.watches is
 $$Each watch. "problem" says what stops its messages, "notice" what is amiss but harmless, and "fix" is the call that makes it again.
 When its table is altered:
-- A rename or a new type is followed, and the topic's fixed text stays. Call watch() again: until then writes are slower, and a dump of the
-  structure alone has the old names.
+- A rename or a new type is followed, and the topic's fixed text stays, but writes cost about four times as much until the trigger function is
+  made again. After ENABLE TRIGGER, the triggers do not fire for replicated writes. A node mends both within a minute, if the owner of schema
+  realtime has the rights of the table's owner and the table has not changed hands. Otherwise run the fix.
+- A dump of the structure alone knows columns by the names that watch() was given, so call it again after a rename.
 - A listed column that is dropped is left out, even if another takes its name. If the topic or the condition used it, nothing is sent.
 - A table that is dropped or replaced is a problem until you call watch() for the new one, or unwatch() with the name as a string.
 - A new inheritance child is missed until you call watch() again. Its rows are sent with the parent's columns.

@@ -40,5 +40,5 @@
 // A soak has the same checks, and adds short connections that subscribe to new topics, track presence,
 // broadcast and leave. It restarts no node, since that would hide a leak. It fails if the last quarter's
 // median is above the second's by a tenth plus, for each node, 10 goroutines, 10 files, 0.5 MB of live
-// heap or 8 MB of resident memory. The live heap leaves out the 24 MiB that only pace the collector.
+// heap or 8 MB of resident memory.
 package chaos
