@@ -40,11 +40,12 @@ return (select coalesce(string_agg(part, ' || ' order by chunk), $$'{}'::jsonb$$
   select place / 50, format('jsonb_build_object(%s)', string_agg(format('%L, %s', name, expression), ', ' order by place))
   from unnest(names, expressions) with ordinality m(name, expression, place) where expression is not null group by 1) parts(chunk, part));
 
--- SQL that reads the row called row_name, for the table as it is now, to be run as runs_as. Careful SQL is slower,
--- and no value makes it raise. topic is NULL if one of its columns is gone. path is the search path that the condition needs,
--- if any. texts has the text of the values that JSON does not give back exactly, for policies to judge.
--- columns are the names of the image's members, and images their expressions.
--- version changes whenever SQL that was made earlier would no longer do.
+-- SQL that reads the row called row_name, for the table as it is now, to be run as runs_as. Careful SQL is slower, and no value makes it raise.
+--   key, topic       Text. topic is NULL if one of its columns is gone.
+--   condition, path  A test, and the search path that it needs, if any.
+--   image            The sent columns as jsonb, or the row itself. images has the expression for each of columns.
+--   texts            The text of the values that JSON does not give back exactly, for policies to judge.
+--   version          It changes whenever SQL that was made earlier would no longer do.
 create or replace function realtime._row_sql(relation oid, definition jsonb, row_name text, careful boolean, runs_as name default current_user,
   out topic text, out condition text, out path text, out image text, out texts text, out key text,
   out key_columns text[], out topic_columns text[], out operations text[], out version text, out columns text[], out images text[])
@@ -70,6 +71,7 @@ begin
     select * into listed, filter, tested, operations from realtime._published_as(relation);
     alias := (realtime._address_of(relation))[2];
   end if;
+  -- The condition keeps the names that its columns had when it was written.
   condition := (
     select format('(select (%s) is true from (select %s) %I)', filter, string_agg(
       format('%s.%I as %I', row_name, (realtime._address_of(relation, value::integer))[3], t.key), ', ' order by t.key) filter (where value is not null), alias)
@@ -87,7 +89,7 @@ begin
     case when not is_watch then realtime._object_sql(array_agg(name order by attnum), array_agg(format(case
       when base.oid = 'jsonb'::regtype then $f$case when jsonb_typeof(%s) = 'null' then 'null' end$f$
       when base.oid <> all ('{bool,int2,int4,int8,numeric,text,varchar,bpchar,uuid,date,time,timetz,timestamp,timestamptz,bytea}'::regtype[])
-        then 'case when num_nulls(%1$s) = 0 then left(concat(%1$s), 3000001) end' end, value) order by attnum)) end
+        then 'case when num_nulls(%1$s) = 0 then left(concat(%1$s), realtime._max_payload_bytes() + 1) end' end, value) order by attnum)) end
   into columns, images, all_plain, texts
   from pg_attribute join pg_type t on t.oid = atttypid join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid),
     lateral (select (realtime._address_of(relation, attnum))[3]) n(name), format('%s.%I', row_name, name) value,

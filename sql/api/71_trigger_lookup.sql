@@ -40,7 +40,7 @@ create or replace function realtime._describe_watch(relation oid, definition jso
 language plpgsql strict set search_path = pg_catalog, pg_temp as $$
 begin
   return to_jsonb(realtime._row_sql(relation, definition, '($1)', true)) || jsonb_build_object(
-    'definition', definition, 'relation', relation::bigint, 'address', realtime._address_of(relation),
+    'definition', definition, 'relation', relation::bigint, 'address', realtime._address_of(relation), 'name', realtime._identity_of(relation),
     'version', case when planned then (realtime._row_sql(relation, definition, 'new', false)).version end)
     || case when realtime._is_mirror() then '{"version": null, "operations": []}'::jsonb else '{}' end;
 end $$;
@@ -56,12 +56,10 @@ language plpgsql immutable as $$ begin return realtime._describe_watch(realtime.
 -- away whenever the table is altered, and every plan when session_replication_role changes.
 create or replace function realtime._watch_for(fired_on oid, definition jsonb) returns jsonb
 language sql
-return case when fired_on = (realtime._planned_family(definition))[1] or fired_on = any (realtime._planned_family(definition))
-  then realtime._planned_watch(definition) end;
-
--- For a table that no longer has the definition's name, and for a snapshot that is older than an ALTER TABLE.
-create or replace function realtime._look_up_watch(fired_on oid, definition jsonb) returns jsonb
-language sql return realtime._describe_watch(realtime._watched_table(fired_on, definition, current_user), definition, false);
+return coalesce(
+  case when fired_on = (realtime._planned_family(definition))[1] or fired_on = any (realtime._planned_family(definition))
+    then realtime._planned_watch(definition) end,
+  realtime._describe_watch(realtime._watched_table(fired_on, definition, current_user), definition, false));
 
 -- Whether a write during a pause may go unsent. If so, its transaction holds the advisory lock until it ends, which
 -- _close_pause looks for. The lock comes before the second look at the pause, so one of the two always sees the other.

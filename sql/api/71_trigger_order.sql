@@ -59,7 +59,7 @@ begin
       raise insufficient_privilege;
     end if;
   exception when others or assert_failure then
-    perform realtime._ask_for_reload(relation, watch -> 'definition', 'the final value of a row could not be read');
+    perform realtime._ask_for_reload(watch, 'the final value of a row could not be read');
     return;
   end;
   perform realtime._store_change(watch, old_topic, new_topic, payload) from realtime._read_change(watch,

@@ -38,18 +38,18 @@ begin
 end $$;
 
 -- For a change that events cannot describe. With a reason, the writer is warned, and a transaction asks only once.
-create or replace function realtime._ask_for_reload(relation oid, definition jsonb, reason text) returns void
+create or replace function realtime._ask_for_reload(watch jsonb, reason text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  asked constant text := 'realtime.reload_' || to_hex(hashtextextended(relation || definition::text, 0));
+  asked constant text := 'realtime.reload_' || to_hex(hashtextextended(watch ->> 'relation' || (watch ->> 'definition'), 0));
 begin
   if reason is not null then
     if current_setting(asked, true) = 'on' then
       return;
     end if;
     perform set_config(asked, 'on', true);
-    raise warning 'WarnSendingBroadcastMessage: subscribers to % are told to reload, because %', realtime._identity_of(relation), reason;
+    raise warning 'WarnSendingBroadcastMessage: subscribers to % are told to reload, because %', watch ->> 'name', reason;
   end if;
-  insert into realtime.signal_inbox values (relation, definition ->> 'kind' = 'watch',
-    case definition ->> 'kind' when 'watch' then definition else realtime._reload_payload(definition, null) end);
+  insert into realtime.signal_inbox values ((watch ->> 'relation')::oid, watch -> 'definition' ->> 'kind' = 'watch',
+    case watch -> 'definition' ->> 'kind' when 'watch' then watch -> 'definition' else '{"type": "GAP"}' end);
 end $$;

@@ -52,7 +52,7 @@ begin
     end;
   end if;
   if problem is not null then
-    raise warning 'WarnSendingBroadcastMessage: a row of % is not sent, because %', realtime._identity_of((watch ->> 'relation')::oid), problem
+    raise warning 'WarnSendingBroadcastMessage: a row of % is not sent, because %', watch ->> 'name', problem
       using hint = 'See the view realtime.watches.';
   end if;
   execute format(case when passes and problem is null then 'select %s, %s, %s, %s' else 'select %s, null, null, null' end,
@@ -76,7 +76,7 @@ begin
     select before.key, after.key, before.topic, after.topic into old_key, new_key, old_topic, new_topic;
   end if;
 exception when others or assert_failure then
-  perform realtime._ask_for_reload((watch ->> 'relation')::oid, watch -> 'definition', 'reading a row failed with SQLSTATE ' || sqlstate);
+  perform realtime._ask_for_reload(watch, 'reading a row failed with SQLSTATE ' || sqlstate);
 end $$;
 
 -- An oversize change keeps its key. It loses the columns over 8 KiB, and the largest of the rest past 100 KiB for a side.
@@ -87,7 +87,7 @@ begin
     return payload;
   elsif payload ? 'id' then
     raise warning 'WarnSendingBroadcastMessage: a change of % is over % bytes; subscribers get only its key and its small columns',
-      realtime._identity_of((watch ->> 'relation')::oid), realtime._max_payload_bytes();
+      watch ->> 'name', realtime._max_payload_bytes();
   end if;
   return payload || (
     with images as (select * from jsonb_each(payload) i(member, image) where jsonb_typeof(image) = 'object'),
@@ -136,7 +136,7 @@ begin
       begin -- A policy that refuses the message must not stop replication.
         perform realtime._store_change(watch || '{"guarded": true}', old_topic, new_topic, payload);
       exception when others then
-        perform realtime._ask_for_reload((watch ->> 'relation')::oid, watch -> 'definition', 'sending a replicated row failed with SQLSTATE ' || sqlstate);
+        perform realtime._ask_for_reload(watch, 'sending a replicated row failed with SQLSTATE ' || sqlstate);
       end;
       return;
     end if;

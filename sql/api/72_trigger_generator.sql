@@ -2,7 +2,7 @@
 -- table's owner, so that the table's casts and conditions never run with other rights. The function's first line is
 -- "-- pgcast " and its definition, and it holds nothing that differs between databases.
 --
--- Only the reading of a row is generated, from the SQL in 70_row_sql.sql. Each other step is a function in 71_*.sql.
+-- The generated code reads a row with the SQL of 70_row_sql.sql, and inserts an ordinary message. All else is left to 71_*.sql.
 
 -- Replaces each {name} in a template.
 create or replace function realtime._fill_template(template text, parts jsonb) returns text
@@ -31,9 +31,6 @@ declare
 begin
   begin -- No value may fail the write. This block writes nothing, so it takes no transaction id.
     watch := realtime._watch_for(tg_relid, {definition});
-    if watch is null then
-      watch := realtime._look_up_watch(tg_relid, {definition});
-    end if;
     if watch is null or ((pg_sequence_last_value('realtime.pause_in_use') = 1) is true and realtime._stays_paused(watch)) then
       return null;
     elsif watch ->> 'version' = {version} and tg_op = any ({operations}) then -- The table is as it was.
@@ -58,10 +55,10 @@ begin
     end if;
   end;
 
-  if {is_plain} and realtime._is_ready(id, old_topic, new_topic, payload) then
+  if {sends_every_change} and realtime._is_ready(id, old_topic, new_topic, payload) then
     insert into realtime.messages (id, topic, extension, event, payload, private, direct) values (id, topic, 'broadcast', event, payload, {private}, false);
   elsif tg_op = 'TRUNCATE' then
-    perform realtime._ask_for_reload((watch ->> 'relation')::oid, watch -> 'definition', null);
+    perform realtime._ask_for_reload(watch, null);
   else
     if payload is null then
       select * into old_key, new_key, old_topic, new_topic, payload from realtime._read_change(watch, tg_op, tg_relid, old, new);
@@ -75,7 +72,7 @@ begin
 end$template$, jsonb_build_object(
     'header', definition, 'definition', quote_literal(definition), 'address', quote_literal(realtime._address_of(relation)),
     'is_watch', definition ->> 'kind' = 'watch', 'private', definition @> '{"private": true}',
-    'is_plain', definition @> '{"kind": "watch", "skip_unchanged": false}',
+    'sends_every_change', definition @> '{"kind": "watch", "skip_unchanged": false}',
     'version', quote_literal(new.version), 'operations', quote_literal(new.operations),
     'list', quote_literal('realtime.reported_' || to_hex(hashtextextended(definition::text, 0))),
     'read_old', realtime._side_source('old', old.key, old.topic, old.condition, old.path),

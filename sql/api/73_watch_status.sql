@@ -1,7 +1,8 @@
 -- What the views and doctor say about watches, and about what is sent.
 
 -- What is wrong with a watch. A problem keeps changes from being sent, and a notice does not.
-create or replace function realtime._watch_status(d realtime.watch_definitions, out problem text, out notice text)
+-- with_speed includes the costly check of whether its writes have become slower.
+create or replace function realtime._watch_status(d realtime.watch_definitions, with_speed boolean default true, out problem text, out notice text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   g realtime.generated_triggers := (select t from realtime.generated_triggers t where (t.relation, t.kind, t.name) = (d.relation, d.kind, d.name) limit 1);
@@ -13,7 +14,7 @@ begin
     problem := case when named is null then 'its table is gone' else 'its triggers are gone, or its table was dropped and made again' end;
     return;
   end if;
-  altered := not g.outdated and not exists (
+  altered := with_speed and not g.outdated and not exists (
     select from pg_proc where oid = g.function and strpos(prosrc, (realtime._row_sql(d.relation, d.definition, 'new', false, d.runs_as)).version) > 0);
   select
     nullif(concat_ws('; ', g.problem,

@@ -14,7 +14,7 @@ grant execute on function
   -- What triggers call.
   realtime._reports_for, realtime._reload_payload, realtime._ask_for_reload,
   realtime._is_latest, realtime._current_table, realtime._describe_watch, realtime._planned_family, realtime._planned_watch, realtime._watch_for,
-  realtime._watched_table, realtime._has_trusted_owner, realtime._trusts_condition, realtime._is_mirror, realtime._look_up_watch, realtime._stays_paused,
+  realtime._watched_table, realtime._has_trusted_owner, realtime._trusts_condition, realtime._is_mirror, realtime._stays_paused,
   realtime._event_of, realtime._payload_of, realtime._read_side, realtime._read_change, realtime._trim_payload, realtime._store_change,
   realtime._is_ready, realtime._needs_ordering, realtime._keep_order, realtime._repeat_final_value,
   -- Making and removing triggers.
