@@ -36,11 +36,12 @@ func (s *Subscription) SetAccess(access Access, acknowledge func()) {
 	}
 	s.reads = access.Reads
 	s.openUntil.Store(access.Until)
-	if !s.IsOpen(time.Now().UnixMilli()) {
+	now := time.Now().UnixMilli()
+	if !s.IsOpen(now) {
 		return
 	}
 	for _, m := range s.parked {
-		s.deliverIfReadable(m)
+		s.deliver(m, now)
 	}
 	s.parked = nil
 	s.recount(&s.counted.parked, 0)
@@ -75,26 +76,28 @@ func (s *Subscription) WaitForCapacity(ctx context.Context) error {
 // deliver reports whether a message was taken. Only a stored one can be declined. The caller holds the follower's lock.
 func (s *Subscription) deliver(m *bridge.Message, now int64) (taken bool) {
 	switch {
-	case s.IsOpen(now):
-		return s.deliverIfReadable(m)
+	case !s.IsOpen(now):
+		return s.park(m)
+	case m.Presence == nil:
+		return s.reads&authz.ReadBroadcast == 0 || s.sink.Deliver(m)
+	case s.reads&authz.ReadPresence == 0, s.awaitsMembers && !m.Presence.Snapshot:
+		return true
+	default:
+		s.awaitsMembers = false
+		return s.sink.Deliver(m)
+	}
+}
+
+// park keeps a message until delivery opens, unless it can be read again.
+func (s *Subscription) park(m *bridge.Message) (taken bool) {
+	switch bytes := int(s.counted.parked) + m.Size(); {
 	case m.Stored():
 		return false
-	case int(s.counted.parked)+m.Size() > maxParkedBytes, !s.sink.Account().FitsSocket(m.Size()):
+	case bytes > maxParkedBytes, !s.sink.Account().FitsSocket(m.Size()):
 		s.breakOff(errParkedTooMuch)
 	default:
 		s.parked = append(s.parked, m)
-		s.recount(&s.counted.parked, int(s.counted.parked)+m.Size())
+		s.recount(&s.counted.parked, bytes)
 	}
 	return true
-}
-
-func (s *Subscription) deliverIfReadable(m *bridge.Message) (taken bool) {
-	if m.Presence == nil {
-		return s.reads&authz.ReadBroadcast == 0 || s.sink.Deliver(m)
-	}
-	if s.reads&authz.ReadPresence == 0 || (s.awaitsMembers && !m.Presence.Snapshot) {
-		return true
-	}
-	s.awaitsMembers = false
-	return s.sink.Deliver(m)
 }

@@ -23,6 +23,7 @@ package hub
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -104,57 +105,44 @@ type room struct {
 	subscribers []*Subscription
 }
 
+// add never holds the hub's lock and the room's together.
 func (h *Hub) add(topic bridge.Topic, s *Subscription) {
-	r := h.hold(topic)
-	r.enter(s)
-	r.listen.Do(func() { r.stopListening = h.config.Bus.Listen(topic) })
-}
-
-func (h *Hub) remove(s *Subscription) {
-	r := s.room
-	r.leave(s)
-	if h.release(r) {
-		r.listen.Do(func() { r.stopListening = func() {} })
-		r.stopListening()
-	}
-}
-
-func (h *Hub) hold(topic bridge.Topic) *room {
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	r := h.rooms[topic]
 	if r == nil {
 		r = &room{topic: topic, metrics: h.config.Metrics}
 		h.rooms[topic] = r
 	}
 	r.holders++
-	return r
-}
+	h.mu.Unlock()
 
-func (h *Hub) release(r *room) (wasLast bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if r.holders--; r.holders == 0 {
-		delete(h.rooms, r.topic)
-	}
-	return r.holders == 0
-}
-
-func (r *room) enter(s *Subscription) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	s.room, s.place = r, int32(len(r.subscribers))
 	r.subscribers = append(r.subscribers, s)
+	r.mu.Unlock()
+	r.listen.Do(func() { r.stopListening = h.config.Bus.Listen(topic) })
 }
 
-func (r *room) leave(s *Subscription) {
+func (h *Hub) remove(s *Subscription) {
+	r := s.room
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	last := len(r.subscribers) - 1
 	moved := r.subscribers[last]
 	r.subscribers[s.place], moved.place = moved, s.place
-	r.subscribers[last] = nil
-	r.subscribers = r.subscribers[:last]
+	r.subscribers = slices.Delete(r.subscribers, last, last+1)
+	r.mu.Unlock()
+
+	h.mu.Lock()
+	r.holders--
+	wasLast := r.holders == 0
+	if wasLast {
+		delete(h.rooms, r.topic)
+	}
+	h.mu.Unlock()
+	if wasLast {
+		r.listen.Do(func() { r.stopListening = func() {} })
+		r.stopListening()
+	}
 }
 
 func (h *Hub) room(topic bridge.Topic) *room {

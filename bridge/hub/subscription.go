@@ -178,7 +178,27 @@ func (s *Subscription) Share(c *Connection) { s.connection.Store(c) }
 func (s *Subscription) offer(from *branch, now int64, messages ...*bridge.Message) {
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
-	if err := panics.Catch("subscription", func() { s.offerLocked(from, now, messages) }); err != nil {
+	err := panics.Catch("subscription", func() {
+		for _, m := range messages {
+			switch {
+			case s.follower.closed, s.broken, m.Origin == s.origin:
+			case !m.Resumable():
+				if s.started {
+					s.deliver(m, now)
+				}
+			case s.branch != from:
+			case s.mode == live:
+				if !s.deliver(m, now) {
+					s.mode = holding
+					s.hold(m)
+					s.hub.catchUpLocked(&s.follower, s.heldBacklog())
+				}
+			case s.mode == holding:
+				s.hold(m)
+			}
+		}
+	})
+	if err != nil {
 		s.breakOff(err)
 	}
 }
@@ -188,27 +208,6 @@ func (s *Subscription) breakOff(reason error) {
 	s.broken, s.mode = true, skipping
 	s.openUntil.Store(0)
 	s.hub.catchUps.Go(func() { _ = panics.Catch("subscription", func() { s.fail(reason) }) })
-}
-
-func (s *Subscription) offerLocked(from *branch, now int64, messages []*bridge.Message) {
-	for _, m := range messages {
-		switch {
-		case s.follower.closed, s.broken, m.Origin == s.origin:
-		case !m.Resumable():
-			if s.started {
-				s.deliver(m, now)
-			}
-		case s.branch != from:
-		case s.mode == live:
-			if !s.deliver(m, now) {
-				s.mode = holding
-				s.hold(m)
-				s.hub.catchUpLocked(&s.follower, s.heldBacklog())
-			}
-		case s.mode == holding:
-			s.hold(m)
-		}
-	}
 }
 
 func (s *Subscription) hold(m *bridge.Message) {

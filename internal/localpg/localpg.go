@@ -180,7 +180,7 @@ func (s *Server) Crash() error {
 }
 
 // Restart starts Postgres again on the same port, first shutting it down
-// cleanly if it runs. A temporary cluster cannot restart after Stop.
+// cleanly if it runs. It fails after Stop.
 func (s *Server) Restart(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -188,12 +188,7 @@ func (s *Server) Restart(ctx context.Context) error {
 		return err
 	}
 	if s.lock == nil {
-		if s.temporary {
-			return errors.New("restart Postgres: Stop has removed the temporary cluster")
-		}
-		if err := s.claim(ctx); err != nil {
-			return fmt.Errorf("restart Postgres: %w", err)
-		}
+		return errors.New("restart Postgres: it has been stopped for good")
 	}
 	if err := s.launch(ctx); err != nil {
 		return fmt.Errorf("restart Postgres: %w", err)

@@ -73,7 +73,7 @@ func TestTemporaryCluster(t *testing.T) {
 
 	require.NoError(t, s.Stop())
 	require.NoDirExists(t, s.dir)
-	require.ErrorContains(t, s.Restart(t.Context()), "removed")
+	require.ErrorContains(t, s.Restart(t.Context()), "stopped for good")
 }
 
 func TestCrashIsFollowedByRecovery(t *testing.T) {
@@ -109,7 +109,6 @@ func TestKeptDataSurvivesRefusedStarts(t *testing.T) {
 	_, err = Start(t.Context(), Options{Dir: dir, Settings: map[string]string{"work mem": "1MB"}})
 	require.ErrorContains(t, err, "not the name of a Postgres setting")
 
-	require.ErrorIs(t, first.Restart(t.Context()), ErrPortInUse)
 	require.NoError(t, first.Stop())
 	require.NoError(t, squatter.Close())
 

@@ -265,3 +265,27 @@ func TestNothingIsDeliveredBetweenTheEndOfAJoinAndItsRelease(t *testing.T) {
 		join.release()
 	})
 }
+
+func TestTheAnswerWithMembersTakesThePlaceOfChangesThatWait(t *testing.T) {
+	withSession(t, func(f *fixture) {
+		joined := inBackground(func() error {
+			_, err := f.session.Join(f.t.Context(), Request{Topic: testTopic, Presence: true}, f)
+			return err
+		})
+		f.nextCheck("ann", authz.ReadBroadcast) <- allow
+		f.nextCheck("ann", authz.ReadPresence) <- allow
+		require.NoError(f.t, joined())
+		f.expect("accepted", "members")
+
+		join := f.session.Joined(testTopic.Name)
+		f.revoke("ann")
+		pending := f.nextCheck("ann", authz.ReadBroadcast)
+		require.NoError(f.t, join.subscription.Track("key", "", []byte("{}")))
+		f.sendUnstored("waited", 1)
+		join.AnswerWithMembers("1")
+		f.expect("members")
+		pending <- allow
+		f.nextCheck("ann", authz.ReadPresence) <- allow
+		f.expect("waited")
+	})
+}

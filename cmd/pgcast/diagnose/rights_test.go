@@ -25,7 +25,12 @@ func TestDoctorFindsWhatLetsOneRoleActAsAnother(t *testing.T) {
 		"an old function in use": {`create function realtime.ring() returns int language sql return 1; create view mine as select realtime.ring()`, "leftovers", "view "},
 	} {
 		t.Run(name, func(t *testing.T) {
-			db := pgtest.New(t)
+			var db *pgtest.DB
+			if c.code == "sandbox" {
+				db = pgtest.Cluster(t, nil).Install() // The finding lists the server's roles, to which other tests add.
+			} else {
+				db = pgtest.New(t)
+			}
 			installation := diagnose.Installation{DatabaseURL: asNode(db).URL}
 			db.Exec(c.setup)
 			finding := problem(t, doctor(t, installation), c.code, diagnose.Warning, c.says)
