@@ -8,7 +8,7 @@
 create or replace function realtime._find_successors(relation oid, layout text, source oid, source_topic text, seqs bigint[])
 returns table (replaced bigint[], successor jsonb)
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
-set enable_seqscan = off set enable_bitmapscan = off set enable_nestloop = off set max_parallel_workers_per_gather = 0 as $$
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off set max_parallel_workers_per_gather = 0 as $$
 declare
   max_later_rows constant integer := 200000;
   max_bytes constant integer := 8 * 1024 * 1024;
@@ -23,10 +23,11 @@ begin
   then
     raise exception 'a table was rewritten during the check' using errcode = 'serialization_failure';
   end if;
+  -- Arrays are compared so that the index on seq is used. A plan made while a partition is empty would go on walking another.
   select count(*) as count, bool_or(type <> 'INSERT') as may_replace, max(seq) filter (where type not in ('INSERT', 'UPDATE', 'DELETE')) as last_gap
   into later from (
     select seq, coalesce(payload ->> 'type', '') from realtime.signals
-    where kind = 'change' and topic = source_topic and seq > first_seq limit max_later_rows + 1) changes(seq, type);
+    where array[kind, topic] = array['change', source_topic] and seq > first_seq order by seq limit max_later_rows + 1) changes(seq, type);
   if later.count > max_later_rows or not starts_with(realtime._layout_of(relation), layout)
      or (select paused from realtime.settings) or exists (select from realtime.paused_tables p where p.relation = source) then
     return query select seqs, '{}'::jsonb;
@@ -44,7 +45,7 @@ begin
     with mentions as (
       select seq, side, concat_ws(',', payload -> 'tableoid', %s) as key
       from realtime.signals, unnest(case payload ->> 'type' when 'INSERT' then '{new}' when 'DELETE' then '{old}' else '{old,new}' end::text[]) side
-      where kind = 'change' and topic = $1 and seq >= $2),
+      where array[kind, topic] = array['change', $1] and seq >= $2),
     last_changes as (
       select array_agg(seq) filter (where side = 'new' and seq = any ($3)) as asked, max(seq) as last, max(seq) filter (where side = 'new') as last_new
       from mentions group by key having count(*) > 1),
