@@ -3,7 +3,6 @@
 package liveclient
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/gorilla/websocket"
 	"github.com/tidwall/gjson"
+	"golang.org/x/sync/errgroup"
 
 	"pgcast/internal/columnar"
 	"pgcast/internal/phoenixclient"
@@ -45,18 +45,29 @@ type Table struct {
 // Follow holds one connection to a node until it ends, and calls onCommit whenever the rows are whole.
 // It loads the rows unless an earlier call has left a position to resume from.
 func (t *Table) Follow(ctx context.Context, addr string, onCommit func() error) error {
-	dialer := &websocket.Dialer{HandshakeTimeout: requestTimeout}
-	socket, err := phoenixclient.Dial(ctx, dialer, phoenixclient.URL(addr, phoenixclient.V2, t.Token), phoenixclient.V2, nil)
+	var socket *phoenixclient.Client
+	var pages []page
+	var starting errgroup.Group
+	starting.Go(func() (err error) {
+		dialer := &websocket.Dialer{HandshakeTimeout: requestTimeout}
+		socket, err = phoenixclient.Dial(ctx, dialer, phoenixclient.URL(addr, phoenixclient.V2, t.Token), phoenixclient.V2, nil)
+		return err
+	})
+	starting.Go(func() (err error) {
+		if t.cursor == "" {
+			pages, err = t.load(ctx, addr)
+		}
+		return err
+	})
+	err := starting.Wait()
+	if socket != nil {
+		defer socket.Conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = socket.Conn.Close() })()
+	}
 	if err != nil {
 		return err
-	}
-	defer socket.Conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = socket.Conn.Close() })()
-	var pages [][]columnar.Column
-	if t.cursor == "" {
-		if pages, err = t.load(ctx, addr); err != nil {
-			return err
-		}
+	} else if pages != nil {
+		t.key, t.cursor = gjson.Get(pages[0].head, "key.0").Str, gjson.Get(pages[0].head, "cursor").Str
 	}
 	type object = map[string]any
 	config := object{"private": true, "broadcast": object{"resume": object{"after": t.cursor, "commits": true}}}
@@ -103,35 +114,35 @@ func (t *Table) receive(socket *phoenixclient.Client, onCommit func() error) err
 	}
 }
 
-// load returns every page, and takes the key and the cursor of the first.
-func (t *Table) load(ctx context.Context, addr string) (pages [][]columnar.Column, err error) {
-	var first, after string
-	for {
-		page, err := t.page(ctx, addr, after)
+type page struct {
+	head    string
+	columns []columnar.Column
+}
+
+func (t *Table) load(ctx context.Context, addr string) (pages []page, err error) {
+	for after := ""; after != "" || pages == nil; {
+		text, err := t.getPage(ctx, addr, after)
 		if err != nil {
 			return nil, err
 		}
-		head, columns := columnar.Cut(page)
-		first, pages = cmp.Or(first, head), append(pages, columns)
-		if after = gjson.Get(head, "next").Str; after == "" {
-			t.key, t.cursor = gjson.Get(first, "key.0").Str, gjson.Get(first, "cursor").Str
-			return pages, nil
-		}
+		head, columns := columnar.Cut(text)
+		pages, after = append(pages, page{head, columns}), gjson.Get(head, "next").Str
 	}
+	return pages, nil
 }
 
-func (t *Table) replaceRows(pages [][]columnar.Column) {
-	t.Rows = make(map[string]string, len(pages[0][0].Values))
-	for _, columns := range pages {
-		key := slices.IndexFunc(columns, func(c columnar.Column) bool { return gjson.Parse(c.Name).Str == t.key })
-		for i, row := range columnar.Rows(columns) {
-			t.Rows[columns[key].Values[i]] = string(row)
+func (t *Table) replaceRows(pages []page) {
+	t.Rows = make(map[string]string, len(pages[0].columns[0].Values))
+	for _, p := range pages {
+		key := slices.IndexFunc(p.columns, func(c columnar.Column) bool { return gjson.Parse(c.Name).Str == t.key })
+		for i, row := range columnar.Rows(p.columns) {
+			t.Rows[p.columns[key].Values[i]] = string(row)
 		}
 	}
 	t.Loads++
 }
 
-func (t *Table) page(ctx context.Context, addr, after string) (string, error) {
+func (t *Table) getPage(ctx context.Context, addr, after string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	query := url.Values{"private": {"true"}, "table": {t.Name}, "columnar": {"true"}, "limit": {t.PageRows}, "after": {after}}

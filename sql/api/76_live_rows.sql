@@ -84,7 +84,7 @@ begin
   if not pg_has_role(watch.runs_as, (select relowner from pg_class where oid = watch.relation), 'usage') then
     return 'its table has a new owner';
   end if;
-  return (realtime._watch_status(watch)).problem;
+  return (realtime._watch_status(watch, with_speed => false)).problem;
 end $$;
 
 -- The watches that send a table's changes to a topic. The table goes by its name, with or without its schema, now or when it was watched.
@@ -129,7 +129,7 @@ begin
     refusal := case when cardinality(watches) = 0 then realtime._why_unwatched(topic, private) else 'not_live' end;
     return;
   elsif not exists (select from pg_class where oid = watch.relation) then
-    select 'unreadable', (realtime._watch_status(watch)).problem into refusal, detail;
+    select 'unreadable', (realtime._watch_status(watch, with_speed => false)).problem into refusal, detail;
     return;
   elsif cardinality(watches) > 1 then
     refusal := 'ambiguous';

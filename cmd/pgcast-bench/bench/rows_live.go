@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"testing/fstest"
 
 	"github.com/gorilla/websocket"
+	"github.com/klauspost/compress/gzhttp"
 	"github.com/tidwall/gjson"
 
 	"pgcast/client"
@@ -106,8 +108,9 @@ func loadLive(rowName string, tableRows, topicRows int) func(context.Context, *t
 		if err != nil {
 			return nil, err
 		}
+		browser := &http.Client{Transport: gzhttp.Transport(t.http.Transport)} // Like a browser, it accepts zstd.
 		return t.timeLoads(ctx, rowName, topicRows, func() (int, error) {
-			table := liveclient.Table{Topic: liveTopic, Name: "issues", Token: members[0].token, HTTP: t.http}
+			table := liveclient.Table{Topic: liveTopic, Name: "issues", Token: members[0].token, HTTP: browser}
 			err := table.Follow(ctx, s.addr.String(), func() error { return liveclient.ErrStop })
 			return len(table.Rows), err
 		})
