@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -178,4 +179,46 @@ func TestEventsUnderALookupGiveTheRowsOfATableAndOfAFilter(t *testing.T) {
 			require.Equal(t, want, m.rows, "round %d, %q", round, filter)
 		}
 	}
+}
+
+func TestAWiderGrantOrPolicyGivesNoEarlierVersion(t *testing.T) {
+	const secured = "alter table notes enable row level security; create policy p on notes using "
+	for before, widen := range map[string]string{
+		secured + "(false)":      "alter policy p on notes using (true)",
+		secured + "(owner = '')": "alter table notes disable row level security",
+		secured + "(true); create policy q on notes as restrictive using (false)":     "drop policy q on notes",
+		"revoke select on notes from anon; grant select (id, owner) on notes to anon": "grant select (body) on notes to anon",
+		secured + "(false); create policy q on notes to editors using (true)":         "grant editors to anon",
+	} {
+		t.Run(widen, func(t *testing.T) {
+			t.Parallel()
+			db := pgtest.New(t)
+			reader := db.NewRole("reader", "")
+			node := apptest.Serve(t, db, "PGCAST_JWT_ROLES="+reader)
+			// Memberships hold for the whole server, so the test must not change those of anon.
+			ownRoles := strings.NewReplacer("editors", db.NewRole("editors", ""), "anon", reader)
+			db.Exec(ownRoles.Replace(notesTable + "alter table notes replica identity full; grant anon to pgcast_bridge;" + before))
+			token := apptest.Token(t, "ann", object{"role": reader})
+			named, wild := follow(t, node, token, notes), follow(t, node, token, object{})
+			db.Exec("insert into notes values (1, 'ann', 'hush'); update notes set body = 'redacted';" + ownRoles.Replace(widen))
+			const redacted = `{"id":1,"owner":"ann","body":"redacted"}`
+			expectChanges(t, named, `INSERT `+redacted, `UPDATE {"id":1}`+redacted)
+			expectChanges(t, wild, `INSERT `+redacted, `UPDATE {"id":1}`+redacted)
+			pgtest.Until(t, "later changes have their old values again", func() bool {
+				db.Exec("update notes set owner = owner")
+				return named.Expect("postgres_changes").Get("data.old_record") == redacted
+			})
+		})
+	}
+}
+
+func TestNeitherSigningInNorAnotherRolesAccessCostsAVersion(t *testing.T) {
+	db, node := start(t)
+	db.Exec(notesTable + ownNotes)
+	s := follow(t, node, "", notes)
+	s.Push("db", "access_token", object{"access_token": apptest.Token(t, "ann")})
+	expectSubscribed(t, s)
+	db.Exec(fmt.Sprintf(`grant select on notes to %[1]s; create policy other on notes to %[1]s using (true);
+		insert into notes values (1, 'ann', 'v0'); update notes set body = 'v1'`, db.NewRole("reader", "")))
+	expectChanges(t, s, `INSERT {"id":1,"owner":"ann","body":"v0"}`, `UPDATE {"id":1,"owner":"ann","body":"v0"}{"id":1,"owner":"ann","body":"v1"}`)
 }

@@ -54,14 +54,23 @@ func TestAValueIsNeverShownUnderAnotherColumnsName(t *testing.T) {
 	}
 }
 
-// A node cuts images down to the columns that the policies used when it described the table.
-func TestAPolicyThatHasGainedAColumnIsNotCheckedWithoutIt(t *testing.T) {
+// A node cuts images down to the columns that the policies used when it described the table, and trusts only those policies.
+func TestPoliciesThatChangedSinceTheirTableWasDescribedAreNotChecked(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	db.Exec(notesTable + ownNotes)
 	const check = `select (realtime._check_rows('notes'::regclass, 'authenticated', 'public', '{owner}', array['{"owner": "ann"}'::jsonb],
-		'{null}', null, '{"{}"}', '{ann}', '{"{}"}'))[1]`
-	require.Equal(t, "1", pgtest.Value[string](db, check))
-	db.Exec("alter policy own on notes using (body is distinct from 'hush')")
-	require.Equal(t, "!40001 the policies changed during the check", pgtest.Value[string](db, check))
+		'{null}', null, '{"{}"}', '{ann}', '{"{}"}', policies => array(select jsonb_array_elements_text($1::text::jsonb))))[1]`
+	const describe = "select realtime._describe_captured('public.notes', 'authenticated') #>> '{policies,digests}'"
+	const changed = "!40001 the policies changed during the check"
+	for _, widen := range []string{
+		"alter policy own on notes using (owner is not null)", "create policy every on notes using (true)", "alter table notes disable row level security",
+	} {
+		digests := pgtest.Value[string](db, describe)
+		require.Equal(t, "1", pgtest.Value[string](db, check, digests))
+		db.Exec(widen)
+		require.Equal(t, changed, pgtest.Value[string](db, check, digests), widen)
+	}
+	db.Exec("alter table notes enable row level security; alter policy own on notes using (body is distinct from 'hush')")
+	require.Equal(t, changed, pgtest.Value[string](db, check, pgtest.Value[string](db, describe)))
 }

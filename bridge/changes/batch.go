@@ -100,6 +100,8 @@ type group struct {
 type groupKey struct {
 	view
 	topic string
+	// accessIsNew says that the rows may be from before the present grants and policies.
+	accessIsNew bool
 }
 
 // recipient is a subscription that some of a batch's rows may be for.
@@ -159,6 +161,9 @@ func (b *batch) run(ctx context.Context) error {
 		b.findMatches(topic)
 	}
 	if err := b.describeTables(ctx); err != nil {
+		return err
+	}
+	if err := b.noteChangesOfAccess(ctx); err != nil {
 		return err
 	}
 	b.failStaleKeys()

@@ -54,8 +54,8 @@ type plannedBinding struct {
 	tables int
 	// horizon is the oldest transaction that was running then.
 	horizon uint64
-	// layouts are those of its tables, by identity, from before any row that it gets.
-	layouts map[string]string
+	// definitions are those of its tables, by identity, from before any row that it gets.
+	definitions map[string]definition
 	// If a column is indexed, only rows that have one of the keys there can match.
 	indexed indexedColumn
 	keys    []string

@@ -174,7 +174,7 @@ func (b *checkBatch) asked(c *check) *string {
 
 const checkQuery = `select realtime._check_rows(relation => @relation, as_role => @role, path => pg_catalog.current_setting('search_path'),
 	columns => @columns, images => @images, asked => @asked, filters => @filters, claims => @claims, subjects => @subjects, headers => @headers,
-	horizon => @horizon)`
+	horizon => @horizon, policies => @policies)`
 
 // filter is encoded as one JSON object, where pgx would take a bare slice for another dimension of the array.
 type filter struct {
@@ -195,12 +195,13 @@ func (b *checkBatch) arguments() pgx.NamedArgs {
 		}
 	}
 	columns := []string{}
+	var digests []string
 	if filters == nil {
-		columns = append(columns, b.table.Policies.Columns...)
+		columns, digests = append(columns, b.table.Policies.Columns...), b.table.Policies.Digests
 	}
 	return pgx.NamedArgs{
 		"relation": b.table.OID, "role": b.role, "columns": columns, "images": append([]string{}, b.images...), "asked": asked,
-		"filters": filters, "claims": claims, "subjects": subjects, "headers": headers, "horizon": b.horizon,
+		"filters": filters, "claims": claims, "subjects": subjects, "headers": headers, "horizon": b.horizon, "policies": digests,
 	}
 }
 

@@ -143,14 +143,16 @@ type captured struct {
 	Source uint32
 	Topic  string
 	// Identity is the table's own qualified name. It differs from Topic only for a partition.
-	Identity, Layout string
+	Identity string
+	definition
+	Enabled bool
 	// Settled says that its triggers are as they should be, and that no pause has yet to be closed.
-	Enabled, Settled bool
+	Settled bool
 }
 
-// find takes "*" for any schema or name.
-func (s source) find(ctx context.Context, schema, name string) ([]captured, error) {
-	return database.Collect[captured](ctx, s.pool, "select * from realtime._find_tables($1, $2)", schema, name)
+// find takes "*" for any schema or name, and "" for no role.
+func (s source) find(ctx context.Context, schema, name, role string) ([]captured, error) {
+	return database.Collect[captured](ctx, s.pool, "select * from realtime._find_tables($1, $2, nullif($3, ''))", schema, name, role)
 }
 
 func (s source) reconcile(ctx context.Context, t captured) error {

@@ -15,8 +15,10 @@ type entry struct {
 	subscription *Subscription
 	// place is the binding's number in its plan.
 	place int
-	// seen starts as the binding's layouts, and follows added columns. It may be shared: replace it, never modify it.
-	seen map[string]string
+	// seen starts as the binding's definitions, and follows the tables. It may be shared: replace it, never modify it.
+	seen map[string]definition
+	// accessSince is the seq of the last row that may be from before a change of access that it has seen.
+	accessSince int64
 	// keepsRows says that the subscription takes the table's DELETEs, as it must to keep a copy of the rows.
 	keepsRows bool
 }
@@ -24,15 +26,19 @@ type entry struct {
 // follows reports whether every column that the entry has seen still has its name. Images go
 // by name, so otherwise a value could be shown under the privileges and policies of another column.
 func (e *entry) follows(identity string, t *table) bool {
-	layout, known := e.seen[identity]
-	if !known || !strings.HasPrefix(t.Layout, layout) {
+	before, known := e.seen[identity]
+	if !known || !strings.HasPrefix(t.Layout, before.Layout) {
 		return false
 	}
-	if len(t.Layout) > len(layout) {
-		e.seen = maps.Clone(e.seen)
-		e.seen[identity] = t.Layout
+	if len(t.Layout) > len(before.Layout) {
+		e.see(identity, definition{t.Layout, before.Access})
 	}
 	return true
+}
+
+func (e *entry) see(identity string, d definition) {
+	e.seen = maps.Clone(e.seen)
+	e.seen[identity] = d
 }
 
 type entrySet map[*entry]struct{}

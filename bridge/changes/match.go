@@ -18,7 +18,7 @@ func (b *batch) groupOf(e *entry, topic string) (*group, *recipient) {
 		to = &recipient{principal: e.subscription.sink.Principal()}
 		b.recipients[e.subscription] = to
 	}
-	key := groupKey{view{e.identity, to.principal.Role}, topic}
+	key := groupKey{view: view{e.identity, to.principal.Role}, topic: topic}
 	if e.isWild() {
 		key.name = topic
 	}
@@ -139,10 +139,10 @@ func (b *batch) failStaleKeys() {
 // admitMatches keeps the matches whose roles may read their tables, gives them their
 // shapes, and fails the subscriptions to tables that events can no longer describe.
 func (b *batch) admitMatches() {
-	b.matches = slices.DeleteFunc(b.matches, func(m *match) bool { return !m.admit() })
+	b.matches = slices.DeleteFunc(b.matches, func(m *match) bool { return !b.admit(m) })
 }
 
-func (m *match) admit() bool {
+func (b *batch) admit(m *match) bool {
 	g, t := m.group, m.group.table
 	if t != nil && m.isWild() && !m.covers(t) {
 		return false
@@ -158,8 +158,12 @@ func (m *match) admit() bool {
 		m.subscription.fail(errReshaped)
 		return false
 	}
+	if slices.ContainsFunc(m.rows, func(r *row) bool { return r.message.Seq <= m.accessSince }) {
+		g = b.withNewAccess(g)
+		m.group = g
+	}
 	if m.shape = g.shapes[m.selection]; m.shape == nil {
-		m.shape = newShape(t, m.Select)
+		m.shape = newShape(g.table, m.Select)
 		g.shapes[m.selection] = m.shape
 	}
 	unwanted := func(r *row) bool { return m.subscription.hasSeen(r) || !isOperation(r.kind) || !t.holds(r) }

@@ -22,6 +22,19 @@ type Plan struct {
 	horizon uint64
 }
 
+// Size is about how much memory a subscription to the plan holds.
+func (p *Plan) Size() int {
+	const perBinding, perTable, perKey = 600, 110, 300
+	size := 0
+	for _, b := range p.bindings {
+		size += perBinding + 3*len(b.Filter) + len(b.selection) + len(b.keys)*perKey
+		for identity, known := range b.definitions {
+			size += perTable + len(identity) + len(known.Layout)
+		}
+	}
+	return size
+}
+
 // takesDeletesOf reports whether some binding asks for the DELETEs of the table that one names.
 func (p *Plan) takesDeletesOf(named *plannedBinding) bool {
 	return slices.ContainsFunc(p.bindings, func(b *plannedBinding) bool { return b.wants(kindDelete) && b.fits(named.Schema, named.Table) })
@@ -83,12 +96,12 @@ func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.
 		if b.horizon, err = s.requireRole(ctx, who.Role); err != nil {
 			return err
 		}
-		if found, err = s.joins.find(ctx, b.Schema, b.Table); err != nil {
+		if found, err = s.joins.find(ctx, b.Schema, b.Table, who.Role); err != nil {
 			return err
 		}
-		b.layouts = make(map[string]string, len(found))
+		b.definitions = make(map[string]definition, len(found))
 		for _, t := range found {
-			b.layouts[t.Identity] = t.Layout
+			b.definitions[t.Identity] = t.definition
 			if t.Enabled && (!t.Settled || b.needsTables()) {
 				tables[view{t.Identity, who.Role}] = nil
 			}

@@ -64,7 +64,7 @@ type rendering struct {
 func newShape(t *table, selected []string) *shape {
 	s := &shape{
 		keyHidden:     slices.ContainsFunc(t.Columns, func(c column) bool { return c.Key && !c.Readable }),
-		identityIsKey: !t.Policies.looksUp() && !slices.ContainsFunc(t.Columns, func(c column) bool { return c.Key }),
+		identityIsKey: !t.Policies.mayHaveWidened() && !slices.ContainsFunc(t.Columns, func(c column) bool { return c.Key }),
 	}
 	s.head = gjson.AppendJSONString([]byte(`{"schema":`), t.Schema)
 	s.head = append(gjson.AppendJSONString(append(s.head, `,"table":`...), t.Name), `,"columns":[`...)

@@ -96,7 +96,7 @@ func (s *Service) keepTriggers(ctx context.Context) {
 	for wait.Sleep(ctx, reconcileInterval) {
 		round, cancel := context.WithTimeout(ctx, reconcileTimeout)
 		// If the database is away, the tail reports that.
-		tables, _ := s.behind.find(round, wildcard, wildcard)
+		tables, _ := s.behind.find(round, wildcard, wildcard, "")
 		for _, t := range tables {
 			if t.Settled {
 				delete(logged, t.Source)

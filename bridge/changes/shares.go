@@ -97,16 +97,3 @@ func runAlone(ctx context.Context, from source, batches []*checkBatch) {
 		}
 	}
 }
-
-// Size is about how much memory a subscription to the plan holds.
-func (p *Plan) Size() int {
-	const perBinding, perTable, perKey = 600, 60, 300
-	size := 0
-	for _, b := range p.bindings {
-		size += perBinding + 3*len(b.Filter) + len(b.selection) + len(b.keys)*perKey
-		for identity, layout := range b.layouts {
-			size += perTable + len(identity) + len(layout)
-		}
-	}
-	return size
-}

@@ -46,7 +46,9 @@ func (s *Service) Subscribe(ctx context.Context, plan *Plan, sink Sink) (*Subscr
 	sub := &Subscription{sink: sink}
 	kind := workerKind{anonymous: sink.Principal().Sender() == fair.Sender{}}
 	for place, binding := range plan.bindings {
-		sub.entries = append(sub.entries, &entry{binding, sub, place, binding.layouts, plan.takesDeletesOf(binding)})
+		sub.entries = append(sub.entries, &entry{
+			plannedBinding: binding, subscription: sub, place: place, seen: binding.definitions, keepsRows: plan.takesDeletesOf(binding),
+		})
 		kind.filtered = kind.filtered || binding.filtersInDatabase()
 	}
 	sub.worker = s.workers[kind]

@@ -13,8 +13,7 @@ type table struct {
 	Source uint32
 	// Partitions is nil unless the table is a partition of Source. Then it lists the table and those under it.
 	Partitions []uint32
-	// Layout lists the columns' names. It starts with an earlier layout unless one was renamed or dropped since.
-	Layout string
+	definition
 	// Horizon is the oldest transaction that was running when the table was described.
 	Horizon uint64
 	// Enabled is false for a table that has left the publication but still has its triggers.
@@ -26,6 +25,14 @@ type table struct {
 	Columns  []column
 }
 
+// definition tells whether a table has been altered for a role.
+type definition struct {
+	// Layout lists the columns' names. It starts with an earlier layout unless one was renamed or dropped since.
+	Layout string
+	// Access changes with the grants and policies that apply to the role.
+	Access string
+}
+
 // policies describes the SELECT policies that apply to a role.
 type policies struct {
 	// Columns are those that the policies use, which may include tableoid.
@@ -35,10 +42,16 @@ type policies struct {
 	// HasParents says that Columns include a foreign key, and NamesRow that they include a unique one.
 	// Both are known only if there are lookups.
 	HasParents, NamesRow bool
+	// Digests let a check see that the policies are still these.
+	Digests []string
+	// areNew says that the rows may be from before these policies, or before the table's grants.
+	areNew bool
 }
 
-// looksUp reports whether the verdict on a row may have been another when the row was written.
-func (p *policies) looksUp() bool { return p != nil && p.Lookups != "none" }
+const noLookups = "none"
+
+// mayHaveWidened reports whether the verdict on a row may have been another when the row was written.
+func (p *policies) mayHaveWidened() bool { return p != nil && (p.Lookups != noLookups || p.areNew) }
 
 type column struct {
 	Name, Type string

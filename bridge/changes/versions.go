@@ -35,7 +35,7 @@ type versionSearch struct {
 
 // newVersionSearch returns nil where the policies give the same verdict on a version at any time.
 func (b *batch) newVersionSearch(g *group) *versionSearch {
-	if !g.table.Policies.looksUp() {
+	if !g.table.Policies.mayHaveWidened() {
 		return nil
 	}
 	s := &versionSearch{batch: b, topic: g.topic, bySeq: make(map[int64]*row, len(b.rows[g.topic]))}
@@ -115,6 +115,9 @@ func (b *batch) checkAtHorizon(ctx context.Context) {
 	for _, m := range b.matches {
 		for r := range m.replacedRows {
 			g := m.group
+			if g.accessIsNew {
+				break // The earlier grants and policies are gone, and cannot be asked.
+			}
 			if projections[g] == nil {
 				past := newCheckBatch(g.table, g.role)
 				past.horizon, projections[g], batches = &b.horizon, past.project(g.table.Policies.Columns), append(batches, past)

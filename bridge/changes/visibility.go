@@ -96,7 +96,7 @@ func (m *match) deliveryOf(r *row) (d delivery, visible bool) {
 		d.form = asRemovalFromFilter
 	case r.kind == kindUpdate && !can:
 		d.form = asRemoval
-	case t.Policies.looksUp():
+	case t.Policies.mayHaveWidened():
 		// The subscriber may have been given the row only after its values were replaced.
 		d.form = withOldKey
 	}
@@ -116,7 +116,7 @@ const (
 
 func (m *match) doubtAbout(r *row) doubt {
 	p := m.group.table.Policies
-	if !p.looksUp() || len(p.Columns) == 0 || r.kind == kindInsert || !m.wants(kindDelete) || !m.hasKeyOf(r, oldVersion) {
+	if p.Lookups == noLookups || len(p.Columns) == 0 || r.kind == kindInsert || !m.wants(kindDelete) || !m.hasKeyOf(r, oldVersion) {
 		return noDoubt
 	}
 	if r.kind == kindUpdate && m.policy.images.number(r, oldVersion) == m.policy.images.number(r, newVersion) {

@@ -18,6 +18,19 @@ begin atomic
     and exists (select from unnest(polroles) grantee where grantee = 0 or pg_has_role(role, grantee, 'usage'));
 end;
 
+-- A text that changes with the columns and the policies that a role has for a table. It is the
+-- same for anon and authenticated, so that it does not change when a subscriber signs in.
+create or replace function realtime._access_version(relation oid, role name) returns text
+language plpgsql stable strict set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
+declare
+  roles constant name[] := case when role in ('anon', 'authenticated') then '{anon,authenticated}' else array[role] end;
+begin
+  return md5(string_agg(concat_ws(' ', has_schema_privilege(r.oid, relnamespace, 'usage'), realtime._policies_apply(relation, rolname),
+    array(select attnum from pg_attribute where attrelid = relation and attnum > 0 and not has_column_privilege(r.oid, relation, attnum, 'select') order by 1),
+    array(select (p.oid, p.xmin) from realtime._select_policies(relation, rolname) join pg_policy p using (polrelid, oid) order by p.oid)), ';' order by rolname))
+  from pg_class c, pg_roles r where c.oid = relation and rolname = any (roles);
+end $$;
+
 -- The objects that those policies name: functions, operators, types, tables and columns.
 create or replace function realtime._policy_dependencies(relation oid, role name) returns setof pg_catalog.pg_depend
 language sql stable
@@ -31,7 +44,8 @@ language sql stable
 return (
   select concat_ws(' and ',
     string_agg(test, ' and ' order by polname) filter (where not polpermissive),
-    '(' || coalesce(string_agg(test, ' or ' order by polname desc) filter (where polpermissive), 'false') || ')')
+    '(' || coalesce(string_agg(test, ' or ' order by polname desc) filter (where polpermissive),
+      (not realtime._policies_apply(relation, role))::text) || ')')
   from realtime._select_policies(relation, role), format('(%s)', pg_get_expr(polqual, polrelid)) test);
 
 -- The columns that the policies use, which may include tableoid.

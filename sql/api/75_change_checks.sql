@@ -142,10 +142,14 @@ end $$;
 -- With a "horizon", the policies see only the rows that transactions before it wrote. Every check fails unless
 -- realtime._granting_tables shows that this can only take access away.
 --
+-- "policies" are the digests that _describe_captured gave, or NULL if no policies applied. Every check fails if they
+-- have changed since, because the caller would take a wider policy's verdict for one that held when the rows were written.
+--
 -- "path" is the session's search path, which policies' helper functions may rely on. Nothing of the
 -- checks remains, and the caller should commit, to keep the sandbox.
 create or replace function realtime._check_rows(relation oid, as_role name, path text, columns text[], images jsonb[],
-  asked text[], filters jsonb[], claims text[], subjects text[], headers text[], horizon xid8 default null) returns text[]
+  asked text[], filters jsonb[], claims text[], subjects text[], headers text[], horizon xid8 default null,
+  policies text[] default null) returns text[]
 language plpgsql set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan set extra_float_digits = 1 as $$
 declare
   login constant text := current_setting('role');
@@ -176,10 +180,12 @@ begin
   if filters is not null then
     path := realtime._path_with_types(path, searched, relation);
     filter_queries := array(select realtime._verdicts_query(relation, realtime._filter_test(filter), '$1', '$2', false) from unnest(filters) filter);
-  elsif columns @> realtime._policy_columns(relation, as_role) then
+  elsif columns @> realtime._policy_columns(relation, as_role) and policies is not distinct from (
+    select array(select md5(p::text) from realtime._select_policies(relation, as_role) p order by oid) where realtime._policies_apply(relation, as_role))
+  then
     unreachable := nullif(realtime._unreachable_schemas(relation, as_role, searched), '{}');
   else
-    -- A column that the images leave out would look NULL.
+    -- Besides, a column that the images leave out would look NULL.
     raise exception 'the policies changed during the check' using errcode = 'serialization_failure';
   end if;
   if horizon is not null then

@@ -13,16 +13,17 @@ begin
 end $$;
 
 -- The captured tables with these names, where '*' is any. A partition is found only by its full name, and then
--- "source" and "topic" are those of the table that captures its rows.
-create or replace function realtime._find_tables(schema_name text, table_name text)
-returns table (source oid, topic text, identity text, layout text, enabled boolean, settled boolean)
+-- "source" and "topic" are those of the table that captures its rows. "access" is for the role, if there is one.
+create or replace function realtime._find_tables(schema_name text, table_name text, role name default null)
+returns table (source oid, topic text, identity text, layout text, access text, enabled boolean, settled boolean)
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
   named oid := case when '*' not in (schema_name, table_name) then realtime._table_named(schema_name, table_name) end;
   address text[] := coalesce(realtime._address_of(realtime._capture_source(named)), array[schema_name, table_name]);
 begin
   return query
-    select c.relation, c.identity, realtime._identity_of(coalesce(named, c.relation)), realtime._layout_of(coalesce(named, c.relation)), c.enabled, c.settled
+    select c.relation, c.identity, realtime._identity_of(coalesce(named, c.relation)), realtime._layout_of(coalesce(named, c.relation)),
+      coalesce(realtime._access_version(coalesce(named, c.relation), role), ''), c.enabled, c.settled
     from realtime._find_captured(address[1], address[2]) c;
 end $$;
 
@@ -77,7 +78,8 @@ begin
     'enabled', realtime._is_captured(source),
     'readable', has_schema_privilege(role, class.relnamespace, 'usage') and has_any_column_privilege(role, class.oid, 'select'),
     'policies', case when secured then
-      jsonb_build_object('columns', policy_columns, 'lookups', lookups, 'hasParents', has_parents, 'namesRow', names_row) end,
+      jsonb_build_object('columns', policy_columns, 'lookups', lookups, 'hasParents', has_parents, 'namesRow', names_row,
+        'digests', array(select md5(p::text) from realtime._select_policies(class.oid, role) p order by oid)) end,
     'columns', array(
       select jsonb_build_object('name', attname, 'type', t.typname,
         'readable', has_column_privilege(role, class.oid, attnum, 'select') and coalesce(attname = any (published.names), true)
@@ -92,7 +94,9 @@ begin
           when base.type = any ('{int2,int4,int8,uuid,text,bool,date}'::regtype[]) then base.type::text
         end)
       from pg_attribute join pg_type t on t.oid = atttypid, lateral (select coalesce(nullif(t.typbasetype, 0), t.oid)::regtype) base(type)
-      where attrelid = class.oid and attnum > 0 and not attisdropped order by attnum));
+      where attrelid = class.oid and attnum > 0 and not attisdropped order by attnum),
+    -- This comes last, since the tests of privileges see a grant as soon as it commits.
+    'access', realtime._access_version(class.oid, role));
 end $$;
 
 -- A filter's values as the JSON of a captured row would spell them, given one of the types that "indexAs" names.
