@@ -72,11 +72,15 @@ func TestALiveWatchReloadsWhenTheKeyOrTheShapeOfItsRowsChanges(t *testing.T) {
 		"alter table items add extra int":                                          1,
 		"alter type mood rename value 'calm' to 'quiet'":                           1,
 		"alter type tag rename value 'bug' to 'fault'":                             1,
+		"alter type shade rename value 'dark' to 'dim'":                            1,
+		"alter type look add attribute size int":                                   1,
+		"alter type look rename attribute shade to tone":                           1,
 		"alter type mood add value 'tense'":                                        0,
 		"create unique index on items (room); reindex table items":                 0,
 	} {
-		db.Exec(`drop table if exists items; drop type if exists mood, tag; create type mood as enum ('calm'); create type tag as enum ('bug');
-			create table items (id int primary key, room text not null, mood mood, tags tag[]);
+		db.Exec(`drop table if exists items; drop type if exists mood, tag, look, shade; create type mood as enum ('calm'); create type tag as enum ('bug');
+			create type shade as enum ('dark'); create type look as (shade shade);
+			create table items (id int primary key, room text not null, mood mood, tags tag[], looks look[]);
 			select realtime.watch('items', live => true); select realtime._review_watches(); truncate realtime.signals`)
 		db.Exec(change)
 		db.Exec("select realtime._review_watches()")

@@ -114,3 +114,15 @@ func TestASecondLiveWatchForTheSameTopicsIsRefused(t *testing.T) {
 		realtime.watch('items', 'p:{id}', live => true, name => 'by id')`)
 	db.Exec(`drop trigger "~pgcast_watch:default" on items;` + second)
 }
+
+// Its events would otherwise go into the lists of clients that have loaded already.
+func TestANewWatchMakesALiveTableReloadOnTheTopicsThatTheyShare(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`create table items (id int primary key, p int);
+		select realtime.watch('items', 'other', name => 'first'), realtime.watch('items', 'p:{p}', live => true)`)
+	require.Zero(t, takeReloads(db))
+	db.Exec("select realtime.watch('items', 'p:7', columns => '{id}', name => 'narrow')")
+	require.True(t, reaches(t, db, reloadPatterns, "p:7"))
+	require.False(t, reaches(t, db, reloadPatterns, "p:8"))
+}

@@ -35,6 +35,7 @@ declare
   condition constant text := 'select ' || (watch ->> 'condition');
   passes boolean := true;
   problem text;
+  is_broken boolean := false;
 begin
   if num_nulls(side) = 1 then
     return;
@@ -49,11 +50,15 @@ begin
       perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
     exception when others or assert_failure then
       problem := 'its condition failed with SQLSTATE ' || sqlstate;
+      is_broken := sqlstate like '42%' or sqlstate = '3F000'; -- A name or a right is gone, so the row may well have been sent before.
     end;
   end if;
   if problem is not null then
     raise warning 'WarnSendingBroadcastMessage: a row of % is not sent, because %', watch ->> 'name', problem
       using hint = 'See the view realtime.watches.';
+  end if;
+  if is_broken then
+    perform realtime._ask_for_reload(watch, 'its condition is no longer valid');
   end if;
   execute format(case when passes and problem is null then 'select %s, %s, %s, %s' else 'select %s, null, null, null' end,
     coalesce(watch ->> 'key', 'null'), watch ->> 'topic', watch ->> 'image', coalesce(watch ->> 'texts', 'null'))

@@ -75,7 +75,10 @@ begin
   where g.kind || ':' || g.name = suffix and _make_triggers.relation = any (realtime._family(g.relation));
   if present.relation <> relation then
     raise exception '% is covered by the triggers of its parent, %', relation, present.relation using errcode = 'duplicate_object';
-  elsif present.outdated or pg_get_userbyid(present.runs_as) is distinct from owner then
+  elsif present.outdated or pg_get_userbyid(present.runs_as) is distinct from owner or exists (
+    -- A table that has moved takes its function along, so that its former schema can be dropped.
+    select from pg_proc p, pg_class c where (p.oid, c.oid) = (present.function, relation) and pronamespace <> relnamespace
+      and has_schema_privilege(relowner, relnamespace, 'create')) then
     perform realtime._drop_triggers(relation, present.function);
     -- The name is taken if the table that had this table's name keeps its watch.
     select candidate into function from generate_series(0, 999) attempt,

@@ -26,6 +26,25 @@ begin atomic
   where realtime._wake_once(null);
 end;
 
+-- The enum labels and the attributes of composite types, at any depth of these types. Changing one changes every row that has it.
+create or replace function realtime._labels_of(types oid[]) returns jsonb
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  if (16384 > all (types)) is not false then -- Built-in types need no query.
+    return '{}';
+  end if;
+  return (
+    with recursive parts(id) as (
+      select unnest(types) union
+      select part from parts join pg_type t on t.oid = id, unnest(array[typbasetype, typelem] || array(
+        select atttypid from pg_attribute where attrelid = typrelid union all select rngsubtype from pg_range where id in (rngtypid, rngmultitypid))) part
+      where part >= 16384)
+    select coalesce(jsonb_object_agg(key, label), '{}') from (
+      select e.oid, enumlabel::text from parts join pg_enum e on enumtypid = id
+      union all
+      select id, realtime._layout_of(typrelid) from parts join pg_type t on t.oid = id where typtype = 'c') labels(key, label));
+end $$;
+
 -- What a watch depends on. xmin shows a change that has been undone since, such as triggers that were off for a moment.
 -- A partition without a trigger for TRUNCATE gives that away by its new file.
 create or replace function realtime._table_state(relation oid, function oid, definition jsonb) returns jsonb
@@ -47,9 +66,7 @@ begin atomic
           left join pg_publication_namespace n on pnpubid = p.oid and pnnspid = (select relnamespace from pg_class where oid = relation)
         where pubname = 'supabase_realtime') end), 0),
     'columns', coalesce(jsonb_object_agg(attnum, attname || ' ' || atttypid), '{}'),
-    -- Renaming an enum's label changes every row that has it.
-    'labels', coalesce((select jsonb_object_agg(e.oid, enumlabel) from pg_type t join pg_enum e on enumtypid in (t.oid, typelem, typbasetype)
-      where t.oid = any (array_agg(atttypid))), '{}'),
+    'labels', realtime._labels_of(array_agg(atttypid)),
     -- Together, these two show an ALTER TABLE that rewrote values.
     'column_versions', hashtextextended(string_agg(a.xmin::text, ' ' order by attnum), 0),
     'files', (select sum(relfilenode::bigint) from pg_class where oid = any (realtime._family(relation))))
@@ -64,6 +81,18 @@ language sql stable
 return found.options::jsonb || jsonb_build_object('kind', found.kind, 'name', found.name) || case when not found.outdated then '{}' else
   jsonb_build_object('address', realtime._address_of(found.relation), 'operations', found.operations)
     || coalesce(to_jsonb(realtime._split_template(coalesce(found.options::jsonb ->> 'topic', '-'))), '{}') end;
+
+-- The numbers and present names of the columns that the function of an earlier version follows. Its source has
+-- the numbers, after the table and the cluster that they hold for. NULL after a restore.
+create or replace function realtime._earlier_columns(found realtime.generated_triggers) returns jsonb
+language sql stable
+begin atomic
+  select jsonb_object_agg(written, jsonb_build_array(attnum, coalesce(attname, '')))
+  from pg_proc p, regexp_match(prosrc, $$oid_in_cluster[(]'([0-9]+)', '(-?[0-9]+)'[)], '([{][0-9,]*[}])', names$$) m,
+    unnest(realtime._text_array(found.options::jsonb -> 'followed'), m[3]::smallint[]) f(written, number)
+    left join pg_attribute on (attrelid, attnum) = (found.relation, number) and not attisdropped
+  where p.oid = found.function and m[2] || ' ' || m[1] = realtime._numbering(found.relation);
+end;
 
 -- Brings the record of one table's watches in line with the catalog, and says whether it wrote anything.
 -- Any role may call it, since it takes nothing on the caller's word.
@@ -103,6 +132,9 @@ begin
       latest.state := realtime._table_state(relation, g.function, latest.definition);
       latest.columns := (select coalesce(jsonb_object_agg(written, jsonb_build_array(number, coalesce(f.name, ''))), '{}')
         from realtime._followed_columns(relation, latest.definition) f);
+      if g.outdated then
+        latest.columns := coalesce(realtime._earlier_columns(g), latest.columns);
+      end if;
       if not has_function_privilege(g.runs_as, 'realtime._may_report()', 'execute') then
         perform pg_advisory_xact_lock(1885823860, 0); -- Two grants at once would fail.
         execute format('grant execute on function realtime._may_report() to %I', latest.runs_as);
@@ -130,8 +162,9 @@ begin
               from (values (known), (latest)) v(watch)) s;
       end if;
     end loop;
-    if not found and g.kind = 'changes' then
-      perform realtime._signal_reload(latest.state ->> 'identity', latest); -- A wildcard's subscribers have missed its rows so far.
+    -- A wildcard's subscribers have missed a new capture's rows so far. A live table's would mistake a new watch's events for its own.
+    if not found and (g.kind = 'changes' or exists (select from realtime.watch_definitions d where d.relation = relation and d.definition -> 'live' = 'true')) then
+      perform realtime._signal_reload(latest.state ->> 'identity', latest);
     end if;
     insert into realtime.watch_definitions select latest.*;
     wrote := true;
@@ -160,11 +193,12 @@ begin
   return found;
 end $$;
 
--- This form also takes the name of a table that has been dropped.
+-- This form also takes the name of a table that has been dropped, and then undoes enable_changes for it too.
 create or replace function realtime.unwatch("table" text, name text default 'default') returns boolean
 language sql
 return case when to_regclass("table") is not null then realtime.unwatch(to_regclass("table"), name)
-  when (select bool_or(realtime._forget_watch(null, qualified, 'watch', name)) from unnest(current_schemas(false)::text[] || null::text) s,
+  when (select bool_or(realtime._forget_watch(null, qualified, kind, name))
+    from unnest('{watch,changes}'::text[]) kind, unnest(current_schemas(false)::text[] || null::text) s,
     lateral (select string_agg(quote_ident(part), '.') from unnest(s || parse_ident("table")) part) q(qualified)) then true
   else realtime.unwatch("table"::regclass, name) end;
 

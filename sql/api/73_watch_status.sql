@@ -1,6 +1,32 @@
 -- What the views and doctor say about watches, and about what is sent.
 
--- What is wrong with a watch. A problem keeps changes from being sent, and a notice does not.
+-- Why Postgres can no longer parse a watch's condition, or NULL. Parsing can run code, and the condition is text
+-- from the role that made the watch, so it is tried only if that role has the rights of this schema's owner already.
+create or replace function realtime._condition_error(d realtime.watch_definitions) returns text
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  query text;
+begin
+  if d.definition ->> 'bound' is null or not pg_has_role(d.runs_as, current_user, 'member')
+     or not realtime._trusts_condition(d.relation, d.definition, d.runs_as) then
+    return null;
+  end if;
+  select format('select from (select (%s) is true from (select %s) %I) parsed where false', d.definition ->> 'bound',
+    string_agg(format('null::%s as %I', type::regtype, written), ', '), d.definition -> 'address' ->> 1)
+  into query from realtime._followed_columns(d.relation, d.definition) where d.definition -> 'tested' ? written having count(type) = count(*);
+  if query is not null then -- Otherwise a column was dropped, which is a problem of its own.
+    perform set_config('search_path', coalesce(d.definition ->> 'path', 'pg_catalog, pg_temp'), true);
+    execute query;
+  end if;
+  return null;
+exception
+  when insufficient_privilege then
+    return null; -- The watch's role may have a right that this schema's owner lacks.
+  when syntax_error_or_access_rule_violation or data_exception or invalid_schema_name then
+    return sqlerrm;
+end $$;
+
+-- What is wrong with a watch. A problem keeps changes from being sent or rows from being loaded, and a notice does not.
 -- with_speed includes the costly check of whether its writes have become slower.
 create or replace function realtime._watch_status(d realtime.watch_definitions, with_speed boolean default true, out problem text, out notice text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -20,6 +46,7 @@ begin
     nullif(concat_ws('; ', g.problem,
       case when replaced and d.kind = 'watch' then format('another table is now called %s, and the watch stayed with %s', d.table_name, d.relation) end,
       string_agg(format('its column "%s" was dropped', written), '; ') filter (where name is null and needed),
+      'its condition is no longer valid: ' || realtime._condition_error(d),
       case when not realtime._trusts_condition(d.relation, d.definition, d.runs_as) then 'its table has a new owner, and a column of its condition has a new type' end,
       case when d.kind = 'watch' and not realtime._can_send(pg_get_userbyid(g.runs_as)) then format('role %s may no longer send', g.runs_as::regrole) end,
       case when d.definition -> 'live' = 'true' then realtime._live_problem(d.relation, d.definition) end), ''),
@@ -35,16 +62,38 @@ begin
   from realtime._followed_columns(d.relation, d.definition), coalesce(d.definition -> 'fields' ? written or d.definition -> 'tested' ? written, false) needed;
 end $$;
 
--- The call that makes a watch again, as it was written.
+-- A watch's topic template, with the names that its columns have now.
+create or replace function realtime._present_template(d realtime.watch_definitions) returns text
+language sql stable
+begin atomic
+  select case when bool_or(f.name <> written)
+    then string_agg(regexp_replace(literal, '[{}]', E'\\&\\&', 'g') || coalesce('{' || coalesce(f.name, written) || '}', ''), '' order by place)
+    else d.definition ->> 'topic' end
+  from unnest(realtime._text_array(d.definition -> 'literals'), realtime._text_array(d.definition -> 'fields')) with ordinality p(literal, written, place)
+    left join realtime._followed_columns(d.relation, d.definition) f using (written);
+end;
+
+-- A watch's condition, inside a query that gives renamed columns their former names. An earlier version did not list the tested columns.
+create or replace function realtime._present_condition(d realtime.watch_definitions) returns text
+language sql stable
+begin atomic
+  select case when bool_or(name <> written)
+    then format('(select %s from (select %s) %I)', coalesce(d.definition ->> 'bound', d.definition ->> 'condition' || E'\n'),
+      string_agg(format('%I as %I', coalesce(name, written), written), ', ' order by written), d.definition -> 'address' ->> 1)
+    else d.definition ->> 'condition' end
+  from realtime._followed_columns(d.relation, d.definition)
+  where coalesce(d.definition -> 'tested' ? written, strpos(lower(d.definition ->> 'condition'), lower(replace(written, '"', '""'))) > 0);
+end;
+
+-- The call that makes a watch again. It has the columns' present names, or it could use another column that has taken the name of one.
 create or replace function realtime._call_for(d realtime.watch_definitions, "table" text) returns text
 language sql stable
 return case d.kind when 'changes' then format('select realtime.enable_changes(%L);', "table") else concat(
-  format('select realtime.watch(%L, %L', "table", d.definition ->> 'topic'),
+  format('select realtime.watch(%L, %L', "table", realtime._present_template(d)),
   ', operations => ' || quote_literal(nullif(realtime._text_array(d.definition -> 'operations'), '{delete,insert,update}')),
-  -- The present names, or the call could list another column that has taken the name of one.
   ', columns => ' || quote_literal(coalesce((select array_agg(name) from realtime._followed_columns(d.relation, d.definition)
     where d.definition -> 'columns' ? written and name is not null), realtime._text_array(d.definition -> 'columns'))),
-  ', condition => ' || quote_literal(d.definition ->> 'condition'), ', name => ' || quote_literal(nullif(d.name, 'default')),
+  ', condition => ' || quote_literal(realtime._present_condition(d)), ', name => ' || quote_literal(nullif(d.name, 'default')),
   case when d.definition -> 'private' = 'false' then ', private => false' end,
   case when d.definition -> 'skip_unchanged' = 'true' then ', skip_unchanged => true' end,
   case when d.definition -> 'live' = 'true' then ', live => true' end, ');') end;

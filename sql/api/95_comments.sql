@@ -61,7 +61,7 @@ Live tables need all three operations, a primary key that is sent and not deferr
 the table's owner. Rows are read as that role, so the owner of schema realtime needs its rights, and it needs TEMPORARY unless it has that owner's rights too.$$;
 
 comment on view realtime.watches is
-$$Each watch. "problem" says what stops its messages, "notice" what is amiss but harmless, and "fix" is the call that makes it again.
+$$Each watch. "problem" says what stops its messages or loads, "notice" what is amiss but harmless, and "fix" is the call that makes it again.
 When its table is altered:
 - A rename or a new type is followed, and the topic's fixed text stays, but writes cost about four times as much until the trigger function is
   made again. After ENABLE TRIGGER, the triggers do not fire for replicated writes. A node mends both within a minute, if the owner of schema
