@@ -59,6 +59,10 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 		"a table gone":   {watch + "drop table t", "sending", diagnose.Failure, "public.t are not sent: its table is gone", false},
 		"a table remade": {watch + "drop table t; create table t (id integer)", "sending", diagnose.Failure, "made again", true},
 		"a new name":     {watch + "alter table t rename to u", "sending", diagnose.Warning, "renamed from public.t", true},
+		"no loads": {
+			"create table t (id integer primary key); select realtime.watch('t', live => true); alter table t drop constraint t_pkey",
+			"sending", diagnose.Failure, "public.t cannot be loaded: a live watch needs a primary key", false,
+		},
 		"not captured": {
 			"create table t (id integer primary key); alter publication supabase_realtime add table t", "sending", diagnose.Failure, "enable_changes", true,
 		},
@@ -84,6 +88,19 @@ func TestDoctorFindsEachFaultAndItsFixWorks(t *testing.T) {
 				require.Empty(t, problems(t, examine(t, login)))
 			}
 		})
+	}
+}
+
+func TestDoctorSaysHowToRemoveWhatADroppedTableLeft(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.FinishUpkeep()
+	login := asNode(db)
+	for _, call := range []string{`watch('"T"')`, `watch('"T"', name => 'it''s')`, `enable_changes('"T"')`} {
+		db.Exec(`create table "T" (id integer primary key); select realtime.` + call + `; drop table "T"`)
+		finding := problem(t, examine(t, login), "sending", diagnose.Failure, "its table is gone")
+		follow(t, db, finding)
+		require.Empty(t, problems(t, examine(t, login)), call)
 	}
 }
 
