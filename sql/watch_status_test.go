@@ -73,3 +73,17 @@ func TestTheFixTakesAWatchOutOfTheSchemaThatItsTableHasLeft(t *testing.T) {
 	db.Exec(pgtest.Value[string](db, "select fix from realtime.watches"))
 	expectSent(t, db, "drop schema old; insert into items values (1)", `t INSERT {"id": 1}`)
 }
+
+// Doctor replaces control characters in what it prints.
+func TestTheFixIsOneLine(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	const condition = "note <> '\\n' -- not this\r\n\tand id > 0"
+	db.Exec("create table items (id int, note text)")
+	db.Exec("select realtime.watch('items', condition => $1)", condition)
+	db.Exec("alter table items rename to things")
+	fix := pgtest.Value[string](db, "select fix from realtime.watches")
+	require.NotRegexp(t, "[[:cntrl:]]", fix)
+	db.Exec(fix)
+	require.Equal(t, condition, pgtest.Value[string](db, "select condition from realtime.watches"))
+}

@@ -85,6 +85,12 @@ begin atomic
   where coalesce(d.definition -> 'tested' ? written, strpos(lower(d.definition ->> 'condition'), lower(replace(written, '"', '""'))) > 0);
 end;
 
+-- A literal with escapes for line breaks and tabs, which doctor does not print.
+create or replace function realtime._quote_on_one_line(value text) returns text
+language sql immutable
+return case when value !~ E'[\n\r\t]' then quote_literal(value)
+  else 'E' || replace(replace(replace(ltrim(quote_literal(value), 'E'), E'\n', E'\\n'), E'\r', E'\\r'), E'\t', E'\\t') end;
+
 -- The call that makes a watch again. It has the columns' present names, or it could use another column that has taken the name of one.
 create or replace function realtime._call_for(d realtime.watch_definitions, "table" text) returns text
 language sql stable
@@ -93,7 +99,7 @@ return case d.kind when 'changes' then format('select realtime.enable_changes(%L
   ', operations => ' || quote_literal(nullif(realtime._text_array(d.definition -> 'operations'), '{delete,insert,update}')),
   ', columns => ' || quote_literal(coalesce((select array_agg(name) from realtime._followed_columns(d.relation, d.definition)
     where d.definition -> 'columns' ? written and name is not null), realtime._text_array(d.definition -> 'columns'))),
-  ', condition => ' || quote_literal(realtime._present_condition(d)), ', name => ' || quote_literal(nullif(d.name, 'default')),
+  ', condition => ' || realtime._quote_on_one_line(realtime._present_condition(d)), ', name => ' || quote_literal(nullif(d.name, 'default')),
   case when d.definition -> 'private' = 'false' then ', private => false' end,
   case when d.definition -> 'skip_unchanged' = 'true' then ', skip_unchanged => true' end,
   case when d.definition -> 'live' = 'true' then ', live => true' end, ');') end;
