@@ -30,7 +30,7 @@ export class LiveTables {
   handle(topic, name, { private: isPrivate = true, initial } = {}) {
     if (!topic || !name) throw new TypeError('live() needs a topic and a table')
     const key = initial?.key ?? defaultKey
-    if (initial && (!initial.cursor || initial.rows.some((row) => key.some((column) => row[column] == null)))) {
+    if (initial && !(initial.cursor && initial.rows?.every((row) => key.every((column) => row[column] != null)))) {
       throw new TypeError(`initial needs a cursor, and rows that have the key ${key}`)
     }
     const tables = this.#tables

@@ -2,6 +2,7 @@
 /** @import { Row } from './rows.js' */
 import { PgcastError, refusal } from './errors.js'
 import { parseExactly } from './json.js'
+import { byKey } from './rows.js'
 
 const pageTimeout = 60_000
 
@@ -40,6 +41,8 @@ export async function getPage({ baseUrl, credentials }, kind, topic, parameters)
  * several agree with each other once the events after that cursor have been applied.
  *
  * With initial rows, it asks for one row only. That shows whether a live watch sends to the topic, and gives the table's name and key.
+ * If that row is not among them, they may write their keys otherwise than events do, as a driver does for a
+ * timestamp. An update would then add a second row, so the load goes on and replaces them.
  *
  * @param {Socket} socket @param {Source} source @param {() => boolean} isWanted @param {Loaded} [initial]
  * @returns {Promise<Omit<Loaded, 'rows'> & { rows: Iterable<Row>, ofOneInstant: boolean }>}
@@ -49,7 +52,11 @@ export async function loadRows(socket, { topic, table, isPrivate }, isWanted, in
   let after
   do {
     const page = await getPage(socket, 'rows', topic, { table, private: isPrivate, columnar: true, after, limit: initial && 1 })
-    if (initial) return { ...page, rows: initial.rows, cursor: initial.cursor, ofOneInstant: false }
+    const [first] = rowsOf([page])
+    if (first && initial?.rows.some((row) => !byKey(page.key)(row, first))) {
+      return { ...page, rows: initial.rows, cursor: initial.cursor, ofOneInstant: false }
+    }
+    initial = undefined
     pages.push(page)
     after = page.next
   } while (after && isWanted())

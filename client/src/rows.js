@@ -3,18 +3,27 @@
 /** @typedef {Record<string, any>} Row */
 /** @typedef {{ row: Row, removed?: boolean }} Edit */
 
-// An integer may come as a string, from a database driver or because a double would round it.
+// A number may come as a string, from a database driver or because a double would round it.
 const sortable = (/** @type {any} */ value) =>
-  typeof value === 'string' ? (/^(0|-?[1-9]\d*)$/.test(value) ? BigInt(value) : value)
-  : typeof value === 'number' ? value
-  : JSON.stringify(value)
+  typeof value === 'number' ? value
+  : typeof value !== 'string' ? JSON.stringify(value)
+  : !/^-?\d+(\.\d+)?$/.test(value) ? value
+  : value.includes('.') ? Number(value)
+  : BigInt(value)
 
-/** Orders numbers by value, ahead of everything else, which is ordered as text. */
+const ascending = (/** @type {any} */ a, /** @type {any} */ b) => (a < b ? -1 : a > b ? 1 : 0)
+
+/** Orders numbers by value, ahead of everything else, which is ordered as text. '007' and '7' are different keys. */
 function compareValues(/** @type {any} */ a, /** @type {any} */ b) {
-  a = sortable(a)
-  b = sortable(b)
-  return Number(typeof a === 'string') - Number(typeof b === 'string') || (a < b ? -1 : a > b ? 1 : 0)
+  if (a === b) return 0
+  const x = sortable(a)
+  const y = sortable(b)
+  const isText = typeof x === 'string'
+  return ascending(isText, typeof y === 'string') || ascending(x, y) || (isText ? 0 : ascending(String(a), String(b)))
 }
+
+/** @type {(key: readonly string[]) => (a: Row, b: Row) => number} */
+export const byKey = (key) => (a, b) => key.reduce((order, column) => order || compareValues(a[column], b[column]), 0)
 
 /**
  * Returns the rows after some edits, of which the last for each key counts. Rows that end up unchanged
@@ -24,8 +33,7 @@ function compareValues(/** @type {any} */ a, /** @type {any} */ b) {
  * @returns {readonly Row[]}
  */
 export function applyEdits(rows, edits, key) {
-  /** @type {(a: Row, b: Row) => number} */
-  const compare = (a, b) => key.reduce((order, column) => order || compareValues(a[column], b[column]), 0)
+  const compare = byKey(key)
   edits.sort((a, b) => compare(a.row, b.row))
 
   /** @type {Row[]} */

@@ -46,13 +46,17 @@ export interface LiveOptions<Row> {
   private?: boolean
   /**
    * Rows and the `realtime.cursor` of the statement that read them. The rows must have the watch's
-   * columns and meet its condition. `key` is `['id']` by default.
+   * columns and meet its condition. `key` names the primary key's columns, and is `['id']` by default.
+   * Give the values as `to_jsonb` does in UTC, since a row that changes takes that form.
    */
   initial?: { rows: readonly Row[]; cursor: string; key?: readonly string[] }
 }
 
 export interface LiveState<Row> {
-  /** In the order of the primary key. A row that has not changed is the same object as before: do not modify it. */
+  /**
+   * In the order of the primary key: what looks like a number by value, then the rest as `<` orders strings,
+   * whatever the column's collation or enum. A row that has not changed is the same object as before: do not modify it.
+   */
   rows: readonly Row[]
   /** While `loading` or `reconnecting`, the rows may be behind. With `error` there are none. */
   status: 'loading' | 'live' | 'reconnecting' | 'error'

@@ -29,7 +29,7 @@ test('every digit of a number survives, and strings are left alone', () => {
 
 test('edits give what a map gives, in key order, and unchanged rows keep their identity', () => {
   const random = seeded(2)
-  const inOrder = [-3, 2, 10, '9007199254740993', '10000000000000000000', '', '007', '__proto__', 'a']
+  const inOrder = [-3, '0.1234567890123456789012', '0.1234567890123456789013', 2, '007', '7', 10, '9007199254740993', '10000000000000000000', '', '__proto__', 'a']
   const keys = inOrder.flatMap((a) => inOrder.map((b) => ({ a, b })))
   const model = []
   let rows = []
@@ -51,5 +51,7 @@ test('edits give what a map gives, in key order, and unchanged rows keep their i
 })
 
 test('a key is the same as a number and as a database driver gives it', () => {
-  assert.deepEqual(applyEdits([{ id: '7', n: 1 }], [{ row: { id: 7, n: 2 } }], ['id']), [{ id: 7, n: 2 }])
+  for (const id of [7, 1.5]) {
+    assert.deepEqual(applyEdits([{ id: String(id), n: 1 }], [{ row: { id, n: 2 } }], ['id']), [{ id, n: 2 }])
+  }
 })

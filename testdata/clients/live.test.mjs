@@ -168,13 +168,29 @@ describe('a live table', { concurrency: 4 }, () => {
     assert.deepEqual(states.all.map(({ status, rows }) => `${status} ${rows.map(({ n }) => n)}`), ['loading 9,1', 'live 9,2'])
   })
 
+  test('loads the rows itself if a server gave their keys in another form than events do', async () => {
+    const keys = { timestamptz: '2020-01-01Z', bytea: 'a', 'numeric(5, 2)': '1.5' }
+    for (const [type, value] of Object.entries(keys)) {
+      const table = await liveTable(`id ${type} primary key, n int`)
+      await sql(`insert into ${table} values ('${value}', 1)`)
+      const [{ cursor, ...row }] = await sql(`select *, realtime.cursor('${table}') from ${table}`)
+      const { live } = await followed(table, { initial: JSON.parse(JSON.stringify({ rows: [row], cursor })) })
+      await live.waitFor(await write(`update ${table} set n = 2`))
+      assert.deepEqual(live.state.rows.map(({ n }) => n), [2], type)
+    }
+  })
+
+  test('says what is wrong with initial rows that are null, as json_agg gives for none', () => {
+    assert.throws(() => clientOf(node).live('a', 'a', { initial: { rows: null, cursor: 'c' } }), /initial needs .* rows/)
+  })
+
   test('follows rows that a server read under the name that the table had before', async () => {
     const table = await liveTable()
-    await sql(`alter table ${table} rename to renamed_${table}; select realtime._review_watches()`)
+    await sql(`insert into ${table} values (0); alter table ${table} rename to renamed_${table}; select realtime._review_watches()`)
     const [{ cursor }] = await sql(`select realtime.cursor('${table}')`)
-    const { live } = await followed(table, { initial: { rows: [], cursor } })
+    const { live } = await followed(table, { initial: { rows: [{ id: 0 }], cursor } })
     await live.waitFor(await write(`insert into renamed_${table} values (1)`))
-    assert.deepEqual(ids(live.state.rows), [1])
+    assert.deepEqual(ids(live.state.rows), [0, 1])
   })
 
   test('waits for a transaction: an open one, one that is applied already, and one that sent nothing', async () => {
