@@ -13,6 +13,7 @@
 //   - authz asks the database's policies what a client may do.
 //   - hub hands each message to its topic's subscriptions, and lets slow ones catch up from the feed.
 //   - changes filters and authorizes captured rows for postgres_changes.
+//   - live reads the rows of live tables.
 //
 // cmd/pgcast/node.go wires them together, and docs/architecture.md is the longer tour.
 package bridge

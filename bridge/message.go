@@ -60,10 +60,10 @@ const (
 	KindMarker = "marker"
 )
 
-// KindCommit is no row. It follows the last message of a read, for subscribers that apply whole transactions.
+// KindCommit marks a message that the node makes itself. It follows the last message of a read, for subscribers that apply whole transactions.
 const KindCommit = "commit"
 
-// KindMembers is no row. It has the members of a topic, in answer to the client's request that ID names.
+// KindMembers marks a message that the node makes itself. It lists a topic's members in answer to a client's request, whose id is in ID.
 const KindMembers = "members"
 
 // Commit returns the message which says that a topic has been delivered up to a snapshot.

@@ -25,7 +25,7 @@ func (m *Message) Meta() Meta {
 	return Meta{ID: m.ID, FromClient: m.FromClient, Sender: m.Sender, Xid: m.Xid, Replayed: m.Replayed, Truncated: m.Before != "", Before: m.Before}
 }
 
-// JSON returns nil if there is nothing to say.
+// JSON returns nil if every field is zero.
 func (meta Meta) JSON() []byte {
 	text := make([]byte, 0, 100+len(meta.Sender)+len(meta.Cursor))
 	if meta.ID != "" {

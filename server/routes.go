@@ -37,7 +37,7 @@ Give this URL to a Supabase or Socket.IO client, or use:
   /healthz, /readyz             Health
 `
 
-// There is no request log: query strings hold tokens.
+// routes adds no request log, because query strings hold tokens.
 func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 	origins, err := guardOrigins(config.AllowedOrigins, s.services.Metrics)
 	if err != nil {
@@ -66,15 +66,15 @@ func (s *Server) routes(config Config, log *slog.Logger) (http.Handler, error) {
 		e.DefaultHTTPErrorHandler(err, c)
 	}
 
-	sockets := phoenix.NewHandler(s.sessions, s.sockets, s.services.Cursors, config.Sessions.RejoinTimeout)
+	supabase := phoenix.NewHandler(s.sessions, s.sockets, s.services.Cursors, config.Sessions.RejoinTimeout)
 	events := sse.NewHandler(s.sessions, s.sockets, s.services.Cursors)
 	past := history.NewHandler(s.sessions)
 	liveRows := rows.NewHandler(s.sessions, s.services.Rows)
 	broadcasts := rest.NewHandler(s.sessions)
 	// Supabase's gateway has the prefix; its bare server, or a proxy that strips it, does not.
 	for _, prefix := range []string{"/realtime/v1", ""} {
-		e.GET(prefix+"/websocket", sockets.Connect)
-		e.GET(prefix+"/socket/websocket", sockets.Connect)
+		e.GET(prefix+"/websocket", supabase.Connect)
+		e.GET(prefix+"/socket/websocket", supabase.Connect)
 		e.GET(prefix+"/sse/:topic", events.Stream)
 		e.GET(prefix+"/rows/:topic", liveRows.Page)
 		e.GET(prefix+"/history/:topic", past.Page)

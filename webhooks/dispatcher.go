@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// These limit what a node holds. The rest waits in the database, for this node or another.
-	maxEndpoints = 1000
-	maxRequests  = 4000
-	maxHeldBytes = 256 << 20
+	// These limit what a node has claimed at one time. The rest waits in the database, for this node or another.
+	maxEndpoints    = 1000
+	maxRequests     = 4000
+	maxClaimedBytes = 256 << 20
 	// These limit what one exchange claims.
 	maxNewEndpoints  = 200
 	maxExchangeBytes = 32 << 20
-	// maxHoldTime is how long a node that is at maxEndpoints keeps a webhook, so that the other webhooks are served too.
-	maxHoldTime = 5 * time.Second
+	// maxLeaseTime is how long a node that is at maxEndpoints keeps a webhook, so that the other webhooks are served too.
+	maxLeaseTime = 5 * time.Second
 
 	// The pause after an exchange lets attempts gather into a batch.
 	exchangePause = 4 * time.Millisecond
@@ -39,7 +39,7 @@ const (
 	enqueueLag = 25 * time.Millisecond
 )
 
-// dispatcher exchanges the attempts that the node has made for deliveries to make next.
+// dispatcher claims deliveries from the database, has workers send them, and records the attempts. See [exchange].
 type dispatcher struct {
 	pool     *database.Pool
 	node     uuid.UUID
@@ -61,7 +61,7 @@ type dispatcher struct {
 	endpoints map[int64]*endpoint
 	// requests counts the workers of all endpoints.
 	requests int
-	// attempts have yet to be recorded in the database. ended are the runs whose ordering keys are free once they are.
+	// attempts have yet to be recorded in the database. Once they are, the ordering keys of the ended runs are free again.
 	attempts []attempt
 	ended    []*run
 	stopping bool
@@ -83,7 +83,8 @@ func (d *dispatcher) run(ctx context.Context) {
 	context.AfterFunc(ctx, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if d.stopping = true; d.requests > 0 {
+		d.stopping = true
+		if d.requests > 0 {
 			d.log.Info("waiting for webhooks to answer", "requests", d.requests)
 		}
 	})
@@ -91,8 +92,8 @@ func (d *dispatcher) run(ctx context.Context) {
 	d.changedAt.Store(time.Now().UnixNano())
 	trouble := wait.Trouble{Log: d.log, Message: "cannot claim webhooks; retrying"}
 	for exchanges.Err() == nil {
-		pause, holding, err := d.step(exchanges, requests)
-		if !holding && ctx.Err() != nil {
+		pause, hasLeases, err := d.step(exchanges, requests)
+		if !hasLeases && ctx.Err() != nil {
 			break
 		}
 		waits := ctx
@@ -100,19 +101,19 @@ func (d *dispatcher) run(ctx context.Context) {
 			waits = exchanges
 		}
 		if !trouble.Check(waits, err) {
-			d.sleep(waits, pause, holding)
+			d.sleep(waits, pause, hasLeases)
 		}
 	}
 	cancelRequests()
 	d.workers.Wait()
 }
 
-func (d *dispatcher) sleep(ctx context.Context, pause time.Duration, holding bool) {
+func (d *dispatcher) sleep(ctx context.Context, pause time.Duration, hasLeases bool) {
 	wait.Sleep(ctx, exchangePause)
 	var changes <-chan struct{}
 	switch {
-	case holding:
-		// No other node can send what arrives for a webhook that is held here.
+	case hasLeases:
+		// No other node can send what arrives for a webhook that this one has leased.
 		changes, pause = d.changes, min(pause, busyInterval)
 	case d.isQuiet():
 		changes = d.changes
@@ -128,13 +129,14 @@ func (d *dispatcher) sleep(ctx context.Context, pause time.Duration, holding boo
 	}
 }
 
-// isQuiet is never true while webhooks are held, since a held node has to show that it is still running.
+// isQuiet reports whether no row has arrived for a while. It is never true while webhooks
+// are held, since the database learns from the exchanges that a held node is still running.
 func (d *dispatcher) isQuiet() bool {
 	return d.holdLoggedAt.IsZero() && time.Since(time.Unix(0, d.changedAt.Load())) > quietAfter
 }
 
-// step makes one exchange, and returns when the next is due and whether the node holds any webhook.
-func (d *dispatcher) step(ctx, requests context.Context) (pause time.Duration, holding bool, err error) {
+// step makes one exchange, and returns when the next is due and whether the node has leased any webhook.
+func (d *dispatcher) step(ctx, requests context.Context) (pause time.Duration, hasLeases bool, err error) {
 	x := d.prepare()
 	err = x.run(ctx, d.pool, d.node, d.identity)
 	if err == nil {
@@ -150,7 +152,7 @@ func (d *dispatcher) step(ctx, requests context.Context) (pause time.Duration, h
 	for _, r := range x.runs {
 		e := d.endpoints[r.webhook]
 		if e == nil {
-			e = newEndpoint(r.target)
+			e = &endpoint{since: time.Now(), busyKeys: map[int64]struct{}{}, prefetch: 2 * r.target.Concurrency}
 			d.endpoints[r.webhook] = e
 		}
 		e.add(r)
@@ -194,19 +196,19 @@ func (d *dispatcher) prepare() *exchange {
 	}
 	d.attempts, d.ended = nil, nil
 
-	full, heldBytes := len(d.endpoints) >= maxEndpoints, 0
+	full, claimedBytes := len(d.endpoints) >= maxEndpoints, 0
 	for id, e := range d.endpoints {
 		if d.stopping {
 			e.dropWaiting()
 		}
 		want := e.want()
-		if d.stopping || (full && x.began.Sub(e.since) > maxHoldTime) {
+		if d.stopping || (full && x.began.Sub(e.since) > maxLeaseTime) {
 			want = 0
 		}
-		x.hold(id, want, e.busyKeys)
-		heldBytes += e.heldBytes
+		x.renew(id, want, e.busyKeys)
+		claimedBytes += e.claimedBytes
 	}
-	x.maxBytes = min(maxHeldBytes-heldBytes, maxExchangeBytes)
+	x.maxBytes = min(maxClaimedBytes-claimedBytes, maxExchangeBytes)
 	if !d.stopping && x.maxBytes > 0 {
 		x.maxNew = min(maxEndpoints-len(d.endpoints), maxNewEndpoints)
 	}

@@ -26,9 +26,9 @@ type endpoint struct {
 	target *target
 	since  time.Time
 	// busyKeys are the ordering keys that have a run that is waiting, being sent, or not yet recorded.
-	busyKeys  map[int64]struct{}
-	heldBytes int
-	workers   int
+	busyKeys     map[int64]struct{}
+	claimedBytes int
+	workers      int
 	// goneAt is when the endpoint answered 410.
 	goneAt time.Time
 
@@ -38,10 +38,6 @@ type endpoint struct {
 	// halves when some wait longer than freshFor, so it follows the endpoint's speed.
 	prefetch int
 	shrunkAt time.Time
-}
-
-func newEndpoint(t *target) *endpoint {
-	return &endpoint{since: time.Now(), busyKeys: map[int64]struct{}{}, prefetch: 2 * t.Concurrency}
 }
 
 // want returns how many more deliveries to claim.
@@ -55,7 +51,7 @@ func (e *endpoint) want() int {
 func (e *endpoint) add(r *run) {
 	e.target, r.claimedAt = r.target, time.Now()
 	e.busyKeys[r.orderingKey] = struct{}{}
-	e.heldBytes += r.bytes
+	e.claimedBytes += r.bytes
 	e.waiting = append(e.waiting, r)
 	e.waitingCount += len(r.deliveries)
 	e.waitingBytes += r.bytes
@@ -75,7 +71,7 @@ func (e *endpoint) next() *run {
 
 func (e *endpoint) forget(r *run) {
 	delete(e.busyKeys, r.orderingKey)
-	e.heldBytes -= r.bytes
+	e.claimedBytes -= r.bytes
 }
 
 func (e *endpoint) dropWaiting() {

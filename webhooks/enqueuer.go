@@ -81,7 +81,7 @@ func (s savedCursor) position() (cursor.Cursor, error) {
 
 func (e *enqueuer) run(ctx context.Context) {
 	trouble := wait.Trouble{Log: e.log, Message: "cannot enqueue webhooks; retrying"}
-	// A page that was broken off might commit after the release, and take the lease again.
+	// A stopping node finishes its page. A cancelled one might still commit after the release, and take the lease again.
 	finishing, cancel := wait.Outlast(ctx, stopGrace)
 	defer cancel()
 	for interval := enqueueInterval; ctx.Err() == nil; {
@@ -139,7 +139,7 @@ func (e *enqueuer) pass(ctx, running context.Context) (pause time.Duration, caug
 		if !*full && !window.Partial {
 			return enqueuePause, true, nil
 		}
-		// The snapshot is good only for a cursor that was made on the way to it.
+		// If another node has moved the cursor meanwhile, it may be past this snapshot, so the pass starts again.
 		version := saved.Version + 1
 		if saved, err = e.load(ctx); err != nil || saved.Version != version || running.Err() != nil {
 			return 0, false, err

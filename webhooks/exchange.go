@@ -47,12 +47,13 @@ type delivery struct {
 	binary  bool
 }
 
-// An exchange records attempts, renews and takes leases, claims deliveries, and releases the webhooks that had none.
+// An exchange is one round of the dispatcher's work in the database. It records attempts, renews and
+// takes leases, claims deliveries, and releases the webhooks that had none.
 type exchange struct {
 	began    time.Time
 	attempts []attempt
 	// The arguments of realtime._lease_webhooks and realtime._claim_webhook_deliveries.
-	held, busyKeys     []int64
+	leased, busyKeys   []int64
 	wanted, busyCounts []int32
 	maxNew, maxBytes   int
 
@@ -62,29 +63,30 @@ type exchange struct {
 	nextDue time.Duration
 }
 
-func (x *exchange) hold(webhook int64, want int, busy map[int64]struct{}) {
-	x.held, x.wanted = append(x.held, webhook), append(x.wanted, int32(want))
+// renew keeps a webhook's lease, and asks for more of its deliveries, except those of the busy ordering keys.
+func (x *exchange) renew(webhook int64, want int, busy map[int64]struct{}) {
+	x.leased, x.wanted = append(x.leased, webhook), append(x.wanted, int32(want))
 	x.busyCounts = append(x.busyCounts, int32(len(busy)))
 	x.busyKeys = slices.AppendSeq(x.busyKeys, maps.Keys(busy))
 }
 
 // run reads the payloads in a transaction of their own, which takes no lock. A node that stalls while reading them then blocks no other.
 func (x *exchange) run(ctx context.Context, pool *database.Pool, node uuid.UUID, self identity) error {
-	var leased []int64
+	var newlyLeased []int64
 	err := database.Transact(ctx, pool, database.QueryTimeout, func(batch *pgx.Batch) {
-		if len(x.held) > 0 {
+		if len(x.leased) > 0 {
 			x.queueRecord(batch, node)
 		}
 		batch.Queue(leaseWebhooks, pgx.StrictNamedArgs{
-			"node": node, "held": x.held, "max_new": x.maxNew, "server": self.server, "fingerprint": self.fingerprint,
-		}).QueryRow(func(row pgx.Row) error { return row.Scan(&x.maySend, &leased) })
+			"node": node, "held": x.leased, "max_new": x.maxNew, "server": self.server, "fingerprint": self.fingerprint,
+		}).QueryRow(func(row pgx.Row) error { return row.Scan(&x.maySend, &newlyLeased) })
 		x.queueNextDue(batch)
 	})
-	x.held = append(x.held, leased...)
-	if err == nil && (len(leased) > 0 || slices.ContainsFunc(x.wanted, func(n int32) bool { return n > 0 })) {
+	x.leased = append(x.leased, newlyLeased...)
+	if err == nil && (len(newlyLeased) > 0 || slices.ContainsFunc(x.wanted, func(n int32) bool { return n > 0 })) {
 		err = database.Transact(ctx, pool, database.QueryTimeout, func(batch *pgx.Batch) {
 			batch.Queue(claimDeliveries, pgx.StrictNamedArgs{
-				"node": node, "held": x.held, "wanted": x.wanted, "busy_counts": x.busyCounts, "busy_keys": x.busyKeys,
+				"node": node, "held": x.leased, "wanted": x.wanted, "busy_counts": x.busyCounts, "busy_keys": x.busyKeys,
 				"max_bytes_each": maxWaitingBytes, "max_bytes": x.maxBytes,
 			}).Query(x.scanRuns)
 		})
@@ -98,13 +100,13 @@ func (x *exchange) run(ctx context.Context, pool *database.Pool, node uuid.UUID,
 	return err
 }
 
-// idle returns the held webhooks that have no ordering key in use and got no delivery.
+// idle returns the leased webhooks that have no ordering key in use and got no delivery.
 func (x *exchange) idle() (webhooks []int64) {
 	served := map[int64]bool{}
 	for _, r := range x.runs {
 		served[r.webhook] = true
 	}
-	for i, webhook := range x.held {
+	for i, webhook := range x.leased {
 		if busy := i < len(x.busyCounts) && x.busyCounts[i] > 0; !busy && !served[webhook] {
 			webhooks = append(webhooks, webhook)
 		}
@@ -132,7 +134,7 @@ func column[T any](attempts []attempt, pick func(*attempt) T) []T {
 func (x *exchange) queueRecord(batch *pgx.Batch, node uuid.UUID) {
 	batch.Queue(recordAttempts, pgx.StrictNamedArgs{
 		"node":          node,
-		"held":          x.held,
+		"held":          x.leased,
 		"webhooks":      column(x.attempts, func(a *attempt) int64 { return a.webhook }),
 		"ordering_keys": column(x.attempts, func(a *attempt) int64 { return a.orderingKey }),
 		"ids":           column(x.attempts, func(a *attempt) int64 { return a.id }),

@@ -17,14 +17,23 @@ import (
 	"time"
 )
 
-// A target is a webhook's settings at the time of a claim. It is shared: never modify it.
-type target struct {
-	Concurrency int
-	Envelope    bool
+// settings is the column of that name from realtime._claim_webhook_deliveries.
+type settings struct {
+	URL          string
+	Headers      map[string]string
+	Secrets      []string
+	Concurrency  int
+	Envelope     bool
+	RetrySeconds []float64 `json:"retry_seconds"`
+}
 
+// A target is a webhook's settings at the time of a claim, ready for use. It is shared: never modify it.
+type target struct {
+	settings
 	// retries is nil if the webhook has no pauses of its own.
 	retries schedule
 
+	// url has no user or password. They are in header, with the webhook's own headers.
 	url    *url.URL
 	header http.Header
 	keys   [][]byte
@@ -32,30 +41,22 @@ type target struct {
 	problem error
 }
 
-// newTarget reads the settings column of realtime._claim_webhook_deliveries.
-func newTarget(text []byte) *target {
-	var settings struct {
-		URL          string
-		Headers      map[string]string
-		Secrets      []string
-		Concurrency  int
-		Envelope     bool
-		RetrySeconds []float64 `json:"retry_seconds"`
-	}
-	problem := json.Unmarshal(text, &settings)
-	t := &target{Concurrency: max(settings.Concurrency, 1), Envelope: settings.Envelope, header: http.Header{"User-Agent": {"pgcast"}}}
-	if settings.RetrySeconds != nil {
-		t.retries = make(schedule, len(settings.RetrySeconds))
-		for i, seconds := range settings.RetrySeconds {
+func newTarget(settingsJSON []byte) *target {
+	t := &target{header: http.Header{"User-Agent": {"pgcast"}}}
+	problem := json.Unmarshal(settingsJSON, &t.settings)
+	t.Concurrency = max(t.Concurrency, 1)
+	if t.RetrySeconds != nil {
+		t.retries = make(schedule, len(t.RetrySeconds))
+		for i, seconds := range t.RetrySeconds {
 			t.retries[i] = time.Duration(seconds * float64(time.Second))
 		}
 	}
-	for _, secret := range settings.Secrets {
+	for _, secret := range t.Secrets {
 		key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
 		t.keys, problem = append(t.keys, key), errors.Join(problem, err)
 	}
 	var err error
-	if t.url, err = url.Parse(settings.URL); err != nil || problem != nil {
+	if t.url, err = url.Parse(t.URL); err != nil || problem != nil {
 		t.problem = errors.New("the URL, headers or secret are not valid")
 		return t
 	}
@@ -64,7 +65,7 @@ func newTarget(text []byte) *target {
 		(&http.Request{Header: t.header}).SetBasicAuth(user.Username(), password)
 		t.url.User = nil
 	}
-	for name, value := range settings.Headers {
+	for name, value := range t.Headers {
 		t.header.Set(name, value)
 	}
 	return t
@@ -94,7 +95,7 @@ func (t *target) request(ctx context.Context, d *delivery, now time.Time) (*http
 	if d.sender.Valid {
 		header["X-Realtime-Sender"] = []string{url.PathEscape(d.sender.String)}
 	}
-	// Never sent. It lets net/http try again when the peer had closed an idle connection.
+	// With no value this header is not sent, but it lets net/http repeat the POST if the peer had closed an idle connection.
 	header["Idempotency-Key"] = nil
 	maps.Copy(header, t.header)
 

@@ -88,7 +88,11 @@ func (s *sender) send(ctx context.Context, t *target, d *delivery) attempt {
 	var retryAfter string
 	// A panic counts as a failed attempt, so a delivery that always causes one becomes a dead letter.
 	err := panics.Try("webhook", func() error {
-		response, err := s.post(ctx, t, d, a.began)
+		request, err := t.request(ctx, d, a.began)
+		if err != nil {
+			return err
+		}
+		response, err := s.transport.RoundTrip(request)
 		if err != nil {
 			return err
 		}
@@ -115,14 +119,6 @@ func (s *sender) send(ctx context.Context, t *target, d *delivery) attempt {
 	return a
 }
 
-func (s *sender) post(ctx context.Context, t *target, d *delivery, now time.Time) (*http.Response, error) {
-	request, err := t.request(ctx, d, now)
-	if err != nil {
-		return nil, err
-	}
-	return s.transport.RoundTrip(request)
-}
-
 // startOf returns the start of the body. It ignores a body that fails or never ends, since only the status decides the outcome.
 func startOf(response *http.Response) []byte {
 	if response.ContentLength == 0 {
@@ -133,6 +129,7 @@ func startOf(response *http.Response) []byte {
 		return start
 	}
 	_, _ = io.CopyN(io.Discard, response.Body, maxResponseBytes)
+	// The limit may have cut a character in two.
 	for cut := range utf8.UTFMax {
 		if whole := start[:len(start)-cut]; utf8.Valid(whole) {
 			return whole

@@ -47,7 +47,7 @@ type Principal struct {
 	Claims, Headers string
 }
 
-// Sender is whose share of the database the principal's requests use.
+// Sender returns the user whose quota the principal's requests count against.
 func (p Principal) Sender() fair.Sender {
 	if p.Role == "service_role" {
 		return fair.Sender{Trusted: true}
@@ -62,10 +62,10 @@ type Probe struct {
 	Write            bool
 }
 
-// Authorizer runs probes in batches. It needs a pool of its own, so that a storm of joins cannot starve delivery.
+// Authorizer runs probes in batches. Give it only a part of the node's pool, so that a burst of joins cannot starve delivery.
 type Authorizer struct {
 	pool   *database.Pool
-	shares *fair.Database
+	quotas *fair.Database
 	health func() error
 	queue  chan *probeRequest
 	log    *slog.Logger
@@ -73,14 +73,14 @@ type Authorizer struct {
 	warnings *rate.Limiter
 }
 
-// New returns an authorizer that answers while it runs. While health returns an error, it fails at once.
-func New(pool *database.Pool, shares *fair.Database, health func() error, log *slog.Logger) *Authorizer {
-	return &Authorizer{pool: pool, shares: shares, health: health, queue: make(chan *probeRequest, maxQueuedProbes), log: log, warnings: rate.NewLimiter(5, 50)}
+// New returns an authorizer, which needs [Authorizer.Run]. While health returns an error, every probe fails at once.
+func New(pool *database.Pool, quotas *fair.Database, health func() error, log *slog.Logger) *Authorizer {
+	return &Authorizer{pool: pool, quotas: quotas, health: health, queue: make(chan *probeRequest, maxQueuedProbes), log: log, warnings: rate.NewLimiter(5, 50)}
 }
 
 // Allowed is the one place where a permission is decided. A policy that raises an error denies.
-// An error means that there was no answer: it is a *[bridge.PolicyError] that is temporary or about the role, [bridge.ErrBusy],
-// [fair.ErrOverShare], or a failure to reach the database.
+// An error means that nothing was decided: a policy was interrupted or the role is unavailable (*[bridge.PolicyError]),
+// the queue is full ([bridge.ErrBusy]), the user is over its quota, or the database cannot be reached.
 func (a *Authorizer) Allowed(ctx context.Context, who Principal, topic bridge.Topic, wanted Permission) (bool, error) {
 	if !topic.Private {
 		return wanted != WritePersistence, nil
@@ -101,13 +101,13 @@ func (a *Authorizer) Allowed(ctx context.Context, who Principal, topic bridge.To
 
 func (a *Authorizer) probe(ctx context.Context, probe Probe) (bool, error) {
 	if err := a.health(); err != nil {
-		// It is not wrapped, or a timeout of the tail's would pass for a timeout of this probe.
+		// The error is not wrapped, so that callers do not mistake the tail's timeout for this probe's.
 		return false, errors.New(err.Error())
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	var allowed bool
-	err := a.shares.DoBatched(ctx, probe.Sender(), func() (time.Duration, error) {
+	err := a.quotas.DoBatched(ctx, probe.Sender(), func() (time.Duration, error) {
 		request := &probeRequest{Probe: probe, abandoned: ctx.Done(), result: make(chan error, 1)}
 		select {
 		case a.queue <- request:

@@ -29,7 +29,7 @@ type probeRequest struct {
 	Probe
 	abandoned <-chan struct{}
 	allowed   bool
-	// took is its part of the time of the queries that it was in.
+	// took is this probe's part of its batches' time, which is charged to its user.
 	took   time.Duration
 	result chan error
 }
@@ -71,7 +71,7 @@ func (a *Authorizer) Run(ctx context.Context) {
 	}
 }
 
-// failUnanswered does not block on the requests that have their result.
+// failUnanswered gives an error to each request that has no result yet.
 func failUnanswered(batch []*probeRequest, err error) {
 	for _, request := range batch {
 		select {
@@ -81,7 +81,7 @@ func failUnanswered(batch []*probeRequest, err error) {
 	}
 }
 
-// collect waits for one request and takes what else is there, skipping those that nobody waits for any more.
+// collect waits for one request, and adds those that are already queued. It skips requests whose caller has given up.
 func (a *Authorizer) collect(ctx context.Context, size int) []*probeRequest {
 	var batch []*probeRequest
 	for len(batch) == 0 || (len(batch) < size && len(a.queue) > 0) {
@@ -117,15 +117,13 @@ func (a *Authorizer) runBatch(ctx context.Context, requests []*probeRequest) {
 			a.runBatch(ctx, requests[:len(requests)/2])
 			requests = requests[len(requests)/2:]
 		default:
-			for _, request := range requests {
-				request.result <- fmt.Errorf("probe: %w", err)
-			}
+			failUnanswered(requests, fmt.Errorf("probe: %w", err))
 			return
 		}
 	}
 }
 
-// ask returns the verdicts of at least the first request.
+// ask runs the probes in order. It may stop early, but unless it fails it returns at least one verdict.
 func (a *Authorizer) ask(ctx context.Context, requests []*probeRequest) (verdicts []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, database.QueryTimeout)
 	defer cancel()
@@ -154,7 +152,7 @@ func (a *Authorizer) ask(ctx context.Context, requests []*probeRequest) (verdict
 	err = conn.SendBatch(ctx, &batch).Close()
 	took := time.Since(began)
 	if last := len(verdicts) - 1; last >= 0 && strings.HasPrefix(verdicts[last], cancelled) {
-		requests = requests[last : last+1] // The others should not pay for its timeout.
+		requests = requests[last : last+1] // Only the probe that timed out is charged for the time.
 	}
 	for _, r := range requests {
 		r.took += took / time.Duration(len(requests))

@@ -46,7 +46,9 @@ func (c *Cache) Allowed(ctx context.Context, wanted Permission) (bool, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.known, c.granted = c.known|wanted, c.granted&^wanted; granted {
+	c.known |= wanted
+	c.granted &^= wanted
+	if granted {
 		c.granted |= wanted
 	}
 	return granted, nil

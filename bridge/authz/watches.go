@@ -20,7 +20,7 @@ import (
 const (
 	// watchesMaxAge is how long a new watch can go unnoticed.
 	watchesMaxAge = 100 * time.Millisecond
-	// watchesRefresh bounds the age of the list that stands while the database is away.
+	// watchesRefresh is how often an idle node reloads the list, so that it has a recent one if the database goes down.
 	watchesRefresh = 30 * time.Second
 	// watchesTimeout is how long a message waits for the list of watches before the last one is used.
 	watchesTimeout = 2 * time.Second
@@ -30,7 +30,7 @@ const (
 var rowEvents = []string{"INSERT", "UPDATE", "DELETE"}
 
 // Watches knows which topics fit the template of a watch. On those, only the database may send row events.
-// Many applications have an event called "update" on other topics, so the list is kept for the whole node.
+// The list is cached for the whole node, because clients often send an event called "update" on other topics.
 type Watches struct {
 	pool    *database.Pool
 	health  func() error
@@ -48,7 +48,7 @@ type watch struct {
 	private bool
 }
 
-// LoadWatches reads the list for the first time. While health returns an error, the last list stands.
+// LoadWatches reads the list for the first time. While health returns an error, the last list is used.
 func LoadWatches(ctx context.Context, pool *database.Pool, health func() error) (*Watches, error) {
 	w := &Watches{pool: pool, health: health}
 	w.known.Store(&watchList{})
@@ -75,7 +75,7 @@ func (w *Watches) refresh(ctx context.Context) {
 	})
 }
 
-// Reserves reports whether an event on a topic would pass for a watch's.
+// Reserves reports whether subscribers could mistake an event on a topic for one that a watch sent.
 func (w *Watches) Reserves(topic bridge.Topic, event string) bool {
 	if !isRowEvent(event) {
 		return false
@@ -90,7 +90,7 @@ func (w *Watches) Reserves(topic bridge.Topic, event string) bool {
 
 // isRowEvent ignores case, as Supabase's clients do when they pick a listener. Mapping twice covers the Turkish İ and ı.
 func isRowEvent(event string) bool {
-	const letters = len("INSERT") // The other two have as many. This spares most events the mapping.
+	const letters = len("INSERT") // UPDATE and DELETE are as long, so most events are ruled out by their length.
 	return utf8.RuneCountInString(event) == letters && slices.Contains(rowEvents, strings.ToUpper(strings.ToLower(event)))
 }
 

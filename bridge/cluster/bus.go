@@ -11,7 +11,6 @@
 package cluster
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +21,7 @@ import (
 	"pgcast/internal/panics"
 )
 
-// Source says who sent a record. Epoch rises whenever that node begins to repeat its presence.
+// Source says which node sent a record. Epoch rises each time that node starts to send all of its presence again.
 type Source struct {
 	Node  uuid.UUID
 	Epoch uint64
@@ -33,17 +32,17 @@ type Handler interface {
 	// Broadcast and Presence take what another node sent, in its order.
 	Broadcast(topic bridge.Topic, body []byte)
 	Presence(from Source, topic bridge.Topic, body []byte)
-	// Forget removes the members that a node has not named since before an epoch.
+	// Forget removes those members of before.Node that it last sent in an epoch below before.Epoch.
 	Forget(before Source)
 	// Missed says that broadcasts to the topics that match may have been lost.
 	Missed(match func(bridge.Topic) bool)
-	// Topics lists those with subscribers, and SharePresence sends this node's members of one.
+	// Topics lists the topics that have subscribers on this node. SharePresence sends this node's members of one of them.
 	Topics() []bridge.Topic
 	SharePresence(topic bridge.Topic)
 }
 
-// Peer is another node that the database lists.
-type Peer struct {
+// listedNode is another node's row in realtime.nodes.
+type listedNode struct {
 	ID   uuid.UUID
 	Host string
 	// Silence is the age of its last heartbeat.
@@ -55,13 +54,13 @@ type Peer struct {
 type bus struct {
 	table, nats *link
 	links       []*link
-	shares      shares
+	quotas      quotas
 }
 
 // setPeers takes the database's list of the other nodes. Only their packets are
 // accepted, which keeps apart the copies of a database that share a NATS server.
-func (b *bus) setPeers(listed []Peer) {
-	byLink := map[*link][]Peer{}
+func (b *bus) setPeers(listed []listedNode) {
+	byLink := map[*link][]listedNode{}
 	for _, p := range listed {
 		l := b.table
 		if p.HasNATS && b.nats != nil {
@@ -73,10 +72,6 @@ func (b *bus) setPeers(listed []Peer) {
 		l.setPeers(byLink[l])
 	}
 }
-
-// handshake follows the first call of setPeers, and returns once those nodes have answered. From then
-// on they send to this one. If a node answers too late, a gap shows in its stream instead.
-func (b *bus) handshake(ctx context.Context) { b.onEachLink(func(l *link) { l.handshake(ctx) }) }
 
 // Shared reports whether there are other nodes to send to. On a lone node, this check is all that the bus costs.
 func (b *bus) Shared() bool { return slices.ContainsFunc(b.links, (*link).shared) }

@@ -20,16 +20,16 @@ func (f Fields) Flag(set bool) Fields {
 	return append(f, 0)
 }
 
-// Scanner reads [Fields]. Past their end, or past damage, it returns zero values and sets Broken.
+// Scanner reads [Fields]. After their end or a malformed field, it returns zero values and sets broken.
 type Scanner struct {
 	Rest   []byte
-	Broken bool
+	broken bool
 }
 
 func (s *Scanner) Number() uint64 {
 	n, size := binary.Uvarint(s.Rest)
 	if size <= 0 {
-		s.Rest, s.Broken = nil, true
+		s.Rest, s.broken = nil, true
 		return 0
 	}
 	s.Rest = s.Rest[size:]
@@ -39,7 +39,7 @@ func (s *Scanner) Number() uint64 {
 // Bytes returns a part of what is being scanned, or nil for an empty string.
 func (s *Scanner) Bytes() (field []byte) {
 	if n := s.Number(); n > uint64(len(s.Rest)) {
-		s.Rest, s.Broken = nil, true
+		s.Rest, s.broken = nil, true
 	} else if n > 0 {
 		field, s.Rest = s.Rest[:n:n], s.Rest[n:]
 	}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/crypto/chacha20poly1305"
 )
 
-// keys keep packets, and the names of their topics, from whoever else can use the transport.
+// keys hide the packets, and the names of their topics, from other users of the transport.
 type keys struct {
 	cipher cipher.AEAD
 	routes []byte

@@ -25,7 +25,7 @@ const (
 
 // A transport moves packets between nodes, each sender's in order. It may lose and repeat them.
 type transport interface {
-	// name is the transport's in the log.
+	// name appears in the log and in realtime.nodes.
 	name() string
 	// routed is false if every node gets every packet, whatever its route.
 	routed() bool
@@ -39,7 +39,7 @@ type transport interface {
 	listen(route string) (stop func())
 }
 
-// A link is a node's stream on one transport, and the peers whose streams it follows there.
+// A link is this node's use of one transport: it sends the node's own stream, and reads the streams of its peers.
 type link struct {
 	id            uuid.UUID
 	transport     transport
@@ -71,7 +71,7 @@ func newLink(config Config, id uuid.UUID, keys keys, t transport) *link {
 		handshakeDone: make(chan struct{}), repairsAsked: wait.NewWakeup(), peerFound: wait.NewWakeup(),
 		peers: map[uuid.UUID]*peer{}, repairs: map[uuid.UUID]repairRequest{}, inHandshake: true,
 	}
-	// Until it knows better, a node must assume that there are others.
+	// Until its first heartbeat has listed the nodes, it must assume that there are others.
 	l.out.shared.Store(true)
 	return l
 }

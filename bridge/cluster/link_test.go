@@ -92,7 +92,7 @@ func withTwoNodes(t *testing.T, test func(t *testing.T, a, b *end)) {
 		defer running.Wait()
 		defer stop()
 		for _, e := range []*end{a, b} {
-			e.setPeers([]Peer{{ID: e.other.id}})
+			e.setPeers([]listedNode{{ID: e.other.id}})
 			running.Go(func() { e.run(ctx) })
 			running.Go(func() { e.handshake(ctx) })
 		}
@@ -121,7 +121,7 @@ func TestARunningNodeThatIsNotHeardIsReportedThoughAHeartbeatIsLate(t *testing.T
 		for second := range 16 {
 			// The heartbeats are missing just when the node counts as silent.
 			if second < 8 || second > 11 {
-				a.setPeers([]Peer{{ID: b.id}})
+				a.setPeers([]listedNode{{ID: b.id}})
 			}
 			time.Sleep(time.Second)
 		}
@@ -135,7 +135,7 @@ func TestANodeThatComesBackToTheDatabaseFirstIsNotReported(t *testing.T) {
 		a.onLog = func(line string) { reports.Add(int32(strings.Count(line, "cannot be heard"))) }
 		b.mute.Store(true)
 		time.Sleep(silentAfter - time.Second)
-		a.setPeers([]Peer{{ID: b.id}})
+		a.setPeers([]listedNode{{ID: b.id}})
 		require.Equal(t, "forget", <-a.events)
 		synctest.Wait()
 		require.Zero(t, reports.Load())

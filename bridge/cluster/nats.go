@@ -42,7 +42,7 @@ type natsTransport struct {
 	lost     wait.Wakeup
 }
 
-// dialNATS connects to one of a list of servers, and reconnects for ever. The caller must Close it.
+// dialNATS connects to one of a list of servers, and reconnects for ever. The caller must close its conn.
 func dialNATS(urls string, node uuid.UUID, log *slog.Logger) (*natsTransport, error) {
 	n := &natsTransport{node: node, log: log, arrivals: make(chan *nats.Msg, maxInboxPackets), lost: wait.NewWakeup()}
 	// A missing permission is reported for every packet.
@@ -69,9 +69,6 @@ func dialNATS(urls string, node uuid.UUID, log *slog.Logger) (*natsTransport, er
 	}
 	return n, nil
 }
-
-// Close ends the connection.
-func (n *natsTransport) Close() { n.conn.Close() }
 
 func (*natsTransport) name() string              { return "nats" }
 func (*natsTransport) routed() bool              { return true }
@@ -191,7 +188,7 @@ func (a assembler) add(part []byte) []byte {
 	}
 	delete(a, sender)
 	switch {
-	case s.Broken || offset > maxPacketBytes:
+	case s.broken || offset > maxPacketBytes:
 		return nil
 	case offset == 0:
 		sealed = s.Rest

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"pgcast/internal/database"
+	"pgcast/internal/fair"
 	"pgcast/internal/metrics"
 	"pgcast/internal/panics"
 	"pgcast/internal/wait"
@@ -29,7 +30,7 @@ const (
 	quietInterval = 30 * time.Second
 )
 
-// Config is what a node's membership is made of.
+// Config is what a node needs to join the cluster.
 type Config struct {
 	// Pool is for heartbeats and realtime.bus.
 	Pool *database.Pool
@@ -49,11 +50,12 @@ type Node struct {
 	// ID is the node's id in realtime.nodes. It is new at every start.
 	ID uuid.UUID
 
-	config    Config
-	started   time.Time
-	natsConn  *natsTransport
-	connected chan struct{}
-	// seq is the newest number that the tail has seen. A node that joins moves it, to end the others' quiet.
+	config        Config
+	started       time.Time
+	natsTransport *natsTransport
+	connected     chan struct{}
+	// seq is the newest row number that the tail has seen. A starting node inserts a row,
+	// so that a lone node goes back to frequent heartbeats and notices it.
 	seq atomic.Int64
 
 	// Only Run's goroutine uses these. reported is the last heartbeat that succeeded.
@@ -61,7 +63,7 @@ type Node struct {
 	reportedAt, changedAt time.Time
 }
 
-// report is what a heartbeat knows. While it stays the same, a lone node has nothing to say.
+// report is the node's state at a heartbeat. While it stays the same, a lone node sends heartbeats less often.
 type report struct {
 	stats        string
 	seq          int64
@@ -79,14 +81,14 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{ID: uuid.New(), config: config, started: time.Now(), connected: make(chan struct{})}
-	n.shares = newShares(config.TableBytesPerSecond)
-	n.table = newLink(config, n.ID, keys, newTable(config.Pool, n.ID))
+	n.quotas = quotas{config.TableBytesPerSecond, fair.NewMeter(peakBurst), fair.NewMeter(tableBurst)}
+	n.table = newLink(config, n.ID, keys, &table{pool: config.Pool, node: n.ID, asked: wait.NewWakeup()})
 	n.links = []*link{n.table}
 	if strings.TrimSpace(config.NATSURL) != "" {
-		if n.natsConn, err = dialNATS(config.NATSURL, n.ID, config.Log); err != nil {
+		if n.natsTransport, err = dialNATS(config.NATSURL, n.ID, config.Log); err != nil {
 			return nil, err
 		}
-		n.nats = newLink(config, n.ID, keys, n.natsConn)
+		n.nats = newLink(config, n.ID, keys, n.natsTransport)
 		n.links = append(n.links, n.nats)
 	}
 	return n, nil
@@ -94,8 +96,8 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 
 // Close ends the connection to NATS, if there is one.
 func (n *Node) Close() {
-	if n.natsConn != nil {
-		n.natsConn.Close()
+	if n.natsTransport != nil {
+		n.natsTransport.conn.Close()
 	}
 }
 
@@ -114,7 +116,7 @@ func (n *Node) Run(ctx context.Context, handler Handler) {
 	var running sync.WaitGroup
 	running.Go(func() { n.onEachLink(func(l *link) { l.run(ctx) }) })
 	running.Go(func() {
-		_ = panics.Catch("bus", func() { n.handshake(ctx) })
+		n.onEachLink(func(l *link) { l.handshake(ctx) })
 		close(n.connected)
 	})
 	for wait.Sleep(ctx, heartbeatInterval) {
@@ -144,14 +146,14 @@ func (n *Node) heartbeat(ctx context.Context) {
 	if now.quiet && n.reported.quiet && time.Since(n.reportedAt) < quietInterval {
 		return
 	}
-	var peers []Peer
+	var peers []listedNode
 	// Stopping does not cancel it. A cancelled statement might still run, and write the row again after its removal.
 	err := database.Transact(context.WithoutCancel(ctx), n.config.Pool, heartbeatTimeout, func(batch *pgx.Batch) {
 		batch.Queue(`select peer, peer_host, silence, peer_bus operator(pg_catalog.=) 'nats'
 			from realtime._heartbeat(node => $1, host => $2, version => $3, uptime => $4, bus => $5, stats => $6, quiet => $7)`,
 			n.ID, host, n.config.Version, time.Since(n.started), busKind, now.stats, now.quiet,
 		).Query(func(rows pgx.Rows) (err error) {
-			peers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Peer])
+			peers, err = pgx.CollectRows(rows, pgx.RowToStructByPos[listedNode])
 			return err
 		})
 	})
@@ -164,7 +166,7 @@ func (n *Node) heartbeat(ctx context.Context) {
 	n.setPeers(peers)
 }
 
-// encodeStats returns something that jsonb takes, whatever the statistics hold: they must not stop the heartbeat.
+// encodeStats always returns valid JSON, so that a bad statistic cannot stop the heartbeat.
 func (n *Node) encodeStats() string {
 	encoded, err := json.Marshal(n.config.Metrics.Stats())
 	if err != nil {

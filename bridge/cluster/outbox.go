@@ -65,7 +65,7 @@ func (o *outbox) setShared(shared bool) {
 	}
 }
 
-// makeGap uses up a serial that every node will miss.
+// makeGap skips a serial, so that every node notices a gap and can ask for a repair.
 func (o *outbox) makeGap() uint64 {
 	o.last.serial++
 	o.last.lastForAll = o.last.serial
@@ -75,7 +75,7 @@ func (o *outbox) makeGap() uint64 {
 func (o *outbox) add(r record) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	// Control records get a margin, since it is the heartbeats that make the gap known.
+	// Control records may exceed the limit a little, since receivers need the heartbeats to notice what was dropped.
 	if o.bytes > maxQueuedBytes && (r.hasTopic() || o.bytes > maxQueuedBytes+batchBytes*8) {
 		o.metrics.BusQueueFull.Add(o.drop(r))
 		return
@@ -89,7 +89,8 @@ func (o *outbox) add(r record) {
 func (o *outbox) drop(records ...record) (lost float64) {
 	o.makeGap()
 	for _, r := range records {
-		if o.note(&r); r.hasTopic() {
+		o.note(&r)
+		if r.hasTopic() {
 			o.dropped.Add(1)
 			lost++
 		}
@@ -136,7 +137,7 @@ func (o *outbox) topicsAfter(serial uint64) (topics topicSet) {
 	return topics
 }
 
-// draft is a packet that has its place in the stream.
+// draft is a packet that is numbered, but not yet encoded.
 type draft struct {
 	header  header
 	to      address

@@ -29,14 +29,14 @@ type peer struct {
 	unheardFor time.Duration
 	unheard    bool
 
-	serial, lastForAll uint64
-	synced             uint64
-	// repair is the open request, if its number is not 0, and repairing the one that is being answered.
+	// serial and lastForAll say how far its stream has been read. synced is the last sync that it has answered.
+	serial, lastForAll, synced uint64
+	// repair is the open request to this peer, if its number is not 0. repairing is the number that the peer is answering.
 	repair    repairRequest
 	repairing uint64
 }
 
-func (l *link) setPeers(listed []Peer) {
+func (l *link) setPeers(listed []listedNode) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now, met := time.Now(), false
@@ -133,7 +133,7 @@ func (l *link) expire(now time.Time) {
 	}
 }
 
-// receiveFailed is for a transport that cannot receive just now.
+// receiveFailed notes that the transport is down, so that packets from any peer may be lost.
 func (l *link) receiveFailed() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -142,7 +142,8 @@ func (l *link) receiveFailed() {
 	}
 }
 
-// interrupted is for a routed transport that may have lost packets, since not all of those leave a gap.
+// interrupted asks every peer for a repair, after a loss that may have left no gap.
+// On a routed transport, only a lost packet for all nodes leaves one.
 func (l *link) interrupted() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -179,7 +180,7 @@ func (l *link) handlePacket(sealed []byte) (busy bool) {
 	}
 	l.follow(p, h)
 	for s.More() {
-		if r := s.record(); !s.Broken && (r.to.node == uuid.Nil || r.to.node == l.id) {
+		if r := s.record(); !s.broken && (r.to.node == uuid.Nil || r.to.node == l.id) {
 			l.handle(p, r)
 			busy = busy || r.kind != kindHeartbeat
 		}

@@ -31,10 +31,6 @@ type table struct {
 	asked wait.Wakeup
 }
 
-func newTable(pool *database.Pool, node uuid.UUID) *table {
-	return &table{pool: pool, node: node, asked: wait.NewWakeup()}
-}
-
 func (*table) name() string                { return "postgres" }
 func (*table) routed() bool                { return false }
 func (*table) batchPause() time.Duration   { return queryPause }
@@ -97,7 +93,7 @@ type tableRow struct {
 	Packet []byte
 }
 
-// read starts at the end of a sender that has no position yet.
+// read returns each sender's packets after its position. A sender with no position yet is read from the end of its stream.
 func (t *table) read(ctx context.Context, senders []uuid.UUID, positions map[uuid.UUID]int64) ([]tableRow, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()

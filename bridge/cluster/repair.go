@@ -37,7 +37,7 @@ func (l *link) askForRepair(p *peer) {
 }
 
 func (l *link) finishRepair(p *peer, number uint64, missed []byte) {
-	// The topics in an obsolete answer did lose broadcasts, and under lasting overload no other answer may come.
+	// Even an obsolete answer is passed on: its topics did lose broadcasts, and under overload a current one may never come.
 	var topics topicSet
 	if copy(topics[:], missed); p.repair.missedBroadcasts() && topics != (topicSet{}) {
 		l.handler.Missed(func(topic bridge.Topic) bool { return topics.has(bucketOf(topic)) })

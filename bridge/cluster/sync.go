@@ -13,7 +13,7 @@ import (
 const (
 	syncTimeout      = 2 * time.Second
 	handshakeTimeout = 5 * time.Second
-	// A handshake is repeated, since a node takes none from one that it has yet to see in the list.
+	// A handshake is repeated, since the other nodes ignore this one until they have seen its row in realtime.nodes.
 	handshakeInterval = 100 * time.Millisecond
 )
 
@@ -23,6 +23,8 @@ type syncWaiter struct {
 	answered chan struct{}
 }
 
+// handshake follows the first call of setPeers, and returns once those nodes have answered. From then
+// on they send to this one. If a node answers too late, a gap shows in its stream instead.
 func (l *link) handshake(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
@@ -54,13 +56,14 @@ func (l *link) startSync() syncWaiter {
 	return waiter
 }
 
-// endSync keeps requests from piling up behind a peer that is heard but does not hear.
+// endSync forgets a request, so that none pile up when a peer keeps sending but never receives.
 func (l *link) endSync(waiter syncWaiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.syncs = slices.DeleteFunc(l.syncs, func(other syncWaiter) bool { return other == waiter })
 }
 
+// settleSyncs completes the requests that every peer has answered, apart from peers that have left or are slow.
 func (l *link) settleSyncs() {
 	answered := l.counter
 	for _, p := range l.peers {

@@ -23,7 +23,7 @@ const (
 	kindRepaired // then a topicSet
 )
 
-// address is a topic's subscribers, or one node, or with neither every node.
+// address is where a record goes: to a topic's subscribers, or to one node. The zero value means every node.
 type address struct {
 	topic bridge.Topic
 	node  uuid.UUID
@@ -68,11 +68,11 @@ func (s *Scanner) record() (r record) {
 type header struct {
 	sender uuid.UUID
 	serial uint64
-	// forAll says that every node gets this packet, and lastForAll is the one before that was so.
-	// A node that has not had that one has found a gap.
+	// forAll is true if this packet goes to every node. lastForAll is the serial of the previous
+	// such packet: a node that did not get that one has found a gap.
 	forAll     bool
 	lastForAll uint64
-	// The last earlier packets with such records tell whether a gap matters.
+	// These are the serials of the previous packets with a broadcast and with presence. They show whether a gap lost either.
 	lastBroadcast, lastPresence uint64
 }
 

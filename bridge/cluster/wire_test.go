@@ -24,11 +24,11 @@ func TestRecordsSurviveEncodingAndACutIsNoticed(t *testing.T) {
 		encoded := r.appendTo(nil)
 		whole := Scanner{Rest: encoded}
 		require.Equal(t, r, whole.record())
-		require.False(t, whole.Broken || whole.More())
+		require.False(t, whole.broken || whole.More())
 
 		cut := Scanner{Rest: encoded[:rapid.IntRange(0, len(encoded)-1).Draw(t, "cut")]}
 		cut.record()
-		require.True(t, cut.Broken)
+		require.True(t, cut.broken)
 	})
 }
 

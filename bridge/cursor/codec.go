@@ -15,8 +15,8 @@ import (
 const (
 	formatVersion = 1
 	signatureSize = 8
-	// MaxText allows for more open transactions than a server allows.
-	MaxText = 32 << 10
+	// maxTextBytes is enough for more open transactions than Postgres can have.
+	maxTextBytes = 32 << 10
 )
 
 var (
@@ -88,7 +88,7 @@ func appendVisibility(data []byte, v Visibility) []byte {
 
 // Decode reads what Encode wrote.
 func (c *Codec) Decode(text string) (Cursor, error) {
-	if len(text) > MaxText {
+	if len(text) > maxTextBytes {
 		return Cursor{}, ErrMalformed
 	}
 	signed, err := base64.RawURLEncoding.DecodeString(strings.TrimSpace(text))

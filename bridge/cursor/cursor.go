@@ -41,7 +41,7 @@ type Cursor struct {
 }
 
 type latePosition struct {
-	// towards stays fixed until the late rows are read, or their order would change.
+	// towards is the snapshot that is being read up to. It is kept until all late rows are read, or their order would change.
 	towards  Visibility
 	xid, seq int64
 }
@@ -69,7 +69,7 @@ type Window struct {
 	// with a seq above LateAfter[i].
 	LateFirst, LateEnd, LateAfter []int64
 	To                            Snapshot
-	// Partial is true if To falls short of the snapshot that was asked for.
+	// Partial is true if To is earlier than the snapshot that was asked for, so that another window must follow.
 	Partial bool
 }
 
@@ -100,7 +100,7 @@ func (w *Window) addLate(r Range, after int64) {
 	w.LateAfter = append(w.LateAfter, after)
 }
 
-// Empty reports that the window can hold no row and that the anchor is the newest row still.
+// Empty reports whether there is nothing to read: no late row is possible, and both snapshots have the same newest row.
 func (w *Window) Empty() bool {
 	return len(w.LateFirst) == 0 && w.To.Seq == w.From.Seq && w.To.Time == w.From.Time
 }

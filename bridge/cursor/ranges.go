@@ -73,14 +73,9 @@ func (rs Ranges) minus(others Ranges) Ranges {
 
 // String returns the ranges as an int8multirange literal.
 func (rs Ranges) String() string {
-	text := []byte{'{'}
+	texts := make([]string, len(rs))
 	for i, r := range rs {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = strconv.AppendInt(append(text, '['), r.First, 10)
-		text = strconv.AppendInt(append(text, ','), r.End, 10)
-		text = append(text, ')')
+		texts[i] = fmt.Sprintf("[%d,%d)", r.First, r.End)
 	}
-	return string(append(text, '}'))
+	return "{" + strings.Join(texts, ",") + "}"
 }

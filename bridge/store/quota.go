@@ -24,15 +24,13 @@ func senderOf(m *bridge.Message) fair.Sender {
 	return fair.Sender{Subject: m.Sender}
 }
 
+// weightOf has a minimum, so that one counter limits both bytes and messages, and a maximum, so that any message fits.
 func weightOf(m *bridge.Message) int {
 	return min(max(m.Size(), quotaBytes/quotaMessages), quotaBytes)
 }
 
 // acquireQuota waits for capacity in the sender's quota, and gives up with [bridge.ErrBusy].
 func (s *Store) acquireQuota(m *bridge.Message) error {
-	if s.quotas.TryAcquire(senderOf(m), weightOf(m)) {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), quotaTimeout)
 	defer cancel()
 	if s.quotas.Acquire(ctx, senderOf(m), weightOf(m)) != nil {

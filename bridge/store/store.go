@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 
 	"pgcast/bridge"
 	"pgcast/internal/database"
@@ -50,7 +51,7 @@ type Tail interface {
 	Wake()
 }
 
-// Store inserts clients' messages in order, as many to a commit as have queued up.
+// Store inserts clients' messages in order. All that have queued up during one commit go into the next.
 type Store struct {
 	pool        *database.Pool
 	tail        Tail
@@ -151,16 +152,13 @@ func (s *Store) insert(ctx context.Context, batch []request) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, database.QueryTimeout)
 	defer cancel()
-	conn, err := s.pool.Acquire(ctx)
-	if err != nil {
+	return s.pool.Use(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, `select realtime._store(
+			ids => $1, topics => $2, events => $3, payloads => $4, binary_payloads => $5, senders => $6, origins => $7, lifetimes => $8)`,
+			ids, topics, events, texts, binaries, senders, origins, lifetimes)
+		if err != nil && conn.IsClosed() {
+			return fmt.Errorf("%w: %w", ErrUncertain, err)
+		}
 		return err
-	}
-	defer conn.Release()
-	_, err = conn.Exec(ctx, `select realtime._store(
-		ids => $1, topics => $2, events => $3, payloads => $4, binary_payloads => $5, senders => $6, origins => $7, lifetimes => $8)`,
-		ids, topics, events, texts, binaries, senders, origins, lifetimes)
-	if err != nil && conn.IsClosed() {
-		return fmt.Errorf("%w: %w", ErrUncertain, err)
-	}
-	return err
+	})
 }

@@ -11,7 +11,7 @@ import (
 
 const (
 	upkeepInterval = time.Minute
-	// upkeepPause lets senders that waited for one step go ahead of the next.
+	// upkeepPause comes between two steps, so that senders who waited for the first one's lock can finish.
 	upkeepPause = 100 * time.Millisecond
 	// upkeepTakeover is how soon a node that found another at work looks again, in case that one has died.
 	upkeepTakeover = time.Second
@@ -25,23 +25,23 @@ const (
 func RunUpkeep(ctx context.Context, pool *database.Pool, log *slog.Logger) {
 	for {
 		pause := upkeepInterval
-		var mine bool
+		var locked bool
 		var step, waitsFor string
 		// A step needs read committed, to see the last rows of a partition that it has locked.
 		err := database.TransactRow(ctx, pool, upkeepTimeout,
-			"select mine, coalesce(step, ''), coalesce(waits_for, '') from realtime._upkeep_step(false)").Scan(&mine, &step, &waitsFor)
+			"select mine, coalesce(step, ''), coalesce(waits_for, '') from realtime._upkeep_step(false)").Scan(&locked, &step, &waitsFor)
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
 			log.Warn("upkeep failed, and will try again", "error", err)
-		case !mine:
+		case !locked:
 			log.Debug("another node is at upkeep")
 			pause = upkeepTakeover
 		case step != "":
 			log.Info("upkeep", "step", step)
 			pause = upkeepPause
 		case waitsFor != "":
-			// The SQL warns of a wait that lasts.
+			// The SQL function raises a warning itself if the wait goes on for long.
 			log.Debug("upkeep has to wait, and will try again", "for", waitsFor)
 			if waitsFor == "standby" {
 				pause = standbyRecheck

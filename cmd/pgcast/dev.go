@@ -50,7 +50,7 @@ func (c *devCommand) Run(ctx context.Context, dir devDir) (err error) {
 	}
 
 	keys := &node.Server.Auth
-	kept.lendKeys(keys)
+	kept.fillMissingKeys(keys)
 	node.LogFormat = cmp.Or(node.LogFormat, "text")
 	node.Webhooks.Allow += "," + webhooks.Loopback
 	runningPath, err := dir.path(runningFile)

@@ -33,8 +33,8 @@ type devState struct {
 	URL            string `json:"url,omitempty"`
 }
 
-// lendKeys fills in the keys that are not set.
-func (s devState) lendKeys(keys *auth.Config) {
+// fillMissingKeys uses dev's keys for those that are not set.
+func (s devState) fillMissingKeys(keys *auth.Config) {
 	keys.JWTSecret = cmp.Or(keys.JWTSecret, s.JWTSecret)
 	keys.PublishableKey = cmp.Or(keys.PublishableKey, s.PublishableKey)
 	keys.SecretKey = cmp.Or(keys.SecretKey, s.SecretKey)

@@ -78,7 +78,7 @@ func (c *explainCommand) Run(ctx context.Context, dir devDir) error {
 	if err != nil {
 		return err
 	}
-	dev.lendKeys(&c.Auth)
+	dev.fillMissingKeys(&c.Auth)
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	authenticator, err := auth.New(c.Auth, log)
 	if err != nil {

@@ -10,7 +10,8 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-// fileSyntax is what a shell would have taken off a value, and Docker's --env-file leaves on. In a secret, nothing else shows it.
+// fileSyntax matches quotes and comments, which a shell removes but Docker's --env-file keeps as part of
+// the value. They get a warning, since a secret that has them would only seem to be wrong.
 var fileSyntax = regexp.MustCompile(`^".*"$|^'.*'$|\s#`)
 
 // tidyEnvironment drops the white space that editors leave in environment

@@ -94,7 +94,7 @@ func withLine(err error, script string) error {
 	return fmt.Errorf("line %d: %w", strings.Count(fmt.Sprintf("%.*s", failure.Position-1, script), "\n")+1, err)
 }
 
-// resultTable lines up one statement's rows. It has no header if they hold nothing, as from a void function.
+// resultTable lines up one statement's rows. Its header is nil for the result of a void function, which is not printed.
 type resultTable struct {
 	header  []string
 	columns *tabwriter.Writer

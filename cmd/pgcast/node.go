@@ -36,7 +36,7 @@ import (
 )
 
 // operatorWarning is the SQLSTATE of the SQL package's warnings that belong in the log.
-// Others may come from users' policies, and hold anything.
+// Other warnings are not logged, since they may come from users' policies and contain private data.
 const operatorWarning = "01PC0"
 
 // minConnections leaves one each for LISTEN and the tail, and two to share.
@@ -109,7 +109,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	if n.SenderDatabasePercent < 1 || n.SenderBusBytesPerSecond < 1 {
 		return errors.New("PGCAST_SENDER_DATABASE_PERCENT and PGCAST_SENDER_BUS_BYTES_PER_SECOND must be above 0")
 	}
-	shares := fair.NewDatabase(float64(n.SenderDatabasePercent) / 100)
+	quotas := fair.NewDatabase(float64(n.SenderDatabasePercent) / 100)
 	memory, err := budget.ForProcess(n.Memory)
 	if err != nil {
 		return err
@@ -152,12 +152,12 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	})
 	defer topics.Close()
 	messages := store.New(pools.writes, reader)
-	authorizer := authz.New(pools.policies, shares, reader.Health, log)
+	authorizer := authz.New(pools.policies, quotas, reader.Health, log)
 	watches, err := authz.LoadWatches(ctx, pools.history, reader.Health)
 	if err != nil {
 		return err
 	}
-	rowChanges := changes.New(pools.changes, shares, reader, topics, counts, log)
+	rowChanges := changes.New(pools.changes, quotas, reader, topics, counts, log)
 	hooks, err := webhooks.New(n.Webhooks, pools.webhooks, node.ID, n.Server.Auth.Keys(), counts, log)
 	if err != nil {
 		return err
@@ -169,7 +169,7 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	srv, err := server.Listen(ctx, n.Server, server.Services{
 		Services: session.Services{
 			Auth: tokens, Permissions: authorizer, Watches: watches, Hub: topics, Store: messages, Changes: rowChanges,
-			Bus: node, Shares: shares, Health: reader.Health, Metrics: counts, Log: log,
+			Bus: node, Quotas: quotas, Health: reader.Health, Metrics: counts, Log: log,
 		},
 		Memory: memory, Cursors: cursors, Rows: live.NewLoader(pools.policies), Ready: reader.Ready, AdminPool: pools.admin,
 		Explain: func(ctx context.Context, tokens *auth.Authenticator, q admin.Question) (any, error) {
@@ -187,9 +187,9 @@ func (n *nodeSettings) run(ctx context.Context, listening func(net.Addr) error) 
 	startJob := func(name string, job func(context.Context)) {
 		delivery.Go(func() { panics.Restart(delivering, name, job) })
 	}
-	delivery.Go(func() { node.Run(delivering, topics.BusHandler()) }) // It recovers in each of its own goroutines.
+	delivery.Go(func() { node.Run(delivering, topics.BusHandler()) }) // It handles its own panics.
 	startJob("tail", func(ctx context.Context) {
-		// Joins and readiness wait for the tail. This makes them wait for the other nodes too.
+		// Joins and readiness wait for the tail, so starting it after the handshake makes them wait for the other nodes too.
 		node.AwaitHandshake()
 		reader.Run(ctx, topics, tail.ProgressFunc(rowChanges.Reached), tail.ProgressFunc(hooks.Reached),
 			tail.ProgressFunc(func(p tail.Progress) { node.NoteProgress(p.Snapshot.Seq) }))

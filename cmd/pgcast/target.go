@@ -20,7 +20,7 @@ type databaseFlag struct {
 
 func (f databaseFlag) url(dev devState) string { return cmp.Or(f.DatabaseURL, dev.DatabaseURL) }
 
-// config is for the connections of one short command, so their order of hosts is chosen once.
+// config returns the settings for a short command. With load_balance_hosts=random, the hosts are shuffled here, once.
 func (f databaseFlag) config(ctx context.Context, dev devState) (*pgxpool.Config, error) {
 	if f.url(dev) == "" {
 		return nil, errors.New("no database: set DATABASE_URL, or start `pgcast dev` first")

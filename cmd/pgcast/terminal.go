@@ -16,7 +16,7 @@ import (
 	"pgcast/cmd/pgcast/diagnose"
 )
 
-// readInput follows a byte order mark, which Windows programs write. Ctrl-C ends the wait.
+// readInput reads standard input, and decodes it by its byte order mark if it has one, as on Windows. Ctrl-C ends the wait.
 func readInput(ctx context.Context) (string, error) {
 	var text []byte
 	read := make(chan error, 1)

@@ -73,8 +73,8 @@ func (n *Node) Run(ctx context.Context) {
 }
 
 // isOver reports whether the node is past its budget. A frame that is queued for many sockets counts for
-// each, so the sum can be far above the truth. It is believed only once the heap holds half of the budget.
-// Since the heap is measured whenever it has doubled, that is noticed before it holds all.
+// each, so the sum of the accounts can be far too high. The live heap must therefore be over half of the budget too.
+// The collector measures it each time it has doubled, so that is noticed before it reaches the whole budget.
 func (n *Node) isOver() bool { return n.Held() > n.limit && n.liveBytes() > n.limit/2 }
 
 // MakeSpace evicts the largest accounts while the node is past its budget, and returns [ErrNodeFull] if that

@@ -42,7 +42,7 @@ func ForProcess(config Config) (*Node, error) {
 		memory = int64(found)
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(memory/100*processPercent)
+		debug.SetMemoryLimit(memory / 100 * processPercent)
 	}
 	socketBytes := cmp.Or(config.SocketMemoryMB*mebibyte, max(minSocketBytes, memory/socketsInMemory))
 	return New(memory/100*clientsPercent, socketBytes, heap.Live), nil

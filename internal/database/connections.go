@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// closeTimeout is how long a connection that was given up may keep its place in a pool.
+	// closeTimeout is how long closing a connection may take. The pool opens no replacement until then.
 	closeTimeout = time.Second
 	// A connection that has been idle for pingAfter is tested before its use. An idle node's background queries come more often, and so need no test.
 	pingAfter = 15 * time.Second

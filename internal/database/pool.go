@@ -98,7 +98,8 @@ func (p *Pool) Acquire(ctx context.Context) (*Conn, error) {
 			release(p.limits)
 			return nil, err
 		}
-		// Keeping the permits shrinks the pool to what Postgres allows. A share's own is free at once, as it may be the only one.
+		// Holding back the permits for a while shrinks the pool to what Postgres allows.
+		// The share's own permit is released at once, since it may be the only one that the share has.
 		own := min(1, len(p.limits)-1)
 		release(p.limits[:own])
 		time.AfterFunc(refusalPause, func() { release(p.limits[own:]) })

@@ -31,8 +31,8 @@ func hasOwnBackend(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	return err == nil && pid == conn.PgConn().PID(), err
 }
 
-// KeepsSession reports whether a connection stays with one backend, as LISTEN needs. A proxy may, and a pooler in
-// transaction mode does not, so where the process id leaves it open, it tries: it listens, and has the pool notify.
+// KeepsSession reports whether a connection stays with one backend, as LISTEN needs. A proxy may do so, and a pooler in
+// transaction mode does not. If the process ids cannot tell the two apart, it tests whether a notification arrives.
 func KeepsSession(ctx context.Context, conn *pgx.Conn, pool *Pool) (bool, error) {
 	if direct, err := hasOwnBackend(ctx, conn); direct || err != nil {
 		return direct, err

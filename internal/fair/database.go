@@ -12,7 +12,7 @@ import (
 const (
 	// databaseBurst is the time that a sender who has been quiet may use at once.
 	databaseBurst = 3 * time.Second
-	// Beside one query of its own, a sender may have this many parts of shared ones under way.
+	// A sender may run one query of its own at a time, and this many requests that are batched with other senders'.
 	batchedSlots = 64
 	// maxWaiting bounds the requests that wait for a turn on a node.
 	maxWaiting = 50_000
@@ -23,8 +23,8 @@ const (
 // ErrOverShare means that a sender's turn did not come in time, because of what it has asked of the database before.
 var ErrOverShare = errors.New("the sender has used its share of the database's time")
 
-// Database shares the time of the database. A sender's requests wait behind one another and behind
-// its own debt, outside any pool, so that the connections stay free for everybody else.
+// Database gives each sender a quota of database time. A request gets its turn once the sender's earlier ones have
+// ended and the sender is within its quota. It waits before it takes a connection, so that those stay free for others.
 type Database struct {
 	share            float64
 	queries, batched *Slots
@@ -56,7 +56,7 @@ func (d *Database) Charge(sender Sender, took time.Duration) {
 	d.meter.Charge(sender, time.Duration(float64(took)/d.share))
 }
 
-// InDebt reports whether the sender would have to wait for a turn because of the time that it has used.
+// InDebt reports whether the sender is over its quota.
 func (d *Database) InDebt(sender Sender) bool { return d.meter.Debt(sender) > 0 }
 
 func (d *Database) inTurn(ctx context.Context, sender Sender, slots *Slots, work func() (time.Duration, error)) error {

@@ -1,4 +1,4 @@
-// Package fair shares a node's scarce things between senders, however many connections each of them uses.
+// Package fair gives each sender a quota of a node's resources, however many connections that sender uses.
 package fair
 
 import (
@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Sender is whom work is done for. The zero value stands for all clients that have no subject.
+// Sender is the user that work is done for. The zero value stands for all clients that have no subject.
 type Sender struct {
 	Subject string
 	// Trusted is true for the application's own servers, which no [Meter] holds back.
@@ -35,7 +35,7 @@ func NewSlots(each int) *Slots {
 	return &Slots{each: int64(each), bySender: map[Sender]*senderSlots{}}
 }
 
-// NewProcessorSlots gives every sender half of the processors, for work that waits for nothing.
+// NewProcessorSlots gives every sender half of the processors, for CPU-bound work.
 func NewProcessorSlots() *Slots { return NewSlots(max(1, runtime.GOMAXPROCS(0)/2)) }
 
 // TryAcquire takes n of the sender's slots if they are free now.

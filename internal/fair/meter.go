@@ -2,12 +2,13 @@ package fair
 
 import (
 	"maps"
+	"math"
 	"sync"
 	"time"
 )
 
 // Meter is a token bucket for each sender, kept as the time at which that bucket will be full again.
-// Costs are the time that it takes to earn them. Unlike a rate.Limiter, it can be charged after the work is done.
+// A cost is given as the time that the bucket needs to refill it. Unlike a rate.Limiter, it can be charged after the work is done.
 type Meter struct {
 	burst time.Duration
 
@@ -16,7 +17,7 @@ type Meter struct {
 	sweptAt time.Time
 }
 
-// NewMeter returns a meter whose buckets hold what is earned in the time of burst.
+// NewMeter returns a meter whose buckets take the time of burst to fill.
 func NewMeter(burst time.Duration) *Meter {
 	return &Meter{burst: burst, fullAt: map[Sender]time.Time{}}
 }
@@ -29,7 +30,7 @@ func (m *Meter) Debt(sender Sender) time.Duration {
 }
 
 // Charge takes a cost from the sender's bucket, even if that overdraws it.
-func (m *Meter) Charge(sender Sender, cost time.Duration) { m.Take(sender, cost, 1<<62) }
+func (m *Meter) Charge(sender Sender, cost time.Duration) { m.Take(sender, cost, math.MaxInt64) }
 
 // Take charges the sender and returns its debt, unless that would be over maxDebt.
 func (m *Meter) Take(sender Sender, cost, maxDebt time.Duration) (debt time.Duration, taken bool) {

@@ -2,7 +2,7 @@ package fair
 
 import "context"
 
-// Payer is a sender, and the database whose time it uses. The zero value is the node itself, which waits for no turn.
+// Payer says whose quota a query counts against. The zero value is the node itself, which has no quota.
 type Payer struct {
 	database *Database
 	sender   Sender

@@ -99,7 +99,7 @@ func (s *Server) start(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.binDir, err = findPrograms(ctx, o, major, systemSource()); err != nil {
+	if s.binDir, err = findPrograms(ctx, o, major, source{installed: installedDirs, cacheDir: downloadDir}); err != nil {
 		return err
 	}
 	if s.account, err = chooseAccount(s.DataDir()); err != nil {

@@ -48,8 +48,6 @@ type source struct {
 	mirror    string // "" means the library's own address
 }
 
-func systemSource() source { return source{installed: installedDirs, cacheDir: downloadDir} }
-
 // findPrograms returns a folder with the programs of the given major version
 // or, for noCluster, of the newest one at hand.
 func findPrograms(ctx context.Context, o Options, major int, from source) (string, error) {

@@ -28,13 +28,13 @@ type Node struct {
 	Sockets                    prometheus.Gauge
 	// Drops, by the reason for which a subscriber was cut off from messages.
 	TooSlow, Stalled, Silent, Missed, Evicted prometheus.Counter
-	ReadFailures                              prometheus.Counter
 	Latency                                   prometheus.Histogram
 	// What the bus between nodes has dropped, by the reason, and the running nodes that it does not hear.
 	BusQueueFull, BusSendFailed, BusInboxFull prometheus.Counter
 	UnheardNodes                              prometheus.Gauge
 
 	registry                  *prometheus.Registry
+	readFailures              prometheus.Counter
 	messages, drops, refusals *prometheus.CounterVec
 	webhookAttempts           *prometheus.CounterVec
 	webhookDuration           prometheus.Histogram
@@ -60,8 +60,8 @@ func New() *Node {
 	histogram := func(name, help string) prometheus.Histogram {
 		return with.NewHistogram(prometheus.HistogramOpts{Namespace: namespace, Name: name, Help: help, Buckets: secondsBuckets})
 	}
-	gauge := func(name, help string, value func() float64) {
-		with.NewGaugeFunc(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, value)
+	gauge := func(name, help string) prometheus.Gauge {
+		return with.NewGauge(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help})
 	}
 
 	n.messages = labelled("messages_total", "kind", "Messages that had a subscriber on this node.")
@@ -77,21 +77,19 @@ func New() *Node {
 	n.Silent, n.Missed = n.drops.WithLabelValues("silent"), n.drops.WithLabelValues("missed")
 	n.Evicted = n.drops.WithLabelValues("memory")
 	n.refusals = labelled("refusals_total", "code", "Connections, joins and messages refused, and joins ended, by the code that the client got.")
-	n.ReadFailures = counter("read_failures_total", "Failed attempts to read new messages from the database.")
+	n.readFailures = counter("read_failures_total", "Failed attempts to read new messages from the database.")
 	n.Latency = histogram("latency_seconds", "Time from a stored message's insert until it is queued for its subscribers.")
 	busDrops := labelled("bus_drops_total", "reason", "Broadcasts and presence that this node did not pass on to others, or packets of theirs that it did not take.")
 	n.BusQueueFull, n.BusSendFailed = busDrops.WithLabelValues("queue_full"), busDrops.WithLabelValues("send_failed")
 	n.BusInboxFull = busDrops.WithLabelValues("inbox_full")
-	n.UnheardNodes = with.NewGauge(prometheus.GaugeOpts{
-		Namespace: namespace, Name: "bus_unheard_nodes", Help: "Nodes that are running, but that this one has not heard on the bus for 10 seconds.",
-	})
+	n.UnheardNodes = gauge("bus_unheard_nodes", "Nodes that are running, but that this one has not heard on the bus for 10 seconds.")
 	n.webhookAttempts = labelled("webhook_attempts_total", "outcome", "Webhook requests made by this node.")
 	for _, outcome := range []string{"delivered", "retry", "dead", "gone"} {
 		n.webhookAttempts.WithLabelValues(outcome)
 	}
 	n.webhookDuration = histogram("webhook_duration_seconds", "Time that a webhook request took.")
-	n.Sockets = with.NewGauge(prometheus.GaugeOpts{Namespace: namespace, Name: "sockets", Help: "Open sockets and event streams."})
-	gauge("lag_seconds", "How long committed messages may have been waiting for this node to read them.", n.lag)
+	n.Sockets = gauge("sockets", "Open sockets and event streams.")
+	n.gaugeFunc("lag_seconds", "How long committed messages may have been waiting for this node to read them.", n.lag)
 	return n
 }
 
@@ -99,14 +97,16 @@ var secondsBuckets = []float64{.00025, .0005, .001, .002, .004, .008, .016, .032
 
 // WatchMemory reports how much of the node's memory budget its clients hold.
 func (n *Node) WatchMemory(held func() int64, limit int64) {
-	with := promauto.With(n.registry)
-	with.NewGaugeFunc(prometheus.GaugeOpts{
-		Namespace: namespace, Name: "memory_held_bytes", Help: "Memory that is counted for clients. A shared frame counts for each socket that waits for it.",
-	}, func() float64 { return float64(held()) })
-	with.NewGauge(prometheus.GaugeOpts{Namespace: namespace, Name: "memory_budget_bytes", Help: "Memory that clients may hold."}).Set(float64(limit))
+	n.gaugeFunc("memory_held_bytes", "Memory that is counted for clients. A shared frame counts for each socket that waits for it.",
+		func() float64 { return float64(held()) })
+	n.gaugeFunc("memory_budget_bytes", "Memory that clients may hold.", func() float64 { return float64(limit) })
 }
 
-// Refused counts a refusal. The code must be a constant of the program's.
+func (n *Node) gaugeFunc(name, help string, value func() float64) {
+	promauto.With(n.registry).NewGaugeFunc(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, value)
+}
+
+// Refused counts a refusal. The code becomes a label, so it must never come from a client.
 func (n *Node) Refused(code string) { n.refusals.WithLabelValues(code).Inc() }
 
 // WebhookAttempted counts a request to an endpoint.
@@ -124,7 +124,7 @@ func (n *Node) PollBegan(at time.Time) {
 // PollEnded resets the lag, unless the poll failed.
 func (n *Node) PollEnded(began time.Time, found bool, err error) {
 	if err != nil {
-		n.ReadFailures.Inc()
+		n.readFailures.Inc()
 		return
 	}
 	n.behindSince.Store(0)

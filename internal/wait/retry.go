@@ -28,7 +28,7 @@ type Trouble struct {
 	retry Backoff
 }
 
-// Check reports whether there was an error, after a pause if so.
+// Check reports whether err is an error. If so, it logs it unless it is the same as the last one, and pauses.
 func (t *Trouble) Check(ctx context.Context, err error) bool {
 	if err == nil {
 		t.last = ""

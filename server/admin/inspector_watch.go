@@ -24,7 +24,7 @@ const (
 		"X-Content-Type-Options: nosniff\r\nX-Accel-Buffering: no\r\n\r\n"
 )
 
-// transport is a way to send the lines of JSON that describe a join.
+// transport is a way to stream what happens on a join, as lines of JSON.
 type transport struct {
 	frame func(line []byte) []byte
 	// closing follows the last line.

@@ -11,8 +11,8 @@ const pageSize = 50
 
 var operations = slices.Concat(installation, messages, channels, webhooks)
 
-// paged answers with the first page of a table expression named "listed". The last column of the order is the key, and
-// rows of one key stay together. If more rows follow, "next" is the page's last key, and otherwise the expression given.
+// paged returns a query for the first page of a table expression named "listed". The last column of the order is the key,
+// and rows with equal keys stay on one page. "next" is the page's last key if more rows follow, or else the SQL in otherwise.
 func paged(order, otherwise string) string {
 	terms := strings.Fields(order)
 	key, last, beyond := terms[len(terms)-2], "max", ">"

@@ -122,7 +122,8 @@ func (c *connection) refuseJoin(to address, err error, resumes bool) {
 		c.awaitRejoin(to.topic)
 	}
 	frame := c.replyFrame(to, "error", response)
-	// Only one reply at a time is delayed: a client that does not wait for it meets the rate limit instead.
+	// A second refusal of the same topic is delayed. Only one reply at a time is: a client
+	// that does not wait for it meets the rate limit instead.
 	last, now := cmp.Or(c.lastRefusal, new(refusedJoin)), time.Now()
 	switch since := now.Sub(last.sent); {
 	case since < 0:
@@ -139,7 +140,7 @@ func (c *connection) refuseJoin(to address, err error, resumes bool) {
 // Accepted replies to the join. Swift's and Kotlin's clients wait for a reply that has postgres_changes.
 func (ch *channel) Accepted(start hub.Start) {
 	response := `{"postgres_changes":[` + ch.changes.takeEcho() + `]`
-	if ch.encoding.cursors != nil {
+	if ch.encoding.resumes() {
 		response += `,"cursor":"` + start.Cursor + `","gap":` + strconv.FormatBool(start.Gap)
 	}
 	if start.Before != "" {
@@ -178,7 +179,7 @@ func (ch *channel) Ended(reason *session.Refusal) {
 		ch.close("phx_close", "{}")
 		return
 	}
-	if resumes := ch.encoding.cursors != nil; !resumes {
+	if !ch.encoding.resumes() {
 		ch.conn.awaitRejoin(ch.topic)
 	}
 	ch.close("phx_error", broadcastError(reason))
@@ -192,8 +193,10 @@ func (ch *channel) system(extension, status, message string) {
 	ch.push("system", object("extension", extension, "status", status, "message", message, "channel", ch.topic[len(ch.encoding.prefix):]))
 }
 
-// complain reports an error that the protocol has no reply for, in an event that stock clients ignore or log.
-func (ch *channel) complain(reason *session.Refusal) { ch.push("pgcast:error", broadcastError(reason)) }
+// pushError reports an error that the protocol has no reply for, in an event that stock clients ignore or log.
+func (ch *channel) pushError(reason *session.Refusal) {
+	ch.push("pgcast:error", broadcastError(reason))
+}
 
 func (ch *channel) push(event, payload string) {
 	ch.conn.out.SendNow(ch.conn.version.frame(ch.joinRef, noRef, ch.topic, event, payload))

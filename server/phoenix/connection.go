@@ -47,7 +47,7 @@ func (c *connection) Receive(data []byte, binary bool) {
 	ctx := context.Background()
 	name, slot, isRealtime := parseTopic(p.topic)
 	if p.event == "phx_join" || p.event == "phx_leave" {
-		c.rejoins.settle(p.topic)
+		c.rejoins.forget(p.topic)
 	}
 	switch join := c.session.JoinedIn(slot, name); {
 	case isRealtime && join != nil && p.event == "broadcast":
@@ -92,11 +92,11 @@ func (c *connection) pushTo(ctx context.Context, join *session.Join, p push) {
 		}
 	default:
 		// No error reply, which Kotlin's client would answer with a rejoin.
-		ch.complain(c.handler.sessions.Refuse(session.Invalid("The event must be broadcast, presence, access_token or phx_leave")))
+		ch.pushError(c.handler.sessions.Refuse(session.Invalid("The event must be broadcast, presence, access_token or phx_leave")))
 	}
 }
 
-// isSet is false for an empty ref, which stands for the present join.
+// isSet is false for a null or empty ref, which stands for the current join.
 func (r ref) isSet() bool { return r != noRef && r != `""` }
 
 func (c *connection) broadcast(ctx context.Context, join *session.Join, p push) {
@@ -115,7 +115,7 @@ func (c *connection) broadcast(ctx context.Context, join *session.Join, p push) 
 			// The client expects no reply, so only a rejoin shows that messages were lost.
 			join.End(err)
 		default:
-			ch.complain(c.handler.sessions.Refuse(err))
+			ch.pushError(c.handler.sessions.Refuse(err))
 		}
 	}
 	b, err := p.asBroadcast()
@@ -165,11 +165,10 @@ func (c *connection) presence(ctx context.Context, join *session.Join, p push) {
 	case "untrack":
 		join.Untrack()
 	case "track":
-		if !state.Exists() {
-			state = gjson.Parse("{}")
-		}
-		if err = session.Invalid("Presence track payload must be a map"); state.IsObject() {
-			err = join.Track(ctx, []byte(state.Raw))
+		if state.Exists() && !state.IsObject() {
+			err = session.Invalid("Presence track payload must be a map")
+		} else {
+			err = join.Track(ctx, []byte(cmp.Or(state.Raw, "{}")))
 		}
 	default:
 		err = session.Invalid("A presence event must be track or untrack")

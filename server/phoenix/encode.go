@@ -63,6 +63,8 @@ type format struct {
 	cursors *cursor.Codec
 }
 
+func (f format) resumes() bool { return f.cursors != nil }
+
 // encode returns the frame that all clients of the format share.
 func (f format) encode(m *bridge.Message) []byte { return f.encodeFor(noRef, m) }
 
@@ -72,7 +74,7 @@ func (f format) encodeFor(joinRef ref, m *bridge.Message) []byte {
 		return f.version.presence(joinRef, topic, m.Presence)
 	}
 	var position string
-	if f.cursors != nil && m.Resumable() {
+	if f.resumes() && m.Resumable() {
 		position = f.cursors.For(m.Topic.Name, m.Topic.Private).Encode(m.Cursor())
 	}
 	if m.Kind == bridge.KindCommit {
@@ -114,8 +116,8 @@ func isFlat(m *bridge.Message) bool {
 	return m.FromClient && bytes.Contains(m.Payload, []byte("broadcast")) && bridge.IsFlat(m.Payload, m.Event)
 }
 
-// flat returns a stored envelope with the user's fields at the top, where Dart's client
-// reads them. It is the payload too, in case a client sent it as one.
+// flat returns a stored envelope with the user's fields at the top, where Dart's client reads them. If it has
+// no "payload", the whole envelope is repeated there, since another client may have sent this object as its payload.
 func flat(envelope, meta []byte) string {
 	text := withMeta(envelope, meta)
 	if gjson.GetBytes(envelope, "payload").Exists() {
@@ -150,7 +152,7 @@ func withMeta(envelope, meta []byte) string {
 // isObject matters because Swift's client takes only objects in a binary frame.
 func isObject(payload []byte) bool { return len(payload) > 0 && payload[0] == '{' }
 
-// shortMeta returns a meta for a binary frame that could not hold all of it. The cursors go first. A subject
+// shortMeta returns a meta that fits the 255 bytes of a binary frame's field, by leaving out the cursors. A subject
 // that is still too long is emptied, never shortened, since part of one subject could be another.
 func shortMeta(m *bridge.Message) []byte {
 	meta := m.Meta()

@@ -30,7 +30,7 @@ var (
 // rejoins are the joins that a socket's client is expected to repeat.
 type rejoins struct {
 	mu sync.Mutex
-	// deadlines are by the hash of the topic, whose length is the client's choice.
+	// deadlines are keyed by a hash of the topic, so that long names cost no memory.
 	deadlines map[uint64]time.Time
 	// timer runs while there are deadlines.
 	timer *time.Timer
@@ -55,8 +55,8 @@ func (c *connection) awaitRejoin(topic string) {
 	}
 }
 
-// settle notes that the client has joined or left a topic.
-func (r *rejoins) settle(topic string) {
+// forget stops waiting for a topic, because the client has joined or left it.
+func (r *rejoins) forget(topic string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.deadlines, maphash.String(topicSeed, topic))
@@ -69,7 +69,7 @@ func (c *connection) closeIfRejoinIsLate() {
 	}
 }
 
-// anyIsLate sets the timer for the next deadline, unless that has passed.
+// anyIsLate reports whether a deadline has passed. If none has, it sets the timer for the next one.
 func (r *rejoins) anyIsLate() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

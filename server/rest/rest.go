@@ -47,32 +47,32 @@ func (h *Handler) Single(c echo.Context) error {
 	if err != nil {
 		return h.refuse(c, err)
 	}
-	p := outgoing{topic: bridge.Topic{Name: web.PathParam(c, "topic")}}
-	p.Event, p.Payload = web.PathParam(c, "event"), body
-	if p.topic.Private, err = web.QueryFlag(c, "private"); err != nil {
+	m := outgoing{topic: bridge.Topic{Name: web.PathParam(c, "topic")}}
+	m.Event, m.Payload = web.PathParam(c, "event"), body
+	if m.topic.Private, err = web.QueryFlag(c, "private"); err != nil {
 		return h.refuse(c, err)
 	}
-	if p.PersistSeconds, err = persistSeconds(c); err != nil {
+	if m.PersistSeconds, err = persistSeconds(c); err != nil {
 		return h.refuse(c, err)
 	}
-	if p.PersistSeconds != 0 && !p.topic.Private {
+	if m.PersistSeconds != 0 && !m.topic.Private {
 		return h.invalid(c, "persist can only be used on private channels", fieldErrors{"persist": {"can only be used on private channels"}})
 	}
 
 	switch mediaType, _, _ := mime.ParseMediaType(c.Request().Header.Get(echo.HeaderContentType)); mediaType {
 	case echo.MIMEOctetStream:
-		p.Binary = true
+		m.Binary = true
 	case echo.MIMEApplicationJSON:
-		if p.Payload, err = jsonBody(c, body); err != nil {
+		if m.Payload, err = jsonBody(c, body); err != nil {
 			return h.refuse(c, err)
 		}
-		if p.Payload[0] != '{' {
-			p.WrapAsObject()
+		if m.Payload[0] != '{' {
+			m.WrapAsObject()
 		}
 	default:
 		return c.JSON(http.StatusUnsupportedMediaType, echo.Map{"error": "Content-Type must be application/json or application/octet-stream"})
 	}
-	return h.answer(c, publish(c.Request().Context(), publisher, p)[0])
+	return h.answer(c, publish(c.Request().Context(), publisher, m)[0])
 }
 
 func persistSeconds(c echo.Context) (int, error) {
@@ -107,8 +107,8 @@ func (h *Handler) Batch(c echo.Context) error {
 	var problems []fieldErrors
 	var summary string
 	for i, message := range messages.Array() {
-		p, problem, text := parseMessage(publisher, message)
-		batch, problems = append(batch, p), append(problems, problem)
+		m, problem, text := parseMessage(publisher, message)
+		batch, problems = append(batch, m), append(problems, problem)
 		if summary == "" && text != "" {
 			summary = fmt.Sprintf("messages[%d]: %s", i, text)
 		}
@@ -116,8 +116,8 @@ func (h *Handler) Batch(c echo.Context) error {
 	if summary != "" {
 		return h.invalid(c, summary, echo.Map{"messages": problems})
 	}
-	for i, p := range batch {
-		if err := publisher.Admit(c.Request().Context(), p.topic, &batch[i].Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
+	for i, m := range batch {
+		if err := publisher.Admit(c.Request().Context(), m.topic, &batch[i].Broadcast); err != nil && !errors.Is(err, session.ErrWriteDenied) {
 			refusal := session.AsRefusal(err)
 			if refusal.Status != http.StatusUnprocessableEntity {
 				return h.refuse(c, err)
@@ -142,17 +142,17 @@ func (h *Handler) RPC(c echo.Context) error {
 	if err != nil {
 		return h.refuse(c, err)
 	}
-	p, problem, summary := parseMessage(publisher, body)
+	m, problem, summary := parseMessage(publisher, body)
 	if summary != "" {
 		return h.invalid(c, summary, problem)
 	}
-	return h.answer(c, publish(c.Request().Context(), publisher, p)[0])
+	return h.answer(c, publish(c.Request().Context(), publisher, m)[0])
 }
 
 // parseMessage returns a message, or what is wrong with it by field and in a sentence.
-func parseMessage(publisher *session.Publisher, message gjson.Result) (p outgoing, problems fieldErrors, summary string) {
+func parseMessage(publisher *session.Publisher, message gjson.Result) (m outgoing, problems fieldErrors, summary string) {
 	problems = fieldErrors{}
-	complain := func(field, problem string) {
+	reject := func(field, problem string) {
 		problems[field] = append(problems[field], problem)
 		if summary == "" {
 			summary = field + " " + problem
@@ -168,33 +168,30 @@ func parseMessage(publisher *session.Publisher, message gjson.Result) (p outgoin
 	for _, field := range []string{"topic", "event", "payload"} {
 		switch value := fields[field]; {
 		case value.Type == gjson.Null || value.Raw == `""`:
-			complain(field, "can't be blank")
+			reject(field, "can't be blank")
 		case field != "payload" && value.Type != gjson.String:
-			complain(field, "must be a string")
+			reject(field, "must be a string")
 		case field == "payload" && !value.IsObject():
-			complain(field, "must be an object")
+			reject(field, "must be an object")
 		}
 	}
 	// A private message must never go out as a public one because of a typing error.
 	private, known := map[string]bool{"": false, "false": false, "true": true}[fields["private"].String()]
 	if !known {
-		complain("private", "must be true or false")
+		reject("private", "must be true or false")
 	}
 
-	p.topic = bridge.Topic{Name: fields["topic"].Str, Private: private}
-	p.Event, p.ID, p.Payload = fields["event"].Str, fields["id"].String(), []byte(fields["payload"].Raw)
-	if err := publisher.Check(p.topic, p.Broadcast); summary == "" && err != nil {
+	m.topic = bridge.Topic{Name: fields["topic"].Str, Private: private}
+	m.Event, m.ID, m.Payload = fields["event"].Str, fields["id"].String(), []byte(fields["payload"].Raw)
+	if err := publisher.Check(m.topic, m.Broadcast); summary == "" && err != nil {
 		summary = session.AsRefusal(err).Text
-		problems[fieldOf(err)] = []string{summary}
+		field := "message"
+		if errors.Is(err, session.ErrPayloadSize) {
+			field = "payload"
+		}
+		problems[field] = []string{summary}
 	}
-	return p, problems, summary
-}
-
-func fieldOf(err error) string {
-	if errors.Is(err, session.ErrPayloadSize) {
-		return "payload"
-	}
-	return "message"
+	return m, problems, summary
 }
 
 // open authenticates a request, and only then reads its body.
@@ -239,13 +236,13 @@ func publish(ctx context.Context, publisher *session.Publisher, batch ...outgoin
 	var pending sync.WaitGroup
 	// Once one message has timed out waiting for the database, the rest fail at once.
 	var busy atomic.Bool
-	for i, p := range batch {
+	for i, m := range batch {
 		if busy.Load() {
 			outcomes[i] = bridge.ErrBusy
 			continue
 		}
 		pending.Add(1)
-		publisher.Publish(ctx, p.topic, p.Broadcast, func(err error) {
+		publisher.Publish(ctx, m.topic, m.Broadcast, func(err error) {
 			if outcomes[i] = err; errors.Is(err, bridge.ErrBusy) {
 				busy.Store(true)
 			}
@@ -272,13 +269,13 @@ func unprocessable(c echo.Context, summary string, problems any) error {
 	return c.JSON(http.StatusUnprocessableEntity, echo.Map{"message": summary, "errors": problems})
 }
 
-// refuse answers as Supabase does, with the cause beside it. Clients show "error", or else "message".
+// refuse answers in Supabase's format, and adds the reason for a denial. Clients show "error", or else "message".
 func (h *Handler) refuse(c echo.Context, err error) error {
 	switch refusal := h.sessions.Refuse(err); {
 	case refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden:
 		return c.JSON(refusal.Status, echo.Map{"message": "Unauthorized", "reason": refusal.Text})
 	case errors.Is(err, session.ErrPayloadSize):
-		return unprocessable(c, refusal.Text, fieldErrors{fieldOf(err): {refusal.Text}})
+		return unprocessable(c, refusal.Text, fieldErrors{"payload": {refusal.Text}})
 	default:
 		return c.JSON(refusal.Status, echo.Map{"message": refusal.Text})
 	}

@@ -17,7 +17,7 @@ const (
 	sessionBytes = 1 << 10
 	joinBytes    = 1 << 10
 	memberBytes  = 600
-	// busRecordBytes is what a message or an entry takes on the bus, apart from the same.
+	// busRecordBytes is what a broadcast or a presence entry takes on the bus, again apart from the client's text.
 	busRecordBytes = 32
 )
 
@@ -34,8 +34,8 @@ const (
 var (
 	// errByteRate refuses a message that would take its socket past [Config.BytesPerSecond].
 	errByteRate = &Refusal{"MessageRateLimitReached", "Too many bytes per second", http.StatusTooManyRequests}
-	// ErrBusShare refuses a message whose sender has used its share of the bus.
-	ErrBusShare = &Refusal{
+	// errBusQuota refuses a message whose sender has used its quota on the bus.
+	errBusQuota = &Refusal{
 		"MessageRateLimitReached", "Too many bytes per second between servers, from this user or from all clients without one",
 		http.StatusTooManyRequests,
 	}
@@ -45,14 +45,14 @@ var (
 		http.StatusTooManyRequests,
 	}
 	errNodeMemory    = &Refusal{"ServerBusy", "The server is short of memory; try again", http.StatusServiceUnavailable}
-	errDatabaseShare = &Refusal{
+	errDatabaseQuota = &Refusal{
 		"ServerBusy", "This user, or all clients without one, asked too much of the database; try again", http.StatusServiceUnavailable,
 	}
 )
 
-// ForCaller returns a context whose queries use the caller's share of the database.
+// ForCaller returns a context whose queries use the caller's quota of database time.
 func (m *Manager) ForCaller(ctx context.Context, caller Caller) context.Context {
-	return m.services.Shares.Payer(caller.principal().Sender()).Attach(ctx)
+	return m.services.Quotas.Payer(caller.principal().Sender()).Attach(ctx)
 }
 
 type sendRates struct{ messages, bytes *rate.Limiter }
@@ -79,14 +79,14 @@ func (s *Session) admitMessage(bytes int) error {
 // admitToBus waits until a sender may pass some bytes on a topic to the other nodes.
 func (m *Manager) admitToBus(ctx context.Context, sender fair.Sender, topic bridge.Topic, bytes int) error {
 	if !m.services.Bus.Admit(ctx, sender, len(topic.Name)+bytes+busRecordBytes) {
-		return ErrBusShare
+		return errBusQuota
 	}
 	return nil
 }
 
 // heldBytes is about how much memory a join keeps of its request.
 func (r *Request) heldBytes() int {
-	// The session, the hub and the protocol each have the name.
+	// The session, the hub and the protocol each keep a copy of the topic's name.
 	size := joinBytes + 3*len(r.Topic.Name) + len(r.PresenceKey) + len(r.Past.After)
 	if r.Changes != nil {
 		size += r.Changes.Bytes
@@ -102,7 +102,7 @@ func (j *Join) admit(ctx context.Context, request *Request) error {
 	if err := j.countToken(j.identity.Load()); err != nil || !request.Presence {
 		return err
 	}
-	// The other nodes are asked for their members.
+	// A join with presence asks the other nodes for their members, which uses the bus.
 	return j.session.manager.admitToBus(ctx, j.principal().Sender(), j.topic, 0)
 }
 
@@ -117,7 +117,7 @@ func (j *Join) countToken(identity *auth.Identity) error {
 	return j.count(tokenPart, len(identity.Claims))
 }
 
-// count puts a part of the join on the connection's account, in place of what that part held before.
+// count charges the connection's memory account for a part of the join, and releases what that part held before.
 func (j *Join) count(part, bytes int) error {
 	err := j.out.Account().Reserve(bytes)
 	if err == nil {

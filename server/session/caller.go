@@ -24,12 +24,12 @@ func (c Caller) principal() authz.Principal {
 	return authz.Principal{Role: c.Role, Subject: c.Subject, Claims: c.Claims, Headers: c.headers}
 }
 
-// principal is a token's holder on this connection.
+// principal combines a token's identity with the headers of this connection.
 func (s *Session) principal(identity *auth.Identity) authz.Principal {
 	return Caller{identity, s.caller.headers}.principal()
 }
 
-// principal is the holder of the join's present token.
+// principal is the client with the join's current token.
 func (j *Join) principal() authz.Principal { return j.session.principal(j.identity.Load()) }
 
 // Authenticate identifies the sender of a request by the first credential that is not empty.
@@ -61,17 +61,17 @@ func encodeHeaders(visible map[string]string) string {
 // key that is not ours, stands for the connection's own credential.
 func (s *Session) identify(ctx context.Context, token string) (*auth.Identity, error) {
 	if token == "" || (strings.HasPrefix(token, "sb_") && !s.manager.services.Auth.IsKey(token)) {
-		return s.caller.Identity, checkExpiry(s.caller.Identity, time.Now())
+		return s.caller.Identity, checkExpiry(s.caller.Identity)
 	}
 	identity, err := s.manager.services.Auth.Authenticate(ctx, token)
 	if err == nil && *identity == *s.caller.Identity {
-		return s.caller.Identity, nil // One copy of the claims will do.
+		return s.caller.Identity, nil // The session and the join then share one copy of the claims.
 	}
 	return identity, err
 }
 
-func checkExpiry(identity *auth.Identity, now time.Time) error {
-	if !identity.Expires.IsZero() && !now.Before(identity.Expires) {
+func checkExpiry(identity *auth.Identity) error {
+	if now := time.Now(); !identity.Expires.IsZero() && !now.Before(identity.Expires) {
 		return auth.Expired(identity.Expires, now)
 	}
 	return nil

@@ -68,7 +68,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 		if refused && !request.IfAny {
 			j.session.manager.services.Metrics.Refused("PostgresChangesRefused")
 		}
-		j.stopChanges()
+		j.setChanges(nil)
 		return func() { request.Client.Checked(refusal) }, nil
 	case err == nil && !j.view().hasChanges:
 		if err := j.count(planPart, plan.Size()); err != nil {
@@ -90,18 +90,7 @@ func (j *Join) followChanges(ctx context.Context) (announce func(), err error) {
 // isAccepted reports whether the join has succeeded, and is still its session's join to the topic.
 func (j *Join) isAccepted() bool { return j.session.JoinedIn(int(j.slot), j.topic.Name) == j }
 
-// refreshChanges checks the bindings again for a new token.
-func (j *Join) refreshChanges(ctx context.Context) error {
-	announce, err := j.followChanges(ctx)
-	if err == nil {
-		announce()
-	}
-	return err
-}
-
-func (j *Join) stopChanges() { j.setChanges(nil) }
-
-// setChanges closes the earlier subscription, or the new one if the join has ended meanwhile.
+// setChanges replaces the subscription to row changes; nil stops them. If the join has ended, the new one is closed at once.
 func (j *Join) setChanges(next *changes.Subscription) {
 	if unused := j.swapChanges(next); unused != nil {
 		unused.Close()

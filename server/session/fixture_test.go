@@ -66,7 +66,7 @@ func withSession(t *testing.T, test func(f *fixture)) {
 		f.hub = hub.New(hub.Config{Tail: f, Bus: f, Metrics: counts})
 		defer f.hub.Close()
 		manager, err := NewManager(Config{MaxTopics: 10, JoinsPerSecond: 10, MessagesPerSecond: 10, BytesPerSecond: 1000, RecheckInterval: 24 * time.Hour},
-			Services{Auth: tokens, Permissions: f, Watches: f, Hub: f.hub, Bus: f, Shares: fair.NewDatabase(1), Metrics: counts, Log: log})
+			Services{Auth: tokens, Permissions: f, Watches: f, Hub: f.hub, Bus: f, Quotas: fair.NewDatabase(1), Metrics: counts, Log: log})
 		require.NoError(t, err)
 		defer manager.Close()
 		identity, err := tokens.Authenticate(t.Context(), f.token("ann", time.Hour))

@@ -48,17 +48,17 @@ func (j *Join) endIfExpired(now time.Time) bool {
 	return true
 }
 
-// awaitsBetterToken reports whether the join outlasts a refresh that has failed. It does if its own token
-// has expired, and so gives it nothing: some clients send that token again at each heartbeat.
+// awaitsBetterToken reports whether the join goes on after a refresh has failed. It does during its grace period,
+// because some clients send their expired token again at each heartbeat. That is safe, since nothing is delivered then.
 func (j *Join) awaitsBetterToken(failure error) bool {
-	return j.awaitsToken && checkExpiry(j.identity.Load(), time.Now()) != nil && !AsRefusal(failure).Temporary()
+	return j.awaitsToken && checkExpiry(j.identity.Load()) != nil && !AsRefusal(failure).Temporary()
 }
 
 // PublishOrHold is [Join.Publish] for a client that expects no answer, and so would not learn of a refusal.
 // While the token is expired, the broadcast waits for [Join.Refresh]. If none comes, done is never called.
 func (j *Join) PublishOrHold(ctx context.Context, b Broadcast, done func(error)) {
 	identity := j.identity.Load()
-	expired := checkExpiry(identity, time.Now())
+	expired := checkExpiry(identity)
 	if expired == nil || !j.awaitsToken {
 		j.Publish(ctx, b, done)
 		return

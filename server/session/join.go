@@ -5,7 +5,6 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"pgcast/bridge"
 	"pgcast/bridge/authz"
@@ -62,7 +61,8 @@ type Join struct {
 	// Checks may overlap, and are numbered from 1 as they begin. These are the last that
 	// began, the last whose answer was adopted, and the last that began before a revocation.
 	lastBegun, lastAdopted, lastRevoked uint32
-	// identity is whom reads were granted to, and may be read without the lock. candidate is whom checks are for.
+	// identity is the token that reads was granted to, and may be read without the lock.
+	// candidate is the newest token, which checks are made for. It becomes the identity when one of them passes.
 	identity  atomic.Pointer[auth.Identity]
 	candidate *auth.Identity
 	// writes is made when first needed, and dropped at each revocation and check.
@@ -72,14 +72,14 @@ type Join struct {
 	counted [joinParts]int32
 }
 
-// readCheck is one question to the policies.
+// readCheck is one check of the join's read permissions.
 type readCheck struct {
 	number   uint32
 	identity *auth.Identity
 	wanted   authz.Permission
 }
 
-// beginCheck returns what to check. An identity that is not nil is the one that this and all later checks are for.
+// beginCheck numbers a new check. If identity is not nil, it becomes the candidate for this check and all later ones.
 func (j *Join) beginCheck(identity *auth.Identity) (readCheck, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -91,8 +91,8 @@ func (j *Join) beginCheck(identity *auth.Identity) (readCheck, error) {
 	return readCheck{j.lastBegun, j.candidate, j.wanted}, nil
 }
 
-// finishCheck adopts the identity that was checked and what it may read, or passes on the check's failure. If a later
-// check has been adopted, neither counts. It reports whether the client has gained the permission to see the members.
+// finishCheck adopts the identity that was checked and what it may read, or returns the check's failure. It ignores
+// the result if a later check has been adopted already. It reports whether the client has gained the permission to see the members.
 func (j *Join) finishCheck(check readCheck, reads authz.Permission, failure error) (gainedPresence bool, err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -113,15 +113,16 @@ func (j *Join) finishCheck(check readCheck, reads authz.Permission, failure erro
 	return gainedPresence, nil
 }
 
-// accept opens delivery, behind the frames with which acknowledge tells the client that it has joined.
+// accept starts delivery. It calls acknowledge first, so that no message comes before the reply to the join.
 func (j *Join) accept(acknowledge func()) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.state == ended {
-		return errMissed // Nothing else ends a join that its client does not have yet.
+		return errMissed // Only missed messages can end a join before it is accepted.
 	}
 	j.session.add(j)
-	if j.state = active; j.lastAdopted <= j.lastRevoked {
+	j.state = active
+	if j.lastAdopted <= j.lastRevoked {
 		j.pause()
 	}
 	j.subscription.SetAccess(j.access(), acknowledge)
@@ -158,7 +159,7 @@ func (j *Join) keepRechecking() bool {
 	return j.rechecking
 }
 
-// end reports whether the client had the join until now. The caller must then call release.
+// end moves the join to its last state. It reports whether it had been accepted and had not ended, and the caller must then call release.
 func (j *Join) end() (wasJoined bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -206,7 +207,7 @@ func (j *Join) view() joinView {
 	return joinView{j.reads, j.counted[presencePart] > 0, j.changes != nil}
 }
 
-// writer returns who the client is and its write permissions, unless the join is over.
+// writer returns the client's identity and write permissions. It fails if the join has ended or the token has expired.
 func (j *Join) writer() (*auth.Identity, *authz.Cache, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -216,7 +217,7 @@ func (j *Join) writer() (*auth.Identity, *authz.Cache, error) {
 	if j.writes == nil {
 		j.writes = authz.NewCache(j.session.manager.services.Permissions, j.principal(), j.topic)
 	}
-	return j.identity.Load(), j.writes, checkExpiry(j.identity.Load(), time.Now())
+	return j.identity.Load(), j.writes, checkExpiry(j.identity.Load())
 }
 
 // want adds a read permission to those that are checked, and reports whether it is new.

@@ -10,7 +10,8 @@ import (
 	"pgcast/bridge"
 )
 
-// CheckJSON must pass before text is relayed or stored. what names it for the error.
+// CheckJSON must pass before text is relayed or stored. what names the text in the error.
+// It uses segmentio's validator, which is many times faster than the standard library's on long strings.
 func CheckJSON(what string, text []byte) error {
 	switch {
 	case tooDeep(text): // First, since the validator recurses without a limit.

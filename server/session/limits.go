@@ -24,7 +24,7 @@ const (
 	maxStoredExponent = 400
 )
 
-// Config is the policy for clients.
+// Config has the limits on clients.
 type Config struct {
 	PrivateOnly       bool          `help:"Refuse public topics."`
 	MaxTopics         int           `default:"1000" help:"Topics that one socket may have joined."`
@@ -48,8 +48,8 @@ func (c Config) validate() error {
 
 func (c Config) byteBurst() int { return max(10*c.BytesPerSecond, socket.MaxMessageBytes) }
 
-// ReadRate is twice what a socket may send. So a client that is a little too fast is told so,
-// and one that goes on regardless cannot keep the node busy with refusing it.
+// ReadRate is how fast a socket is read: twice the rate at which it may send. A client that is a little too
+// fast therefore gets refusals, and one that floods the node is slowed down before it can keep the node busy.
 func (c Config) ReadRate() socket.ReadRate {
 	const leastMessages = 1000
 	return socket.ReadRate{BytesPerSecond: 2 * c.byteBurst() / 10, MessagesPerSecond: 2 * max(c.MessagesPerSecond+c.JoinsPerSecond, leastMessages)}

@@ -39,7 +39,7 @@ type Services struct {
 	Hub         *hub.Hub
 	Store       *store.Store
 	Bus         Bus
-	Shares      *fair.Database
+	Quotas      *fair.Database
 	Changes     *changes.Service
 	// Health returns why the database cannot be read just now, or nil.
 	Health  func() error

@@ -12,8 +12,8 @@ import (
 // recheckRetry is how soon a periodic check is repeated if the database did not answer.
 const recheckRetry = 30 * time.Second
 
-// checkReads asks what an identity, or with nil the latest one, may read, and adopts both. A client that gains
-// the permission to see the members gets them, and one that may no longer be a member is removed.
+// checkReads asks the policies what an identity may read, and applies the answer. A nil identity means the latest one.
+// A client that gains the permission to see the members gets them, and one that may no longer be a member is removed.
 func (j *Join) checkReads(ctx context.Context, identity *auth.Identity) error {
 	check, err := j.beginCheck(identity)
 	if err != nil {
@@ -65,18 +65,10 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 	switch {
 	case err != nil && j.awaitsBetterToken(err):
 		return
-	case err != nil:
-	case *identity == *j.identity.Load():
+	case err == nil && *identity == *j.identity.Load():
 		return
-	case !j.session.joinRate.Allow():
-		err = errJoinRate
-	default:
-		if err = j.countToken(identity); err != nil {
-			break
-		}
-		if err = j.checkReads(ctx, identity); err == nil {
-			err = errors.Join(j.subscription.SetSubject(identity.Subject), j.refreshChanges(ctx))
-		}
+	case err == nil:
+		err = j.switchTo(ctx, identity)
 	}
 	if err != nil {
 		j.End(err)
@@ -84,6 +76,25 @@ func (j *Join) Refresh(ctx context.Context, token string) {
 	}
 	j.schedule()
 	j.publishHeld(ctx)
+}
+
+// switchTo repeats the checks of a join for a new token.
+func (j *Join) switchTo(ctx context.Context, identity *auth.Identity) error {
+	if !j.session.joinRate.Allow() {
+		return errJoinRate
+	}
+	if err := j.countToken(identity); err != nil {
+		return err
+	}
+	if err := j.checkReads(ctx, identity); err != nil {
+		return err
+	}
+	presenceErr := j.subscription.SetSubject(identity.Subject)
+	announce, err := j.followChanges(ctx)
+	if err == nil {
+		announce()
+	}
+	return errors.Join(presenceErr, err)
 }
 
 // requireWrite returns [ErrWriteDenied] unless a write is allowed.
@@ -96,7 +107,7 @@ func requireWrite(ctx context.Context, permissions *authz.Cache, write authz.Per
 }
 
 // periodicCheck catches changes of permissions that nobody announced with a revocation.
-// While the database cannot be reached, the last answer stands.
+// While the database cannot be reached, the last answer stays in force.
 func (j *Join) periodicCheck() {
 	if j.resume {
 		j.subscription.Checkpoint(j.checkpoint)

@@ -83,10 +83,10 @@ func (p topicPublisher) publish(ctx context.Context, b Broadcast, done func(erro
 	}
 }
 
-// isClient is false for the secret key, which speaks for the application as SQL does.
+// isClient is false for service_role, whose messages count as the application's own, like those sent in SQL.
 func (p topicPublisher) isClient() bool { return p.sender.Role != auth.RoleService }
 
-// message takes the sender from the credential alone.
+// message takes the sender from the credential, so that a client cannot claim to be another.
 func (p topicPublisher) message(b *Broadcast) *bridge.Message {
 	return &bridge.Message{
 		Topic: p.topic, Event: b.Event, Payload: b.Payload, Binary: b.Binary, ID: b.ID, Envelope: b.Envelope,
@@ -132,7 +132,7 @@ func (p topicPublisher) store(b *Broadcast, done func(error)) {
 // persist stores a message because its sender asks for that. What cannot be stored is still
 // delivered, unless it may have been stored after all.
 func (p topicPublisher) persist(ctx context.Context, b Broadcast, done func(error)) {
-	// Any such message may end up on the bus, and the store's answer comes on a goroutine that must not wait.
+	// If storing fails, the message goes over the bus instead. Its quota is taken now, since the store's callback must not wait.
 	if err := p.admitToBus(ctx, &b); err != nil {
 		done(err)
 		return

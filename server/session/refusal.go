@@ -31,7 +31,7 @@ func (r *Refusal) Temporary() bool {
 	return r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable
 }
 
-// withLimit returns a copy that names the limit, for one that a setting decides.
+// withLimit returns a copy whose text includes the configured limit.
 func (r *Refusal) withLimit(limit int) *Refusal {
 	return &Refusal{r.Code, fmt.Sprintf("%s; the limit is %d", r.Text, limit), r.Status}
 }
@@ -108,7 +108,7 @@ func AsRefusal(err error) *Refusal {
 	case policyFailed, errors.Is(err, bridge.ErrBusy), errors.Is(err, context.DeadlineExceeded):
 		return errBusy
 	case errors.Is(err, fair.ErrOverShare):
-		return errDatabaseShare
+		return errDatabaseQuota
 	case errors.Is(err, budget.ErrSocketFull):
 		return errSocketMemory
 	case errors.Is(err, budget.ErrNodeFull):

@@ -84,7 +84,7 @@ func (s *Session) Join(ctx context.Context, request Request, client Client) (*Jo
 	return j, nil
 }
 
-// JoinOnce is Join, except that an earlier join of the name goes on and is returned.
+// JoinOnce is Join, except that it keeps and returns an earlier join of the same name.
 func (s *Session) JoinOnce(ctx context.Context, request Request, client Client) (*Join, error) {
 	switch earlier := s.Joined(request.Topic.Name); {
 	case earlier == nil:
@@ -131,7 +131,7 @@ func (j *Join) start(ctx context.Context, past hub.Past) error {
 		ctx, cancel = context.WithTimeout(ctx, databaseTimeout)
 		defer cancel()
 		past.Reader = j.principal()
-		ctx = j.session.manager.services.Shares.Payer(past.Reader.Sender()).Attach(ctx)
+		ctx = j.session.manager.services.Quotas.Payer(past.Reader.Sender()).Attach(ctx)
 	}
 	start, err := j.subscription.Start(ctx, past)
 	if err != nil {
@@ -162,7 +162,7 @@ func (j *Join) End(reason error) {
 
 // release frees what an ended join holds elsewhere. It may be called more than once.
 func (j *Join) release() {
-	j.stopChanges()
+	j.setChanges(nil)
 	j.subscription.Close()
 	j.session.remove(j)
 }
@@ -179,8 +179,8 @@ func (j *Join) WhenLive(timeout time.Duration, tell func(live bool)) {
 	}
 }
 
-// Sync soon tells whether a transaction has ended and the client has been sent all of its messages.
-// It makes the node read the database, as a resume does, and so counts as a join.
+// Sync calls tell, a little later, with whether a transaction has ended and all of its messages were sent to the client.
+// It makes the node read the database, as a resume does, and so counts against the limit on joins.
 func (j *Join) Sync(xid int64, tell func(ended bool)) error {
 	if !j.session.joinRate.Allow() {
 		return errJoinRate

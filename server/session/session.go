@@ -14,7 +14,7 @@ import (
 	"pgcast/internal/budget"
 )
 
-// Outbox is a connection's queue of frames, as package socket has it.
+// Outbox is a connection's queue of frames. Package socket implements it.
 type Outbox interface {
 	Offer(frame []byte) bool
 	Send(frame []byte)
@@ -97,7 +97,8 @@ func (s *Session) full() bool {
 func (s *Session) add(join *Join) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Marking one other join is enough: if there are several, they are all marked already.
+	// Once a session has several joins, the hub must know that they share a connection. Of the earlier
+	// joins only the first needs telling: if there are more, they have all been told.
 	if len(s.joins) > 0 {
 		s.joins[0].subscription.Share(&s.connection)
 		join.subscription.Share(&s.connection)

@@ -11,7 +11,7 @@ import (
 // sink is a join as the hub sees it.
 type sink struct{ *Join }
 
-// Deliver queues a message for the socket. A full queue declines only one that can be read again.
+// Deliver queues a message for the socket. If the queue is full, it declines a stored message, which the hub reads again later.
 func (s sink) Deliver(m *bridge.Message) (taken bool) {
 	frame := s.client.Frame(m)
 	switch {

@@ -46,7 +46,7 @@ type handshake struct {
 type connection struct {
 	handler *Handler
 	out     outbox
-	// id is the socket's, which other members may see.
+	// id is the Socket.IO id. Unlike the Engine.IO session id it is no secret, and other members may see it.
 	id string
 
 	// Until the client has authenticated there is a handshake and a deadline; after that, a session.
@@ -75,7 +75,7 @@ func (h *Handler) open(out outbox, request echo.Context, sessionID string, upgra
 	return c
 }
 
-// ping is for the client, which does not see WebSocket pings. The socket layer notices a dead peer.
+// ping sends an Engine.IO ping, since the client cannot see WebSocket pings. Pongs are ignored: package socket notices a dead peer.
 func (c *connection) ping() {
 	c.out.Send(pingFrame)
 	c.mu.Lock()

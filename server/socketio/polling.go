@@ -43,7 +43,7 @@ type polling struct {
 	posting sync.Mutex
 	pacer   socket.Pacer
 
-	// mu keeps the calls of the connection apart, which is nil once it has been closed.
+	// mu lets one call at a time into conn. conn is nil once it has been closed.
 	mu   sync.Mutex
 	conn *connection
 }
@@ -121,7 +121,8 @@ func (p *polling) post(c echo.Context) error {
 	}
 	sockets, account := p.handler.sockets, p.mailbox.Account()
 	for packet := range bytes.SplitSeq(body, []byte(separator)) {
-		// A client that closes polls no more. One that gave up on this request must not have later packets follow a gap.
+		// A client that sends a close packet stops polling, so the mailbox is dropped at once. So it is if
+		// the request was cut off, since the client's later packets must not be handled after some were lost.
 		if string(packet) == string(engineClose) || !account.IsOpen() || c.Request().Context().Err() != nil {
 			p.mailbox.Drop()
 			break
@@ -139,13 +140,13 @@ func (p *polling) failIf(c echo.Context, err error) error {
 		return nil
 	}
 	p.mailbox.Drop()
+	status, reason := http.StatusBadRequest, "the request's body could not be read"
 	if errors.Is(err, errTooLarge) {
-		return p.handler.refuse(c, http.StatusRequestEntityTooLarge, badRequest, errTooLarge.Text)
+		status, reason = http.StatusRequestEntityTooLarge, errTooLarge.Text
+	} else if errors.Is(err, socket.ErrOverlap) {
+		reason = err.Error()
 	}
-	if !errors.Is(err, socket.ErrOverlap) {
-		return p.handler.refuse(c, http.StatusBadRequest, badRequest, "the request's body could not be read")
-	}
-	return p.handler.refuse(c, http.StatusBadRequest, badRequest, err.Error())
+	return p.handler.refuse(c, status, badRequest, reason)
 }
 
 func (p *polling) receive(packet []byte, isBinary bool) {

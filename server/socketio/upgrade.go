@@ -59,7 +59,7 @@ func (u *upgrade) Receive(data []byte, binary bool) {
 		u.ws.Close(noUpgradeFrame)
 		return
 	}
-	// The WebSocket's large messages take their turns as this user's.
+	// Large messages on the WebSocket count against the quota of the user who authenticated by polling.
 	subject := u.from.mailbox.Account().Sender().Subject
 	u.ws.Account().SetSubject(&subject)
 }
