@@ -1,6 +1,11 @@
 package webhooks
 
 import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -108,4 +113,29 @@ func TestAReleaseBeforeTheFirstNodeStartsCounts(t *testing.T) {
 	serve(t, db, "DATABASE_URL="+elsewhere.URL, otherSecretKey)
 	send(db, "t", 2)
 	r.expect(2)
+}
+
+// onlyPublicKey returns the settings of a node whose one credential is a new key in the file at path.
+func onlyPublicKey(t *testing.T, path string) []string {
+	key, _, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	der, err := x509.MarshalPKIXPublicKey(key)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}), 0o600))
+	return []string{"PGCAST_JWT_PUBLIC_KEY_FILE=" + path, "PGCAST_JWT_SECRET=", "PGCAST_SECRET_KEY=", "PGCAST_PUBLISHABLE_KEY="}
+}
+
+// The file has the same path on both nodes, as it does in two containers.
+func TestANodeWithAnotherPublicKeyFileAndAddressIsHeld(t *testing.T) {
+	t.Parallel()
+	db, r, path := pgtest.New(t), receive(t, nil), filepath.Join(t.TempDir(), "keys.pem")
+	r.add(db, "t", "")
+	node := serve(t, db, onlyPublicKey(t, path)...)
+	send(db, "t", 1)
+	r.expect(1)
+	node.Stop()
+
+	_, elsewhere := apptest.Proxied(t, db)
+	send(db, "t", 2)
+	requireHeld(t, db, serve(t, db, append(onlyPublicKey(t, path), "DATABASE_URL="+elsewhere.URL)...), r)
 }

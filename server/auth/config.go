@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 )
@@ -161,5 +162,7 @@ func (c Config) validateRoles() error {
 // Keys returns the settings that tell one deployment's credentials from another's. It includes the secrets.
 func (c Config) Keys() []string {
 	c = c.normalized()
-	return []string{c.JWTSecret, c.SecretKey, c.PublishableKey, c.OIDCIssuer, c.OIDCAudience, c.JWKSURL, c.JWKSAudience}
+	// The file's contents count, since its path is often the same everywhere. If it cannot be read, New reports that.
+	publicKeys, _ := os.ReadFile(c.JWTPublicKeyFile)
+	return []string{c.JWTSecret, c.SecretKey, c.PublishableKey, c.OIDCIssuer, c.OIDCAudience, c.JWKSURL, c.JWKSIssuer, c.JWKSAudience, string(publicKeys)}
 }
