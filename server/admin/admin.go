@@ -46,7 +46,7 @@ type Handler struct {
 
 // NewHandler returns a handler that runs its statements through pool.
 func NewHandler(pool *database.Pool, explainer Explainer, sessions *session.Manager, sockets *socket.Group, tokens auth.Config, log *slog.Logger) (*Handler, error) {
-	inspector, err := newInspector(sessions, sockets, explainer, tokens, log)
+	inspector, err := newInspector(sessions, sockets, explainer, tokens)
 	if err != nil {
 		return nil, err
 	}

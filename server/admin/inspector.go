@@ -42,15 +42,15 @@ type inspector struct {
 	sessions  *session.Manager
 	sockets   *socket.Group
 	explainer Explainer
-	// tokens accepts only tokens signed with secret, which nothing else trusts. It checks their claims as the node does.
+	// tokens checks the inspector's own tokens as the node would check a client's. They are signed with secret, which nothing else trusts.
 	tokens *auth.Authenticator
 	secret string
 }
 
-func newInspector(sessions *session.Manager, sockets *socket.Group, explainer Explainer, config auth.Config, log *slog.Logger) (*inspector, error) {
+func newInspector(sessions *session.Manager, sockets *socket.Group, explainer Explainer, config auth.Config) (*inspector, error) {
 	config.JWTSecret = rand.Text() + rand.Text()
 	config.JWTRoleClaim, config.JWTIgnoreRole = []string{"role"}, false
-	tokens, err := auth.New(config, log)
+	tokens, err := auth.New(config, slog.New(slog.DiscardHandler)) // The node has already warned about these settings.
 	return &inspector{sessions: sessions, sockets: sockets, explainer: explainer, tokens: tokens, secret: config.JWTSecret}, err
 }
 

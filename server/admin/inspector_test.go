@@ -3,6 +3,7 @@ package admin
 import (
 	"bufio"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -116,4 +117,19 @@ func TestInspectorEndsWithTheAdministratorsToken(t *testing.T) {
 		require.Contains(t, next().Get("error").Str, "expired")
 		return
 	}
+}
+
+func TestAWatchThatTheNodeClosesIsToldWhy(t *testing.T) {
+	for _, over := range []*transport{overHTTP, overWebSocket} {
+		require.Contains(t, string(over.closeFrames.TooSlow), `"code":"TooSlow"`)
+		require.Contains(t, string(over.closeFrames.NoMemory), `"code":"ServerBusy"`)
+		require.Contains(t, string(over.closeFrames.Stopping), `"code":"ServerStopping"`)
+	}
+}
+
+func TestTheInspectorRepeatsNoWarningAboutTheSettings(t *testing.T) {
+	keySet := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(keySet.Close)
+	_, a := start(t, "PGCAST_JWKS_URL="+keySet.URL)
+	require.Equal(t, 1, strings.Count(a.Output(), "set PGCAST_JWKS_AUDIENCE"))
 }

@@ -13,6 +13,7 @@ import (
 
 	"pgcast/bridge"
 	"pgcast/bridge/hub"
+	"pgcast/internal/budget"
 	"pgcast/server/session"
 	"pgcast/server/socket"
 )
@@ -44,6 +45,7 @@ func newTransport(frame func([]byte) []byte, closing []byte) *transport {
 	t.messages = &bridge.Encoding{Encode: func(m *bridge.Message) []byte { return frame(messageLine(m)) }}
 	t.closeFrames = socket.CloseFrames{
 		TooSlow:  t.ending(&problem{Code: "TooSlow", Text: "The inspector does not keep up with this topic"}),
+		NoMemory: t.ending(refused(budget.ErrNodeFull)),
 		Stopping: t.ending(refused(socket.ErrStopping)),
 	}
 	return t
