@@ -184,6 +184,20 @@ func TestPagesGoByKeyAndAreBounded(t *testing.T) {
 	require.Greater(t, size, int64(10*len(response.Body)))
 }
 
+func TestPagesGoByAKeyWhoseOperatorsDoNotTellItsType(t *testing.T) {
+	db, node := start(t)
+	db.Exec(`create type pair as (a int, b text);
+		create table pairs (k pair primary key, n int);
+		insert into pairs values ('(1,a)', 1), ('(1,)', 2), ('(2,a)', 3);
+		create table classes (k regclass, n int, primary key (k, n));
+		insert into classes values ('pg_class', 1), ('pg_class', 2), ('pairs', 3);
+		select realtime.watch('pairs', 'pairs', live => true), realtime.watch('classes', 'classes', live => true)`)
+	for _, table := range []string{"pairs", "classes"} {
+		values, _ := allRows(t, node, table, "limit=1&table="+table, "n")
+		require.Equal(t, []string{"1", "2", "3"}, values, table)
+	}
+}
+
 // JSON takes six bytes for a control character, which a page's bound does not foresee.
 func TestTheLargestPagesFitARequestsMemory(t *testing.T) {
 	db, node := start(t, "PGCAST_SOCKET_MEMORY_MB=32")

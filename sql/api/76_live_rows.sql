@@ -29,8 +29,10 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   relation constant oid := watch.relation;
   page_order constant text[] := realtime._page_order(relation);
+  -- COALESCE gives a literal its column's type, which the operator of a composite type does not. The planner removes it.
   follows constant text := case when after is null then 'true'
-    else format('(%s) > (%s)', array_to_string(page_order, ', '), (select string_agg(quote_nullable(value), ', ') from unnest(after) value)) end;
+    else (select format('(%s) > (%s)', string_agg(operand, ', '), string_agg(format('coalesce(%L, %s)', value, operand), ', '))
+      from unnest(page_order, after) k(operand, value)) end;
   careful boolean;
   reading record;
   columns record;
