@@ -14,7 +14,8 @@ begin
   perform realtime._review_watches();
   for old in
     select d.*, d as known, pg_get_userbyid(relowner) as owner, prosrc, (realtime._watch_status(d)).notice,
-      pg_has_role(relowner, 'usage') and has_schema_privilege(relnamespace, 'usage') as may_alter
+      pg_has_role(relowner, 'usage') and has_schema_privilege(relnamespace, 'usage') as may_alter,
+      exists (select from realtime.generated_triggers t where (t.relation, t.kind) = (d.relation, d.kind) and t.problem like '%disabled%') as disabled
     from realtime.watch_definitions d join realtime.generated_triggers g using (relation, kind, name)
       join pg_class c on c.oid = d.relation join pg_proc p on p.oid = g.function
     where outdated
@@ -23,15 +24,12 @@ begin
       options := old.definition;
       if not old.may_alter then
         raise exception 'role % may not alter the table', quote_ident(current_user);
-      elsif exists (select from realtime.generated_triggers where (relation, kind) = (old.relation, old.kind) and problem like '%disabled%') then
+      elsif old.disabled then
         raise exception 'they are disabled';
       elsif old.kind = 'changes' then
         perform realtime._make_triggers(old.relation, options - '{literals,fields}'::text[]);
         continue;
-      elsif old.notice like '%its column%' or exists (
-        -- The old function has the numbers that its columns had. Only the table's owner knows what a name should mean now.
-        select from unnest(realtime._text_array(options -> 'followed'), substring(old.prosrc from 'follow_columns[(].*?, ''([{][0-9,]*[}])'', names')::integer[]) f(name, number)
-        where old.prosrc like '%oid_in_cluster(''' || old.relation::oid || '''%' and name is distinct from (realtime._address_of(old.relation, number))[3]) then
+      elsif old.notice like '%its column%' then -- Only the table's owner knows what a name should mean now.
         raise exception 'a column that they use was renamed or dropped';
       end if;
       bound := null;
@@ -49,7 +47,8 @@ begin
         realtime._text_array(options -> 'columns'), options ->> 'condition', options -> 'private' = 'true', options -> 'skip_unchanged' = 'true', 'default', false, bound));
     exception when others then
       raise warning '% keeps the triggers of an earlier version, because %', old.relation, sqlerrm
-        using hint = format('They go on working. As the owner of the table, run: %s', realtime._call_for(old.known, old.table_name));
+        using hint = format('%s As the owner of the table, run: %s',
+          case when old.disabled then 'They send nothing while they are disabled.' else 'They go on working.' end, realtime._call_for(old.known, old.table_name));
     end;
   end loop;
 
