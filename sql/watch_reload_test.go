@@ -37,6 +37,14 @@ func TestWhatEventsCannotDescribeBecomesAReload(t *testing.T) {
 		{"alter table items add rank int default 1", both, "", ""},
 		{"alter table items detach partition items_all", both, "", ""},
 		{"create table part (like items); alter table items attach partition part for values from (5) to (6)", both, "", ""},
+		{"create table brief partition of items for values from (5) to (6); insert into items values (5, 'a'); drop table brief", both, "", ""},
+		{"create table brief (like items); alter table items attach partition brief for values from (5) to (6);" +
+			"insert into items values (5, 'a'); alter table items detach partition brief; drop table brief", both, "", ""},
+		{"alter table items detach partition items_all; delete from items_all; alter table items attach partition items_all default", both, "", ""},
+		{"alter table items rename to things; insert into things values (2, 'a'); alter table things rename to items", both, "", ""},
+		{"alter table items rename note to remark; insert into items values (2, 'a'); alter table items rename remark to note", both, "", ""},
+		{"alter table items add rank int default 1; insert into items values (2, 'a'); alter table items drop rank", both, "", ""},
+		{"insert into items values (2, 'a')", neither, "", ""},
 		{"select realtime.watch('items', 'r:{room}', condition => 'id > 1')", "watch", "", ""},
 		{`drop trigger "~pgcast_watch:default" on items`, "watch", "its triggers are gone", ""},
 		{"select realtime.watch('items', 'r:{room}'), realtime.enable_changes('items')", neither, "", ""},
@@ -67,16 +75,17 @@ func TestALiveWatchReloadsWhenTheKeyOrTheShapeOfItsRowsChanges(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	for change, reloads := range map[string]int{
-		"alter table items drop constraint items_pkey, add primary key (id, room)": 1,
-		"alter table items drop constraint items_pkey":                             1,
-		"alter table items add extra int":                                          1,
-		"alter type mood rename value 'calm' to 'quiet'":                           1,
-		"alter type tag rename value 'bug' to 'fault'":                             1,
-		"alter type shade rename value 'dark' to 'dim'":                            1,
-		"alter type look add attribute size int":                                   1,
-		"alter type look rename attribute shade to tone":                           1,
-		"alter type mood add value 'tense'":                                        0,
-		"create unique index on items (room); reindex table items":                 0,
+		"alter table items drop constraint items_pkey, add primary key (id, room)":               1,
+		"alter table items drop constraint items_pkey":                                           1,
+		"alter table items add extra int":                                                        1,
+		"alter type mood rename value 'calm' to 'quiet'":                                         1,
+		"alter type tag rename value 'bug' to 'fault'":                                           1,
+		"alter type shade rename value 'dark' to 'dim'":                                          1,
+		"alter type look add attribute size int":                                                 1,
+		"alter type look rename attribute shade to tone":                                         1,
+		"alter type mood rename value 'calm' to 'x'; alter type mood rename value 'x' to 'calm'": 1,
+		"alter type mood add value 'tense'":                                                      0,
+		"create unique index on items (room); reindex table items":                               0,
 	} {
 		db.Exec(`drop table if exists items; drop type if exists mood, tag, look, shade; create type mood as enum ('calm'); create type tag as enum ('bug');
 			create type shade as enum ('dark'); create type look as (shade shade);
@@ -95,6 +104,46 @@ func TestAPartitionThatIsNewerThanTheWatchCannotBeTruncatedUnnoticed(t *testing.
 	db.Exec("select realtime._review_watches(); truncate realtime.signals")
 	db.Exec("truncate items_all; select realtime._review_watches()")
 	require.Equal(t, 1, takeReloads(db))
+}
+
+func TestAWriteAmongUnrecordedPartitionsIsReportedOnceForEachTransaction(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec("create table items (id int) partition by list (id); create table one partition of items for values in (1); select realtime.watch('items', 't')")
+	const reports = "select count(*) from realtime.reloads where private is null"
+	writer := db.Conn()
+	run(t, writer, "insert into items values (1)")
+	require.Zero(t, pgtest.Value[int](db, reports))
+
+	db.Exec("create table two partition of items for values in (2)")
+	run(t, writer, "begin; savepoint s; insert into items values (2); rollback to s; insert into items values (2), (1), (2); commit")
+	require.Equal(t, 1, pgtest.Value[int](db, reports))
+	run(t, writer, "begin; insert into items values (2)")
+	db.Exec("select realtime._review_watches()")
+	require.Equal(t, 1, takeReloads(db))
+	run(t, writer, "commit; insert into items values (2)")
+	require.Equal(t, 1, pgtest.Value[int](db, reports))
+	db.Exec("select realtime._review_watches()")
+	require.Zero(t, takeReloads(db), "the partition is still there")
+	require.Zero(t, pgtest.Value[int](db, reports))
+}
+
+func TestAResumeNoticesAPartitionThatCameAndWent(t *testing.T) {
+	t.Parallel()
+	for _, level := range []string{"read committed", "repeatable read", "serializable"} {
+		db := pgtest.New(t)
+		owner := db.NewRole("owner", "")
+		db.Exec("create table items (id int) partition by list (id); alter table items owner to " + owner)
+		db.Exec("select realtime.allow_send($1), realtime.watch('items', 't')", owner)
+		writer := db.Conn()
+		for range 2 {
+			run(t, writer, "begin isolation level "+level+"; select 1")
+			db.Exec("create table brief partition of items default")
+			run(t, writer, "insert into items values (1); commit")
+			db.Exec("drop table brief; select realtime._review_topic('t', true)")
+			require.Equal(t, 1, takeReloads(db), level)
+		}
+	}
 }
 
 func TestAWatchWhoseTableIsGoneCanBeMadeAgainOrRemoved(t *testing.T) {
@@ -155,7 +204,15 @@ func TestAnUpgradeConvertsTheTriggersThatItMayAndNamesTheRest(t *testing.T) {
 	other.Exec("create table theirs (id int primary key); select realtime.watch('theirs', 'o'), realtime.enable_changes('theirs')")
 	refused := admin.As(admin.NewRole("refused", ""))
 	refused.Exec("create table sneaked (id int); select realtime.make_capture('sneaked', true)")
-	owner.Install().FinishUpkeep()
+	warnings, err := migrate(t, owner, "")
+	require.NoError(t, err)
+	told := ""
+	for _, warning := range warnings {
+		told += warning.Message + ". " + warning.Hint + "\n"
+	}
+	require.Regexp(t, "off keeps .* disabled. They send nothing", told)
+	require.Regexp(t, "swapped keeps .* renamed or dropped. They go on working", told)
+	owner.FinishUpkeep()
 	takeChanges(admin)
 
 	const outdated = "select array(select distinct relation::text from realtime.generated_triggers where outdated order by 1)"

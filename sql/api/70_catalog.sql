@@ -21,10 +21,11 @@ begin
   return c.oid from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = schema_name::name and relname = table_name::name limit 1;
 end $$;
 
--- A table with its partitions and inheritance children, at any depth.
+-- A table with its partitions and inheritance children, at any depth. The table comes first.
 create or replace function realtime._family(relation oid) returns oid[]
 language sql stable
-return array(with recursive family(member) as (select relation union select inhrelid from family join pg_inherits on inhparent = member) table family);
+return array(with recursive family(member) as (select relation union select inhrelid from family join pg_inherits on inhparent = member)
+  table family order by member <> relation, member);
 
 -- The index that tells a table's rows apart: its primary key, or else its first unique index on plain columns.
 create or replace function realtime._key_of(relation oid) returns table (name text, equality text)

@@ -36,12 +36,15 @@ return current_setting('session_replication_role') = 'replica'
 
 -- The "watch" that the other steps take: the definition, its table, and the careful SQL that reads a row from $1.
 -- Only a planned watch has a version, so the rows of one that is looked up each time take the slow path.
+-- family changes whenever a partition comes or goes.
 create or replace function realtime._describe_watch(relation oid, definition jsonb, planned boolean) returns jsonb
 language plpgsql strict set search_path = pg_catalog, pg_temp as $$
 begin
   return to_jsonb(realtime._row_sql(relation, definition, '($1)', true)) || jsonb_build_object(
     'definition', definition, 'relation', relation::bigint, 'address', realtime._address_of(relation), 'name', realtime._identity_of(relation),
     'version', case when planned then (realtime._row_sql(relation, definition, 'new', false)).version end)
+    || (select case when planned and count(*) > 0 then jsonb_build_object('family', hashtextextended(string_agg(concat(inhrelid, ' ', i.xmin), ' ' order by inhrelid), 0)::text)
+        else '{}' end from unnest(realtime._family(relation)) member join pg_inherits i on inhrelid = member)
     || case when realtime._is_mirror() then '{"version": null, "operations": []}'::jsonb else '{}' end;
 end $$;
 

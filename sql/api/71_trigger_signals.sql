@@ -25,13 +25,17 @@ return case definition ->> 'kind' when 'watch'
 -- The way into realtime.signals for trigger functions. The rule names the table, so the name cannot be forged; a policy would let
 -- a role with BYPASSRLS pass. For a watch, the payload is its definition, and the rule writes the pattern, so no caller can choose
 -- a regular expression that fails or is slow. It is made only where absent, since replacing it would make writers wait.
+--
+-- A partition can come and go between two reviews, and leave no trace in the catalog. So with NULL in for_watch, the payload is a
+-- hash of the table's family at a write, for _record_watches to compare with what it finds. Nodes ignore that signal.
 do $$
 begin
   if not exists (select from pg_rewrite where ev_class = 'realtime.signal_inbox'::regclass and rulename = 'store') then
     create rule store as on insert to realtime.signal_inbox do instead
       insert into realtime.signals (kind, topic, payload)
-      select case when new.for_watch then 'reload' else 'change' end, realtime._identity_of(new.relation),
-        case when new.for_watch then realtime._reload_payload(new.payload, realtime._topic_pattern(new.relation, new.payload)) else new.payload end
+      select case new.for_watch when true then 'reload' when false then 'change' else 'reload_if_undone' end, realtime._identity_of(new.relation),
+        case new.for_watch when true then realtime._reload_payload(new.payload, realtime._topic_pattern(new.relation, new.payload))
+          when false then new.payload else jsonb_build_object('relation', new.relation, 'family', new.payload::bigint) end
       where realtime._reports_for(new.relation) and realtime._wake_once(null);
     alter table realtime.signal_inbox enable always rule store;
   end if;

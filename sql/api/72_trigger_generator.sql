@@ -20,6 +20,8 @@ return concat_ws(E'\n        ',
   case when path is not null then 'ignored := pg_catalog.set_config(''search_path'', ''pg_catalog, pg_temp'', true);' end,
   format(case when condition is null then '%s_topic := %s;' else '%s_topic := case when passes then %s end;' end, side, topic));
 
+-- A partitioned table's function also reports which partitions it writes among. It remembers that for
+-- the transaction, or for the session if _list_reload has found them on record already.
 create or replace function realtime._trigger_source_code(relation oid, definition jsonb, owner name) returns text
 language sql stable set search_path = pg_catalog, pg_temp as $$
   select realtime._fill_template($template$-- pgcast {header}
@@ -54,7 +56,7 @@ begin
       return null;
     end if;
   end;
-
+{report_family}
   if {sends_every_change} and realtime._is_ready(id, old_topic, new_topic, payload) then
     insert into realtime.messages (id, topic, extension, event, payload, private, direct) values (id, topic, 'broadcast', event, payload, {private}, false);
   elsif tg_op = 'TRUNCATE' then
@@ -74,11 +76,18 @@ end$template$, jsonb_build_object(
     'is_watch', definition ->> 'kind' = 'watch', 'private', definition @> '{"private": true}',
     'sends_every_change', definition @> '{"kind": "watch", "skip_unchanged": false}',
     'version', quote_literal(new.version), 'operations', quote_literal(new.operations),
-    'list', quote_literal('realtime.reported_' || to_hex(hashtextextended(definition::text, 0))),
+    'list', quote_literal('realtime.reported_' || tag),
+    'report_family', case when (select relkind from pg_class where oid = relation) = 'p' then format($report$
+  if coalesce(watch ->> 'family', tg_relid::text) is distinct from current_setting(%L, true) then
+    insert into realtime.signal_inbox select family[1], null, to_jsonb(case when tg_relid = any (family) then hash_array_extended(family, 0) else 0 end)
+    from realtime._family((watch ->> 'relation')::oid) family;
+    ignored := set_config(%1$L, coalesce(watch ->> 'family', tg_relid::text), current_setting('realtime.family_is_new', true) is not distinct from 'true');
+  end if;$report$, 'realtime.f' || tag) else '' end,
     'read_old', realtime._side_source('old', old.key, old.topic, old.condition, old.path),
     'read_new', realtime._side_source('new', new.key, new.topic, new.condition, new.path),
     'images', concat_ws(E',\n        ', old.image, new.image, coalesce(old.texts, 'null'), coalesce(new.texts, 'null'))))
-  from realtime._row_sql(relation, definition, 'old', false, owner) old, realtime._row_sql(relation, definition, 'new', false, owner) new
+  from realtime._row_sql(relation, definition, 'old', false, owner) old, realtime._row_sql(relation, definition, 'new', false, owner) new,
+    to_hex(hashtextextended(definition::text, 0)) tag
 $$;
 
 -- Makes a function and its triggers fit the table as it is now. What is right already is left alone, so that a repeated

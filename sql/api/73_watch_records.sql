@@ -40,7 +40,7 @@ begin
         select atttypid from pg_attribute where attrelid = typrelid union all select rngsubtype from pg_range where id in (rngtypid, rngmultitypid))) part
       where part >= 16384)
     select coalesce(jsonb_object_agg(key, label), '{}') from (
-      select e.oid, enumlabel::text from parts join pg_enum e on enumtypid = id
+      select e.oid, concat(enumlabel, ' ', e.xmin) from parts join pg_enum e on enumtypid = id
       union all
       select id, realtime._layout_of(typrelid) from parts join pg_type t on t.oid = id where typtype = 'c') labels(key, label));
 end $$;
@@ -52,7 +52,12 @@ language sql stable
 begin atomic
   select jsonb_build_object(
     'identity', realtime._identity_of(relation),
+    'family', hash_array_extended(realtime._family(relation), 0),
     'structure', hashtextextended(concat_ws(' ', relation, definition - 'by_name',
+      -- A table's row type is renamed and moved with it.
+      (select t.xmin from pg_class c join pg_type t on t.oid = reltype where c.oid = relation),
+      -- Whole rows may have been sent with a column that has come and gone.
+      case when jsonb_typeof(definition -> 'columns') is distinct from 'array' then (select count(*) from pg_attribute where attrelid = relation and attisdropped) end,
       -- A column that was added with a default has given every row a value.
       array_agg(attnum order by attnum) filter (where attname in (select attname from pg_attribute where attrelid = any (realtime._family(relation)) and atthasmissing)),
       -- A live table's clients hold whole rows, and tell them apart by the key that they loaded.
@@ -67,6 +72,8 @@ begin atomic
         where pubname = 'supabase_realtime') end), 0),
     'columns', coalesce(jsonb_object_agg(attnum, attname || ' ' || atttypid), '{}'),
     'labels', realtime._labels_of(array_agg(atttypid)),
+    -- A column that has been altered and yet is as it was may have had another name meanwhile.
+    'column_xmins', coalesce(jsonb_object_agg(to_hex(hashtextextended(a::text, 0)), a.xmin::text), '{}'),
     -- Together, these two show an ALTER TABLE that rewrote values.
     'column_versions', hashtextextended(string_agg(a.xmin::text, ' ' order by attnum), 0),
     'files', (select sum(relfilenode::bigint) from pg_class where oid = any (realtime._family(relation))))
@@ -103,10 +110,16 @@ declare
   g realtime.generated_triggers;
   known realtime.watch_definitions;
   latest realtime.watch_definitions;
+  families text[]; -- Those that writes have reported.
   wrote boolean := false;
 begin
   if not pg_try_advisory_xact_lock(1885823860, relation::integer) then
     return false; -- The transaction that is changing these triggers records them itself.
+  end if;
+  -- The reports are taken before the catalog is read, so that none is newer than what it is compared with.
+  if exists (select from pg_class where oid = relation and relkind = 'p') then
+    with taken as (delete from realtime.reloads where private is null and starts_with(pattern, relation || ' ') returning pattern)
+    select array_agg(distinct split_part(pattern, ' ', 2)), count(*) > 0 into families, wrote from taken;
   end if;
   for known in
     update realtime.watch_definitions d set relation = null where d.relation = relation
@@ -140,7 +153,7 @@ begin
         execute format('grant execute on function realtime._may_report() to %I', latest.runs_as);
         wrote := true;
       end if;
-      continue when latest is not distinct from known;
+      continue when latest is not distinct from known and families is null;
       perform realtime._row_sql(relation, latest.definition, 'new', false, latest.runs_as), '' ~ latest.pattern;
       continue when latest.table_name is null;
     exception when data_exception or program_limit_exceeded then
@@ -156,6 +169,8 @@ begin
     loop
       if (known.state -> 'structure', known.state -> 'identity') <> (latest.state -> 'structure', latest.state -> 'identity') or known.relation is null
          or not latest.state -> 'columns' @> (known.state -> 'columns') or not latest.state -> 'labels' @> (known.state -> 'labels')
+         or latest.state ->> 'family' <> any (families)
+         or exists (select from jsonb_each(latest.state -> 'column_xmins') where value <> known.state -> 'column_xmins' -> key)
          or (known.state -> 'files' <> latest.state -> 'files' and known.state -> 'column_versions' <> latest.state -> 'column_versions') then
         perform realtime._signal_reload((watch).state ->> 'identity', watch)
         from (select distinct on (case g.kind when 'watch' then realtime._reload_payload((watch).definition, (watch).pattern)::text else (watch).state ->> 'identity' end) watch
@@ -203,18 +218,25 @@ return case when to_regclass("table") is not null then realtime.unwatch(to_regcl
   else realtime.unwatch("table"::regclass, name) end;
 
 -- The reloads of watches are listed apart, so that a resume need not search realtime.signals for them.
+-- So is the report of a table's family that is not the recorded one. It is neither private nor public, and so reaches no topic.
 create or replace function realtime._list_reload() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   -- A signal that is replicated or restored comes with its entry in the list.
-  if new.xid = txid_current() and not realtime._is_mirror() then
+  if new.xid <> txid_current() or realtime._is_mirror() then
+    return null;
+  elsif new.kind = 'reload' then
     insert into realtime.reloads values (new.seq, new.xid, new.payload ->> 'pattern', new.payload -> 'private' = 'true');
+  else
+    insert into realtime.reloads select new.seq, new.xid, concat(new.payload ->> 'relation', ' ', new.payload ->> 'family')
+    where not exists (select from realtime.watch_definitions where relation = (new.payload ->> 'relation')::oid and state -> 'family' = new.payload -> 'family');
+    perform set_config('realtime.family_is_new', found::text, true);
   end if;
   return null;
 end $$;
 
 select realtime._ensure_trigger('realtime.signals', 'list_reload', 'realtime._list_reload',
-  $$create trigger list_reload after insert on realtime.signals for each row when (new.kind = 'reload') execute function realtime._list_reload();
+  $$create trigger list_reload after insert on realtime.signals for each row when (new.kind like 'reload%') execute function realtime._list_reload();
     alter table realtime.signals enable always trigger list_reload$$);
 
 -- Before a resume: notices at once what has happened to the watches that could send to a topic.
