@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgcast/internal/nonblock"
 )
 
 const (
@@ -46,6 +49,11 @@ func ParseURL(setting, url string) (*pgxpool.Config, error) {
 	}
 	config.PingTimeout = 2 * time.Second
 	conn.BuildFrontend, config.AfterConnect = newTranscodingFrontend, chooseEncoding
+	dial := conn.DialFunc
+	conn.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		socket, err := dial(ctx, network, addr)
+		return nonblock.Wrap(socket), err
+	}
 	chooseOrder := config.BeforeConnect
 	// Parsing reads the password file, in which a short-lived token may since have been replaced.
 	// If the file is being rewritten just now, the first password is the best guess.

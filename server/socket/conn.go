@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"pgcast/internal/nonblock"
 )
 
 // tcpConn is a TCP connection whose writes, once an outbox has taken it over, never
@@ -22,7 +24,7 @@ type tcpConn struct {
 	congested atomic.Bool
 	mu        sync.Mutex
 	backlog   []byte
-	attempt   writeAttempt
+	writer    nonblock.Writer
 }
 
 type listener struct{ *net.TCPListener }
@@ -63,7 +65,7 @@ func (c *tcpConn) Write(p []byte) (int, error) {
 	written := 0
 	if !c.congested.Load() {
 		// If it fails, the goroutine's write finds out why.
-		written = c.attempt.write(c.raw, p)
+		written = c.writer.TryWrite(c.raw, p)
 	}
 	if written < len(p) {
 		c.backlog = append(c.backlog, p[written:]...)
