@@ -67,7 +67,7 @@ func main() {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	applyPort(args[0])
+	applyPort(parser, args)
 	for i, arg := range args {
 		if strings.HasPrefix(arg, "--") && strings.Contains(strings.TrimSpace(arg), "\n") {
 			args[i] = " " + arg // SQL that starts with a comment, not a flag.
