@@ -172,7 +172,7 @@ func (s *scheduler) wait(ctx context.Context, read lastRead) {
 	}
 
 	if pause < time.Millisecond {
-		nap(pause)
+		sleepBriefly(pause)
 		return
 	}
 	timer := time.NewTimer(pause)

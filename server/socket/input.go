@@ -24,20 +24,20 @@ const (
 // ReadRate is how fast one socket is read. A client that sends faster is slowed down by TCP, and loses nothing.
 type ReadRate struct{ BytesPerSecond, MessagesPerSecond int }
 
-// Pacer slows down the reading of one connection. The zero value has its whole burst left.
-type Pacer struct {
+// Throttle slows down the reading of one connection. The zero value has its whole burst left.
+type Throttle struct {
 	// restedAt is the epoch nanosecond at which the whole burst is left again.
 	restedAt int64
 }
 
-// Pace waits after a message until the connection may be read again.
-func (g *Group) Pace(p *Pacer, messageBytes int) {
+// SlowDown waits after a message until the connection may be read again.
+func (g *Group) SlowDown(t *Throttle, messageBytes int) {
 	cost := max(time.Duration(messageBytes)*time.Second/time.Duration(g.readRate.BytesPerSecond),
 		time.Second/time.Duration(g.readRate.MessagesPerSecond))
 	now := time.Now().UnixNano()
 	// The upper bound is for a clock that is set back.
-	used := min(max(time.Duration(p.restedAt-now), 0), readBurst) + cost
-	p.restedAt = now + int64(used)
+	used := min(max(time.Duration(t.restedAt-now), 0), readBurst) + cost
+	t.restedAt = now + int64(used)
 	if used > readBurst {
 		time.Sleep(used - readBurst)
 	} else if used > yieldAfter {
@@ -47,8 +47,8 @@ func (g *Group) Pace(p *Pacer, messageBytes int) {
 
 // InTurn calls handle for a client's message. The costly messages of one sender take turns
 // on half of the processors, which leaves the others to everybody else.
-func (g *Group) InTurn(p *Pacer, account *budget.Account, messageBytes int, handle func()) {
-	if messageBytes >= largeMessageBytes || (messageBytes >= mediumMessageBytes && time.Now().UnixNano() < p.restedAt+int64(busyGap)) {
+func (g *Group) InTurn(t *Throttle, account *budget.Account, messageBytes int, handle func()) {
+	if messageBytes >= largeMessageBytes || (messageBytes >= mediumMessageBytes && time.Now().UnixNano() < t.restedAt+int64(busyGap)) {
 		sender := account.Sender()
 		_ = g.processors.Acquire(context.Background(), sender, 1)
 		release := sync.OnceFunc(func() { g.processors.Release(sender, 1) })

@@ -56,7 +56,7 @@ type WebSocket struct {
 	reader    *websocket.Conn
 	receiver  Receiver
 	stopPings func() bool
-	pacer     Pacer
+	throttle  Throttle
 	// silence counts the pings since the peer was last heard.
 	silence atomic.Int32
 	// midMessage is true while a message is being read. Pongs do not reset silence then, or a client
@@ -154,7 +154,7 @@ func (ws *WebSocket) receive() bool {
 	growStack(0)
 	size, ok := ws.handleMessage()
 	if ok {
-		ws.group.Pace(&ws.pacer, size)
+		ws.group.SlowDown(&ws.throttle, size)
 	}
 	return ok
 }
@@ -180,7 +180,7 @@ func (ws *WebSocket) handleMessage() (size int, ok bool) {
 		return 0, false
 	}
 	ws.silence.Store(0)
-	ws.group.InTurn(&ws.pacer, ws.account, size, func() { ws.receiver.Receive(data, kind == websocket.BinaryMessage) })
+	ws.group.InTurn(&ws.throttle, ws.account, size, func() { ws.receiver.Receive(data, kind == websocket.BinaryMessage) })
 	return size, true
 }
 

@@ -39,9 +39,9 @@ type polling struct {
 	// probing is true while a WebSocket is being tried, or once one has taken over.
 	probing atomic.Bool
 
-	// posting is held through a POST, and guards the pacer.
-	posting sync.Mutex
-	pacer   socket.Pacer
+	// posting is held through a POST, and guards the throttle.
+	posting  sync.Mutex
+	throttle socket.Throttle
 
 	// mu lets one call at a time into conn. conn is nil once it has been closed.
 	mu   sync.Mutex
@@ -128,8 +128,8 @@ func (p *polling) post(c echo.Context) error {
 			break
 		}
 		isBinary := bytes.HasPrefix(packet, []byte("b"))
-		p.mailbox.Guard(func() { sockets.InTurn(&p.pacer, account, len(packet), func() { p.receive(packet, isBinary) }) })
-		sockets.Pace(&p.pacer, len(packet))
+		p.mailbox.Guard(func() { sockets.InTurn(&p.throttle, account, len(packet), func() { p.receive(packet, isBinary) }) })
+		sockets.SlowDown(&p.throttle, len(packet))
 	}
 	return c.Blob(http.StatusOK, contentType, []byte("ok"))
 }

@@ -1,7 +1,7 @@
 -- Sending. These functions run with the caller's rights, so policies apply. Those that every send
 -- calls have no SET clause, which would slow it, and so they qualify every name.
 --
--- A send sets realtime.topic for the policies that judge its INSERT, and then puts the old value back.
+-- A send sets realtime.topic for the policies that check its INSERT, and then puts the old value back.
 
 create or replace function realtime._max_payload_bytes() returns integer
 language sql immutable return 3000000;

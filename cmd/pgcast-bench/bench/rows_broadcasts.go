@@ -12,7 +12,9 @@ func clientBroadcasts() scenario {
 	return broadcastScenario("client-broadcasts", "every socket sends in turn", 1, socketsInTurn)
 }
 
-func socketsInTurn(_ *trial, s server, f *fleet) sender { return f.inTurn(s.(broadcaster).publishFrame) }
+func socketsInTurn(_ *trial, s server, f *fleet) sender {
+	return f.inTurn(s.(broadcaster).publishFrame)
+}
 
 // inTurn keeps each socket far below any rate limit. Messages and members
 // take their topics in the same order, so a sender is on its topic.

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// nap sleeps for less than a millisecond, which Go's timers round up to one on Linux.
-func nap(d time.Duration) {
+// sleepBriefly sleeps for less than a millisecond, which Go's timers round up to one on Linux.
+func sleepBriefly(d time.Duration) {
 	runtime.Gosched() // The socket writers that were just woken wait for this processor.
 	length := syscall.NsecToTimespec(int64(d))
 	_ = syscall.Nanosleep(&length, nil) // A signal only ends it early.
