@@ -191,8 +191,13 @@ func TestPagesGoByAKeyWhoseOperatorsDoNotTellItsType(t *testing.T) {
 		insert into pairs values ('(1,a)', 1), ('(1,)', 2), ('(2,a)', 3);
 		create table classes (k regclass, n int, primary key (k, n));
 		insert into classes values ('pg_class', 1), ('pg_class', 2), ('pairs', 3);
-		select realtime.watch('pairs', 'pairs', live => true), realtime.watch('classes', 'classes', live => true)`)
-	for _, table := range []string{"pairs", "classes"} {
+		create type mood as enum ('sad', 'calm', 'glad');
+		create domain known_mood as mood not null;
+		create domain own_mood as known_mood;
+		create table moods (k own_mood primary key, n int);
+		insert into moods values ('sad', 1), ('calm', 2), ('glad', 3);
+		select realtime.watch(name::regclass, name, live => true) from unnest(array['pairs', 'classes', 'moods']) name`)
+	for _, table := range []string{"pairs", "classes", "moods"} {
 		values, _ := allRows(t, node, table, "limit=1&table="+table, "n")
 		require.Equal(t, []string{"1", "2", "3"}, values, table)
 	}

@@ -6,13 +6,15 @@
 create or replace function realtime._comparison_of(relation oid, name text, out operand text, out operators regnamespace)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  select format('t.%I', name) || case when base.oid <> t.oid then '::' || format_type(base.oid, -1) else '' end,
+  with recursive types(id, depth) as ( -- The column's type, and those that lie under it if it is a domain.
+    select atttypid, 0 from pg_attribute where attrelid = relation and attname = name
+    union all select typbasetype, depth + 1 from types join pg_type t on t.oid = id where typtype = 'd')
+  select format('t.%I', name) || case when depth > 0 then '::' || format_type(base.oid, -1) else '' end,
     case when base.typcategory in ('B', 'D', 'E', 'I', 'N', 'S') or base.oid = 'uuid'::regtype then coalesce((
       select oprnamespace from pg_operator
       where (oprname, oprleft, oprright, oprnamespace) = ('>=', base.oid, base.oid, base.typnamespace)), 'pg_catalog'::regnamespace) end
   into operand, operators
-  from pg_attribute join pg_type t on t.oid = atttypid join pg_type base on base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
-  where attrelid = relation and attname = name;
+  from types join pg_type base on base.oid = id where typtype <> 'd';
 end $$;
 
 -- A test that finds a topic's rows through an index, and its columns. It may find more: the topic itself is compared too.
