@@ -25,7 +25,8 @@ create table realtime.watch_definitions (
 );
 alter table realtime.watch_definitions replica identity full;
 
--- The signals of the kind 'reload', with the topics that each is for.
+-- The signals of the kind 'reload', with the topics that each is for. A row whose private is NULL reaches no topic:
+-- it reports the partitions that a write found, for the next review of the watches.
 create table realtime.reloads (
   seq bigint primary key,
   xid bigint not null,
