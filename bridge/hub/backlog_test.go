@@ -45,6 +45,9 @@ func (s *stallingSink) Deliver(m *bridge.Message) bool {
 
 var testAccount = budget.New(1<<40, 1<<40, nil).Open(nil)
 
+func (*stallingSink) Cork()   {}
+func (*stallingSink) Uncork() {}
+
 func (*stallingSink) Account() *budget.Account { return testAccount }
 
 func (s *stallingSink) WaitForCapacity(ctx context.Context) error {

@@ -29,6 +29,8 @@ func (s *faultySink) Deliver(m *bridge.Message) bool {
 	return true
 }
 
+func (*faultySink) Cork()                                 {}
+func (*faultySink) Uncork()                               {}
 func (*faultySink) WaitForCapacity(context.Context) error { return nil }
 
 // faultyObserver has a bug that the event "poison" triggers, every time that it is read.

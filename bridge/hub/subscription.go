@@ -22,6 +22,9 @@ type Sink interface {
 	// Deliver queues a message's frame, and does nothing else, since it runs under the hub's locks.
 	// It may decline a message that is stored, which is then offered again after WaitForCapacity.
 	Deliver(m *bridge.Message) bool
+	// Cork and Uncork enclose several deliveries, which are best written together.
+	Cork()
+	Uncork()
 	// WaitForCapacity fails only because ctx has ended.
 	WaitForCapacity(ctx context.Context) error
 	// Account is where the memory that is held for the subscription is counted.
@@ -179,6 +182,10 @@ func (s *Subscription) offer(from *branch, now int64, messages ...*bridge.Messag
 	s.follower.mu.Lock()
 	defer s.follower.mu.Unlock()
 	err := panics.Catch("subscription", func() {
+		if len(messages) > 1 {
+			s.sink.Cork()
+			defer s.sink.Uncork()
+		}
 		for _, m := range messages {
 			switch {
 			case s.follower.closed, s.broken, m.Origin == s.origin:

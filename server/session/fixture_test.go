@@ -184,6 +184,8 @@ func (f *fixture) Frame(m *bridge.Message) []byte {
 
 func (f *fixture) Checkpoint(string)                     { f.Send([]byte("checkpoint")) }
 func (f *fixture) Ended(reason *Refusal)                 { f.Send([]byte("ended: " + reason.Code)) }
+func (f *fixture) Cork()                                 {}
+func (f *fixture) Uncork()                               {}
 func (f *fixture) WaitForCapacity(context.Context) error { return nil }
 
 func (f *fixture) Account() *budget.Account { return f.account }

@@ -18,6 +18,8 @@ import (
 type Outbox interface {
 	Offer(frame []byte) bool
 	Send(frame []byte)
+	Cork()
+	Uncork()
 	WaitForCapacity(ctx context.Context) error
 	Account() *budget.Account
 	// Guard runs work, and drops the connection if it panics.

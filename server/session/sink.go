@@ -24,6 +24,9 @@ func (s sink) Deliver(m *bridge.Message) (taken bool) {
 	return true
 }
 
+func (s sink) Cork()   { s.out.Cork() }
+func (s sink) Uncork() { s.out.Uncork() }
+
 func (s sink) WaitForCapacity(ctx context.Context) error { return s.out.WaitForCapacity(ctx) }
 
 func (s sink) Account() *budget.Account { return s.out.Account() }

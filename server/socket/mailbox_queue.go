@@ -12,6 +12,10 @@ func (m *Mailbox) Offer(frame []byte) (taken bool) {
 	return taken || (next != nil && next.Offer(frame))
 }
 
+// Cork and Uncork do nothing, since a poll takes all that is queued.
+func (*Mailbox) Cork()   {}
+func (*Mailbox) Uncork() {}
+
 // Send is like [Outbox.Send].
 func (m *Mailbox) Send(frame []byte) { m.send(frame, false) }
 

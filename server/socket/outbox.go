@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"pgcast/internal/budget"
@@ -47,6 +48,7 @@ type Outbox struct {
 
 	// flushing keeps writes in the order in which their frames were taken.
 	flushing sync.Mutex
+	corked   atomic.Bool
 
 	mu     sync.Mutex
 	queue  *frameQueue
@@ -85,6 +87,21 @@ func (o *Outbox) Offer(frame []byte) bool {
 	return true
 }
 
+// Cork keeps the frames that follow until they fill a write, or until Uncork. Otherwise a worker would write the first few alone.
+func (o *Outbox) Cork() { o.corked.Store(true) }
+
+// Uncork has the queue written.
+func (o *Outbox) Uncork() {
+	o.corked.Store(false)
+	o.mu.Lock()
+	if o.queue == nil {
+		o.mu.Unlock()
+		return
+	}
+	// A long queue is left to the workers too, unless they have not got to its last turn yet.
+	o.writeAndUnlock(o.scheduled && o.queued >= selfFlushBytes)
+}
+
 // Send queues a frame that cannot wait, or evicts a peer that is too far behind to take it.
 func (o *Outbox) Send(frame []byte) { o.send(frame, false) }
 
@@ -116,7 +133,15 @@ func (o *Outbox) pushAndUnlock(frame []byte, now bool) {
 		return
 	}
 	o.push(frame)
-	now = now || o.queued >= selfFlushBytes
+	if !now && o.corked.Load() && o.queued < maxWriteBytes {
+		o.mu.Unlock()
+		return
+	}
+	o.writeAndUnlock(now || o.queued >= selfFlushBytes)
+}
+
+// writeAndUnlock writes the queue now, or makes sure that it has a turn.
+func (o *Outbox) writeAndUnlock(now bool) {
 	schedule := !o.scheduled
 	o.scheduled = true
 	o.mu.Unlock()
@@ -199,7 +224,7 @@ func (o *Outbox) writeQueue() {
 }
 
 // countQueue brings the account up to date. Only what a flush leaves behind is counted, so a peer that keeps up
-// costs no accounting. What is queued between two flushes is less than selfFlushBytes.
+// costs no accounting. Less than selfFlushBytes stays uncounted beyond the next turn.
 func (o *Outbox) countQueue() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
