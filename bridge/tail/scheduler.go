@@ -29,7 +29,7 @@ const (
 	// These bound the pause between polls while nobody is subscribed.
 	minUnwatchedPause, maxUnwatchedPause = 5 * time.Millisecond, time.Second
 
-	minPollPause = 400 * time.Microsecond
+	minPollPause = time.Millisecond
 	maxPollPause = 25 * time.Millisecond
 	// Beyond calmMessages in a period (2,000 a second) a node always polls. Each further
 	// message makes the pauses longer, so that each read and each socket write carries more.
@@ -170,16 +170,5 @@ func (s *scheduler) wait(ctx context.Context, read lastRead) {
 	if busy && read.found != 0 {
 		wakeup = nil // Senders still notify at the start of a burst. Reading at each wake-up would only make pages small.
 	}
-
-	if pause < time.Millisecond {
-		sleepBriefly(pause)
-		return
-	}
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
-	select {
-	case <-wakeup:
-	case <-timer.C:
-	case <-ctx.Done():
-	}
+	wait.For(ctx, wakeup, pause)
 }

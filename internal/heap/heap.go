@@ -13,7 +13,7 @@ import (
 
 const (
 	// Between two collections the heap grows by minGrowthPercent, or by minGrowthBytes if that is more.
-	minGrowthBytes, minGrowthPercent = 24 << 20, 60
+	minGrowthBytes, minGrowthPercent = 24 << 20, 80
 	// Go paces a heap that is smaller than this as if it had this size.
 	smallHeapBytes = 4 << 20
 )

@@ -142,16 +142,7 @@ func (ws *WebSocket) awaitMessage() bool {
 	}
 }
 
-// growStack takes the stack to a message's depth in one step. Each doubling further down would have every frame to move.
-//
-//go:noinline
-func growStack(at int) byte {
-	var frame [10 << 10]byte
-	return frame[at]
-}
-
 func (ws *WebSocket) receive() bool {
-	growStack(0)
 	size, ok := ws.handleMessage()
 	if ok {
 		ws.group.SlowDown(&ws.throttle, size)
