@@ -55,9 +55,10 @@ type pollEnd struct {
 }
 
 func (e *pollEnd) scan(rows pgx.Rows) {
-	targets := []any{&e.snapshot, &e.assigned, &e.lastTaken, &e.atExpired}
-	skipped := make([]any, len(rows.RawValues())-len(targets)) // Scan skips the columns whose target is nil.
-	e.found = rows.Scan(append(skipped, targets...)...) == nil // An error fails the query too.
+	last := []any{&e.snapshot, &e.assigned, &e.lastTaken, &e.atExpired}
+	targets := make([]any, len(rows.RawValues())) // Scan skips the columns whose target is nil.
+	copy(targets[len(targets)-len(last):], last)
+	e.found = rows.Scan(targets...) == nil // An error fails the query too.
 }
 
 // poll calls realtime._poll once, and sets wasGapless.
