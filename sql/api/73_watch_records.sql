@@ -12,6 +12,11 @@ begin
   return watch.pattern;
 end $$;
 
+-- Whether a watch can send to a topic. Its prefix is tried first, since Postgres keeps only 32 compiled regular expressions.
+create or replace function realtime._reaches(watch realtime.watch_definitions, topic text) returns boolean
+language sql stable
+return case when starts_with(topic, coalesce((watch).definition -> 'literals' ->> 0, '')) then topic ~ realtime._reach_of(watch) else false end;
+
 -- The topics on which clients may not send the events of a watch.
 create or replace function realtime._watched_topics() returns table (pattern text, private boolean)
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
@@ -244,7 +249,7 @@ create or replace function realtime._review_topic(topic text, private boolean) r
 language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '100ms' as $$
 begin
   perform realtime._record_watches(relation) from realtime.watch_definitions d
-  where relation is not null and topic ~ realtime._reach_of(d) and (definition -> 'private' = 'true') = private;
+  where relation is not null and realtime._reaches(d, topic) and (definition -> 'private' = 'true') = private;
 exception when lock_not_available then
   null; -- A migration is at work, and the next review will tell the subscriber.
 end $$;

@@ -99,7 +99,7 @@ begin
     select d from realtime.watch_definitions d left join pg_class c on c.oid = d.relation, realtime._address_of(c.oid) address,
       coalesce("table" in (address[2], array_to_string(address, '.'), realtime._identity_of(c.oid)), false) by_present_name
     where d.kind = 'watch' and (d.definition -> 'private' = 'true') = private
-      and case when by_present_name or "table" in (d.definition -> 'address' ->> 1, d.table_name) then topic ~ realtime._reach_of(d) end
+      and realtime._reaches(d, topic) and (by_present_name or "table" in (d.definition -> 'address' ->> 1, d.table_name))
     order by count(*) over () > 1 and realtime._topic_values(c.oid, d.definition, topic) is null, c.oid is null, not by_present_name
     fetch first row with ties);
 end $$;
@@ -111,7 +111,7 @@ language sql stable
 return (
   select case when bool_or((d.definition -> 'private' = 'true') = private) then 'other_table'
     when not private then 'no_public_watch' when count(*) > 0 then 'public_watch' else 'no_watch' end
-  from realtime.watch_definitions d where topic ~ realtime._reach_of(d));
+  from realtime.watch_definitions d where realtime._reaches(d, topic));
 
 -- A page of a topic's rows as JSON, after the key in after. Its settings are those of the triggers,
 -- and row_security = off makes a policy raise, where it would have hidden rows that events show.
