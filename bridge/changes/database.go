@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"pgcast/bridge"
 	"pgcast/bridge/feed"
@@ -152,7 +153,7 @@ type captured struct {
 
 // find takes "*" for any schema or name, and "" for no role.
 func (s source) find(ctx context.Context, schema, name, role string) ([]captured, error) {
-	return database.Collect[captured](ctx, s.pool, "select * from realtime._find_tables($1, $2, nullif($3, ''))", schema, name, role)
+	return database.Collect[captured](ctx, s.pool, "select * from realtime._find_tables($1, $2, $3)", schema, name, pgtype.Text{String: role, Valid: role != ""})
 }
 
 func (s source) reconcile(ctx context.Context, t captured) error {
