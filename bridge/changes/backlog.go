@@ -27,11 +27,11 @@ func (b *backlog) Deliver(ctx context.Context) (live bool, err error) {
 	if err := b.WaitForCapacity(ctx); err != nil {
 		return false, err
 	}
-	err = b.service.shares.Do(ctx, b.subscription.sink.Principal().Sender(), func() (err error) {
+	err = b.service.quotas.Do(ctx, b.subscription.sink.Principal().Sender(), func() (err error) {
 		live, err = b.deliverPage(ctx)
 		return err
 	})
-	if errors.Is(err, fair.ErrOverShare) {
+	if errors.Is(err, fair.ErrOverQuota) {
 		return false, nil // The rows are stored, so it can wait for as long as it takes.
 	}
 	return live, err

@@ -92,7 +92,7 @@ var errPlanExpired = errors.New("the check of a binding ran out of time")
 func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.Principal) error {
 	var found []captured
 	tables := map[view]*table{}
-	err := s.shares.Do(ctx, who.Sender(), func() (err error) {
+	err := s.quotas.Do(ctx, who.Sender(), func() (err error) {
 		if b.horizon, err = s.requireRole(ctx, who.Role); err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func (s *Service) planBinding(ctx context.Context, b *plannedBinding, who authz.
 	if b.tables = len(found); !b.needsTables() {
 		return nil
 	}
-	return s.shares.Do(ctx, who.Sender(), func() error { return s.checkBinding(ctx, b, who.Role, found, tables) })
+	return s.quotas.Do(ctx, who.Sender(), func() error { return s.checkBinding(ctx, b, who.Role, found, tables) })
 }
 
 // requireRole refuses a role that does not exist. Nothing stands in for one here, since a table's grants could not tell clients apart.

@@ -11,7 +11,7 @@
 //     against policies and filters (visibility.go, check.go), and encoded once for all who see the same (render.go).
 //   - A subscription that cannot take a row, or whose rows cannot be checked at present, leaves its worker
 //     and catches up from the stored rows (backlog.go).
-//   - Slow filters are kept from holding up other senders (shares.go).
+//   - Slow filters are kept from holding up other senders (quotas.go).
 package changes
 
 import (
@@ -38,7 +38,7 @@ type Service struct {
 	tail   *tail.Tail
 	hub    *hub.Hub
 	log    *slog.Logger
-	shares *fair.Database
+	quotas *fair.Database
 	// Each kind of subscription has a worker of its own, and holds up none of the others.
 	workers       map[workerKind]*worker
 	behind, joins source
@@ -57,9 +57,9 @@ type Pools struct {
 }
 
 // New returns a service that works while it runs, provided that the tail calls [Service.Reached].
-func New(pools Pools, shares *fair.Database, t *tail.Tail, h *hub.Hub, counts *metrics.Node, log *slog.Logger) *Service {
+func New(pools Pools, quotas *fair.Database, t *tail.Tail, h *hub.Hub, counts *metrics.Node, log *slog.Logger) *Service {
 	s := &Service{
-		tail: t, hub: h, log: log, shares: shares,
+		tail: t, hub: h, log: log, quotas: quotas,
 		behind: newSource(pools.Behind, counts, runAlone), joins: newSource(pools.Joins, counts, runAlone),
 		catchUpSlots: make(chan struct{}, pools.Behind.Size()),
 	}

@@ -20,8 +20,8 @@ const (
 	maxWait = 8 * time.Second
 )
 
-// ErrOverShare means that a sender's turn did not come in time, because of what it has asked of the database before.
-var ErrOverShare = errors.New("the sender has used its share of the database's time")
+// ErrOverQuota means that a sender's turn did not come in time, because of what it has asked of the database before.
+var ErrOverQuota = errors.New("the sender has used its quota of the database's time")
 
 // Database gives each sender a quota of database time. A request gets its turn once the sender's earlier ones have
 // ended and the sender is within its quota. It waits before it takes a connection, so that those stay free for others.
@@ -77,16 +77,16 @@ func (d *Database) awaitTurn(ctx context.Context, sender Sender, slots *Slots) e
 	}
 	defer d.waiting.Add(-1)
 	if d.waiting.Add(1) > maxWaiting {
-		return ErrOverShare
+		return ErrOverQuota
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	if slots.Acquire(ctx, sender, 1) != nil {
-		return ErrOverShare
+		return ErrOverQuota
 	}
 	if debt := d.meter.Debt(sender); debt > 0 && !wait.Sleep(ctx, debt) {
 		slots.Release(sender, 1)
-		return ErrOverShare
+		return ErrOverQuota
 	}
 	return nil
 }

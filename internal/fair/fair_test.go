@@ -42,7 +42,7 @@ func TestASenderDeepInDebtIsRefusedAndLaterForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, ann := NewDatabase(0.5), Sender{Subject: "ann"}
 		d.Charge(ann, time.Minute)
-		require.ErrorIs(t, d.Do(t.Context(), ann, func() error { return nil }), ErrOverShare)
+		require.ErrorIs(t, d.Do(t.Context(), ann, func() error { return nil }), ErrOverQuota)
 		time.Sleep(2 * time.Minute)
 		d.Charge(Sender{}, time.Second)
 		require.NotContains(t, d.meter.fullAt, ann)

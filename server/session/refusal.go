@@ -107,7 +107,7 @@ func AsRefusal(err error) *Refusal {
 		return &Refusal{"Unauthorized", "You have no access to private topics: " + policy.Message, http.StatusForbidden}
 	case policyFailed, errors.Is(err, bridge.ErrBusy), errors.Is(err, context.DeadlineExceeded):
 		return errBusy
-	case errors.Is(err, fair.ErrOverShare):
+	case errors.Is(err, fair.ErrOverQuota):
 		return errDatabaseQuota
 	case errors.Is(err, budget.ErrSocketFull):
 		return errSocketMemory

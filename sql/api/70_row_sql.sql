@@ -44,7 +44,7 @@ return (select coalesce(string_agg(part, ' || ' order by chunk), $$'{}'::jsonb$$
 --   key, topic       Text. topic is NULL if one of its columns is gone.
 --   condition, path  A test, and the search path that it needs, if any.
 --   image            The sent columns as jsonb, or the row itself. images has the expression for each of columns.
---   texts            The text of the values that JSON does not give back exactly, for policies to judge.
+--   texts            The text of the values that JSON does not give back exactly, for policies to check.
 --   version          It changes whenever SQL that was made earlier would no longer do.
 create or replace function realtime._row_sql(relation oid, definition jsonb, row_name text, careful boolean, runs_as name default current_user,
   out topic text, out condition text, out path text, out image text, out texts text, out key text,

@@ -41,7 +41,7 @@ begin
   end loop;
 end $$;
 
--- Whether a role can send to some topic at least. Its policies still judge each message.
+-- Whether a role can send to some topic at least. Its policies still check each message.
 create or replace function realtime._can_send(role name) returns boolean
 language sql stable
 return exists (select from pg_roles where rolname = role and rolbypassrls)

@@ -28,7 +28,7 @@ func (s *Service) runTogether(ctx context.Context, from source, batches []*check
 	for _, b := range batches {
 		for {
 			b.pending = slices.DeleteFunc(b.pending, func(c *check) bool {
-				if spent[c.sender] >= sharedFilterTime || s.shares.InDebt(c.sender) {
+				if spent[c.sender] >= sharedFilterTime || s.quotas.InDebt(c.sender) {
 					c.err = errOwnTurn
 				}
 				return c.err != nil
@@ -49,7 +49,7 @@ func (s *Service) runTogether(ctx context.Context, from source, batches []*check
 		}
 	}
 	for sender, took := range spent {
-		s.shares.Charge(sender, took)
+		s.quotas.Charge(sender, took)
 	}
 }
 
@@ -58,7 +58,7 @@ func (s *Service) runAnonymous(ctx context.Context, from source, batches []*chec
 	for _, b := range batches {
 		for b.dropUnwanted(); len(b.pending) > 0; b.dropUnwanted() {
 			asked := b.pending
-			err := s.shares.Do(ctx, fair.Sender{}, func() error {
+			err := s.quotas.Do(ctx, fair.Sender{}, func() error {
 				from.callChecks(ctx, checkTimeout, []*checkBatch{b})
 				return nil
 			})
