@@ -99,13 +99,13 @@ func TestALateCommitArrivesLiveAndByResumeThoughTheNodeWasCutOff(t *testing.T) {
 	live.ExpectBroadcast("B")
 	cursor := resuming.ExpectBroadcast("B").Get("meta.cursor")
 
-	db.Await("select exists (select " + ofTheNode + " and query ilike 'listen%')")
+	db.Await("select exists (select " + ofTheNode + " and starts_with(query, 'listen'))")
 	db.Exec("select pg_terminate_backend(pid, 5000) " + ofTheNode)
 	commitA()
 	live.ExpectBroadcast("A")
 	resuming, _ = resumeSoon(t, node, "a", cursor) // The first attempts may meet connections that were cut.
 	resuming.ExpectBroadcast("A")
-	db.Await("select exists (select " + ofTheNode + " and query ilike 'listen%')")
+	db.Await("select exists (select " + ofTheNode + " and starts_with(query, 'listen'))")
 }
 
 func TestAnOpenTransactionHoldsBackNobodyElse(t *testing.T) {

@@ -28,7 +28,7 @@ func TestALateCommitIsDeliveredAfterTheListenerAndTheNodeAreKilled(t *testing.T)
 	commitSecond := db.Begin(`select realtime.send(jsonb_build_object('n', n), 'e', 't') from generate_series(1, 500) n`)
 	send(db, "t", 2)
 	r.expect(2)
-	db.Await(`select count(pg_terminate_backend(pid)) > 0 from pg_stat_activity where datname = current_database() and query ilike 'listen%'`)
+	db.Await(`select count(pg_terminate_backend(pid)) > 0 from pg_stat_activity where datname = current_database() and starts_with(query, 'listen')`)
 	commitFirst()
 	r.expect(1)
 	r.expectNoMore(db)
@@ -50,7 +50,7 @@ func TestStalledWebhooksHoldUpNeitherNotificationsNorSockets(t *testing.T) {
 	stalled, live := node.Dial("2.0.0"), node.Dial("2.0.0")
 	stalled.Join("big", "", nil)
 	live.Join("live", "", nil)
-	db.Await(`select exists (select from pg_stat_activity where datname = current_database() and query ilike 'listen%')`)
+	db.Await(`select exists (select from pg_stat_activity where datname = current_database() and starts_with(query, 'listen'))`)
 	sendMany(db, 1, 100, 100)
 	db.Exec("select realtime.send(to_jsonb(repeat('x', 1000000)), 'e', 'big', false) from generate_series(1, 10)")
 	for range 16 {
@@ -61,7 +61,7 @@ func TestStalledWebhooksHoldUpNeitherNotificationsNorSockets(t *testing.T) {
 	db.Exec("select pg_notify('realtime', n || repeat('x', 7000)) from generate_series(1, 3000) n")
 	db.Exec(`select realtime.send('{}', 'after', 'live', false)`)
 	live.ExpectBroadcast("after")
-	db.Await(`select bool_and(wait_event is not distinct from 'ClientRead') is true from pg_stat_activity where datname = current_database() and query ilike 'listen%'`)
+	db.Await(`select bool_and(wait_event is not distinct from 'ClientRead') is true from pg_stat_activity where datname = current_database() and starts_with(query, 'listen')`)
 	require.Empty(t, r.calls)
 }
 
