@@ -142,7 +142,17 @@ func (ws *WebSocket) awaitMessage() bool {
 	}
 }
 
+// growStack takes a new goroutine's stack to the size that a message needs, in one step. Otherwise it would
+// double several times, and move every frame each time, which is a tenth of the cost of a presence update.
+//
+//go:noinline
+func growStack(at int) byte {
+	var frame [10 << 10]byte
+	return frame[at]
+}
+
 func (ws *WebSocket) receive() bool {
+	growStack(0)
 	size, ok := ws.handleMessage()
 	if ok {
 		ws.group.SlowDown(&ws.throttle, size)
