@@ -203,6 +203,19 @@ func TestPagesGoByAKeyWhoseOperatorsDoNotTellItsType(t *testing.T) {
 	}
 }
 
+func TestALiveWatchRefusesAKeyThatClientsCouldNotTellApart(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`create domain document as jsonb;
+		create table plain (k jsonb primary key);
+		create table wrapped (n int, k document, primary key (n, k));
+		create table included (n int, k jsonb, primary key (n) include (k))`)
+	for _, table := range []string{"plain", "wrapped"} {
+		require.ErrorContains(t, db.Try("select realtime.watch($1, live => true)", table), "jsonb in its primary key")
+	}
+	db.Exec("select realtime.watch('plain'), realtime.watch('included', live => true)")
+}
+
 // JSON takes six bytes for a control character, which a page's bound does not foresee.
 func TestTheLargestPagesFitARequestsMemory(t *testing.T) {
 	db, node := start(t, "PGCAST_SOCKET_MEMORY_MB=32")

@@ -152,6 +152,10 @@ return case
     select from pg_index where indrelid = relation and indisprimary and indimmediate and (definition -> 'columns' = 'null' or (indkey::smallint[])[0:indnkeyatts - 1]
       <@ array(select number from realtime._followed_columns(relation, definition) where definition -> 'columns' ? written and number is not null)))
     then 'a live watch needs a primary key among the columns that it sends, and one that is not deferrable'
+  when exists (
+    select from pg_index join pg_attribute on attrelid = indrelid and attnum = any ((indkey::smallint[])[0:indnkeyatts - 1]) join pg_type t on t.oid = atttypid
+    where indrelid = relation and indisprimary and typoutput = 'jsonb_out'::regproc)
+    then 'a live watch cannot have jsonb in its primary key, since clients take 1 and "1" for the same key'
   when exists (select from pg_inherits join pg_class c on c.oid = inhrelid where inhparent = relation and not relispartition)
     then 'a live watch cannot have inheritance children, which may repeat a key'
   when cardinality(realtime._text_array(definition -> 'operations')) < 3 then 'a live watch needs all three operations'

@@ -57,7 +57,7 @@ A row that moves between partitions is a DELETE and an INSERT.
 Rights. The trigger function is made in the table's schema and runs as the table's owner. A message that a policy on realtime.messages denies fails the write,
 unless the write is replicated: then replication goes on, and subscribers reload.
 
-Live tables need all three operations, a primary key that is sent and not deferrable, no inheritance children, and no forced row-level security that binds
+Live tables need all three operations, a primary key that is sent, not deferrable and not jsonb, no inheritance children, and no forced row-level security that binds
 the table's owner. Rows are read as that role, so the owner of schema realtime needs its rights, and it needs TEMPORARY unless it has that owner's rights too.$$;
 
 comment on view realtime.watches is
