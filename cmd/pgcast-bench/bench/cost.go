@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -70,15 +71,20 @@ func replayCost(ctx context.Context, s *stage) (cost, error) {
 }
 
 func resumeCost(ctx context.Context, s *stage) (cost, error) {
+	conn, err := s.trial.connect(ctx)
+	if err != nil {
+		return cost{}, err
+	}
+	var cursors map[string]string
+	err = conn.QueryRow(ctx, "select jsonb_object_agg(topic, realtime.cursor(topic)) from unnest($1::text[]) topic", topicNames(s.topics)).Scan(&cursors)
+	if err != nil {
+		return cost{}, err
+	}
 	f, err := s.sendPast(ctx)
 	if err != nil {
 		return cost{}, err
 	}
-	cursor, err := f.firstCursor()
-	if err != nil {
-		return cost{}, err
-	}
-	return s.joinLate(ctx, f.ledger, func(m *member) { m.resumeAfter = cursor })
+	return s.joinLate(ctx, f.ledger, func(m *member) { m.resumeAfter = strconv.Quote(cursors[m.topic]) })
 }
 
 // sendPast returns the fleet that got the messages live, so that none can reach a later one that way.

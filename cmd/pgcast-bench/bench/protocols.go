@@ -25,7 +25,7 @@ func (e eventStream) joinFrame(m member) []byte {
 }
 
 func (eventStream) interpret(event []byte) (reaction, error) {
-	if bytes.Contains(event, []byte("event: ")) {
+	if bytes.Contains(event, []byte("event: ")) && !bytes.Contains(event, []byte("event: pgcast:cursor\n")) {
 		return reaction{}, fmt.Errorf("unexpected event %.300q", event)
 	}
 	return reaction{joined: bytes.HasPrefix(event, []byte("retry: "))}, nil

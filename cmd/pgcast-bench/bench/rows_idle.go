@@ -15,7 +15,12 @@ var loggedStatement = regexp.MustCompile(`LOG:  (statement|execute [^:]*):`)
 
 // idleNode measures what a node with one client and no messages asks of its database.
 func idleNode() scenario {
-	run := func(ctx context.Context, t *trial) (figures, error) {
+	run := func(ctx context.Context, t *trial) (_ figures, err error) {
+		// Autovacuum would analyze the new cluster's catalogs meanwhile, with a transaction id for each table.
+		if err := t.cluster.setAutovacuum(ctx, "off"); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, t.cluster.setAutovacuum(ctx, "on")) }()
 		if err := t.exec(ctx, "alter database "+trialDatabase+" set log_statement = 'all'"); err != nil {
 			return nil, err
 		}
@@ -26,7 +31,7 @@ func idleNode() scenario {
 			return nil, err
 		}
 		before, beforeErr := t.cluster.activity(ctx)
-		err := t.measure(ctx, func() error { return sleep(ctx, idleSpan) })
+		err = t.measure(ctx, func() error { return sleep(ctx, idleSpan) })
 		after, afterErr := t.cluster.activity(ctx)
 		return figures{
 			"idle-statements":  (after.statements - before.statements) / idleSpan.Seconds(),
@@ -41,6 +46,12 @@ func idleNode() scenario {
 		published: figures{"idle-statements": 1, "idle-xids": 0.1, "idle-connections": 3},
 		rows:      []row{{"idle-statements", "statements/s", atMost(1)}, {"idle-xids", "transaction ids/s", atMost(1)}, {"idle-connections", "connections", atMost(1)}},
 	}
+}
+
+func (c *cluster) setAutovacuum(ctx context.Context, value string) error {
+	_, setErr := c.admin.Exec(ctx, "alter system set autovacuum = "+value)
+	_, reloadErr := c.admin.Exec(ctx, "select pg_reload_conf()")
+	return errors.Join(setErr, reloadErr)
 }
 
 // activity is the statements that a cluster has logged, the transaction ids that it has used, and the nodes' open connections.
