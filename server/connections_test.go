@@ -10,8 +10,8 @@ import (
 	"pgcast/internal/pgtest"
 )
 
+// It runs alone: the crowd needs a good part of the time that a join may wait, and other tests would take the rest.
 func TestACrowdJoinsThroughFewConnections(t *testing.T) {
-	t.Parallel()
 	for name, c := range map[string]struct {
 		loginLimit int
 		settings   []string
