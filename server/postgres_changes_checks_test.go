@@ -59,8 +59,8 @@ func countChecks(t *testing.T, db *pgtest.DB) (*pgtest.DB, *atomic.Int64) {
 	return db.Via(listener.Addr().String()), &trips
 }
 
+// It runs alone, since a node splits up checks that are slow, and on a busy machine all are.
 func TestRoundTripsGrowWithBatchesAndNotWithSubscribers(t *testing.T) {
-	t.Parallel()
 	db := pgtest.New(t)
 	db.Exec(notesTable + ownNotes + "alter table notes drop constraint notes_pkey")
 	counted, trips := countChecks(t, db)
